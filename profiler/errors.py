@@ -1,0 +1,5 @@
+"""The profiler's one error type."""
+
+
+class ProfilerError(Exception):
+    """Something the user can mend. The message is one line that names the cause and the remedy."""

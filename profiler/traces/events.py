@@ -1,0 +1,110 @@
+"""A trace in memory: one numpy column for each field of its events."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .intervals import Intervals, Ints, Mask, find_parents, pick
+
+
+class Kind(IntEnum):
+    OPERATOR = 0
+    ANNOTATION = 1
+    PYTHON = 2
+    RUNTIME = 3
+    KERNEL = 4
+    MEMCPY = 5
+    MEMSET = 6
+    COMMUNICATION = 7  # An NCCL or RCCL kernel.
+
+
+@dataclass(frozen=True, eq=False)
+class Events:
+    """Events in order of their start, the longer first. Times count from the trace's origin."""
+
+    kind: NDArray[np.int8]
+    name: NDArray[np.int32]  # An index into Trace.names.
+    thread: NDArray[np.int32]  # One number for each host thread and device stream.
+    start_ns: Ints
+    end_ns: Ints
+    correlation: Ints  # Ties device work to the runtime call that launched it; -1 if absent.
+    size_bytes: Ints  # -1 if absent.
+
+    def __len__(self) -> int:
+        return len(self.kind)
+
+    def __getitem__(self, rows: Mask | Ints) -> "Events":
+        return Events(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    @property
+    def duration_ns(self) -> Ints:
+        return self.end_ns - self.start_ns
+
+    def merge(self) -> Intervals:
+        """The time during which at least one of these events runs."""
+        return Intervals.merge(self.start_ns, self.end_ns)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trace:
+    """One process's torch.profiler trace. What the file does not say is None."""
+
+    names: tuple[str, ...]
+    operators: Events
+    annotations: Events  # record_function spans, on the host only.
+    python: Events  # Present when recorded with_stack.
+    runtime: Events  # CUDA and HIP calls.
+    device: Events  # Kernels, copies and memsets.
+    origin_ns: int  # The first event's start, on the recording machine's clock.
+    rank: int | None
+    world_size: int | None
+    device_name: str | None
+
+    def match(self, events: Events, pattern: str) -> Mask:
+        """Which events have a name that the regular expression is found in."""
+        return self.select(events, re.compile(pattern).search)
+
+    def select(self, events: Events, accept: Callable[[str], object]) -> Mask:
+        """Which events have a name that `accept` likes. It sees each distinct name once."""
+        accepted = np.zeros(len(self.names), bool)
+        for name in np.flatnonzero(np.bincount(events.name)).tolist():
+            accepted[name] = bool(accept(self.names[name]))
+        return accepted[events.name]
+
+    def find(self, events: Events, pattern: str) -> Events:
+        return events[self.match(events, pattern)]
+
+    @property
+    def operator_parents(self) -> Ints:
+        """For each operator, the row of the operator that called it, or -1."""
+        return self._parents[: len(self.operators)]
+
+    @property
+    def runtime_parents(self) -> Ints:
+        """For each runtime call, the row of the operator that made it, or -1."""
+        return self._parents[len(self.operators) :]
+
+    @cached_property
+    def launches(self) -> Ints:
+        """For each device event, the row of the runtime call that launched it, or -1."""
+        wanted = self.device.correlation
+        order = np.argsort(self.runtime.correlation)
+        known = self.runtime.correlation[order]
+        place = np.searchsorted(known, wanted, side="right") - 1
+        found = (wanted >= 0) & (pick(known, place) == wanted)
+        return np.where(found, pick(order, place), -1)
+
+    @cached_property
+    def _parents(self) -> Ints:
+        both = (self.operators, self.runtime)
+        return find_parents(
+            np.concatenate([events.thread for events in both]),
+            np.concatenate([events.start_ns for events in both]),
+            np.concatenate([events.end_ns for events in both]),
+            parent_rows=len(self.operators),
+        )

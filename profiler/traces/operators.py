@@ -1,0 +1,96 @@
+"""The operator and kernel tables."""
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from .events import Kind, Trace
+from .intervals import Ints, pick
+from .phases import PhaseMap, Spans
+
+
+class Operator(msgspec.Struct, frozen=True):
+    name: str
+    phase: str | None
+    calls: int
+    self_seconds: float  # Without the operators it called, but with its CUDA or HIP calls.
+    total_seconds: float
+    device_seconds: float | None  # Of the work it launched itself, so that the rows add up.
+
+
+class Kernel(msgspec.Struct, frozen=True):
+    name: str
+    kind: str  # kernel, memcpy, memset or communication.
+    phase: str | None  # The host's phase when it launched this work.
+    calls: int
+    device_seconds: float
+
+
+def tabulate_operators(trace: Trace, spans: Spans | None = None) -> list[Operator]:
+    """One row for each operator and phase, by falling self time.
+
+    `spans` are (start, end, phase) in seconds from the trace's origin. By default they are the
+    trace's `trainprof::PHASE` annotations.
+    """
+    operators, parents = trace.operators, trace.operator_parents
+    phases = PhaseMap.build(trace, spans)
+    keys, groups = _group(operators.name, phases.locate(operators.start_ns), phases)
+    duration_ns = operators.duration_ns
+
+    # As in torch's own table, an operator that only calls its own overload counts once.
+    children = np.bincount(parents + 1, minlength=len(operators) + 1)
+    repeat = (pick(operators.name, parents) == operators.name) & (children[parents + 1] == 1)
+    calls = np.bincount(groups[~repeat], minlength=len(keys))
+    total = _sum_seconds(groups[~repeat], duration_ns[~repeat], len(keys))
+    own = _sum_seconds(
+        np.append(groups, pick(groups, parents)), np.append(duration_ns, -duration_ns), len(keys)
+    )
+    launchers = pick(groups, pick(trace.runtime_parents, trace.launches))
+    device = _sum_seconds(launchers, trace.device.duration_ns, len(keys))
+    rows = [
+        Operator(
+            name=trace.names[name],
+            phase=phase,
+            calls=int(calls[row]),
+            self_seconds=own[row],
+            total_seconds=total[row],
+            device_seconds=device[row] if len(trace.device) else None,
+        )
+        for row, (name, phase) in enumerate(keys)
+    ]
+    return sorted(rows, key=lambda row: -row.self_seconds)
+
+
+def tabulate_kernels(trace: Trace, spans: Spans | None = None) -> list[Kernel]:
+    """One row for each kernel, copy or memset and launching phase, by falling device time."""
+    device = trace.device
+    phases = PhaseMap.build(trace, spans)
+    launched_in = pick(phases.locate(trace.runtime.start_ns), trace.launches)
+    keys, groups = _group(device.name, launched_in, phases)
+    kinds = dict(zip(device.name.data, device.kind.data, strict=True))
+    calls = np.bincount(groups)
+    seconds = _sum_seconds(groups, device.duration_ns, len(keys))
+    rows = [
+        Kernel(
+            trace.names[name], Kind(kinds[name]).name.lower(), phase, int(calls[row]), seconds[row]
+        )
+        for row, (name, phase) in enumerate(keys)
+    ]
+    return sorted(rows, key=lambda row: -row.device_seconds)
+
+
+def _group(
+    names: NDArray[np.int32], phase_numbers: Ints, phases: PhaseMap
+) -> tuple[list[tuple[int, str | None]], Ints]:
+    """The distinct (name, phase) pairs, and each event's place among them."""
+    width = len(phases.names) + 1
+    codes = names.astype(np.int64) * width + phase_numbers + 1
+    distinct = np.unique(codes)
+    keys = [(code // width, phases.name(code % width - 1)) for code in distinct.tolist()]
+    return keys, np.searchsorted(distinct, codes)
+
+
+def _sum_seconds(groups: Ints, durations_ns: Ints, count: int) -> list[float]:
+    """Each group's sum. Group -1 is dropped."""
+    sums_ns = np.bincount(groups + 1, weights=durations_ns, minlength=count + 1)
+    return [total / 1e9 for total in sums_ns[1:].tolist()]

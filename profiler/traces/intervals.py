@@ -56,6 +56,9 @@ class Intervals:
     def seconds(self) -> float:
         return sum_seconds(self.end_ns - self.start_ns)
 
+    def gaps(self) -> "Intervals":
+        return Intervals(self.end_ns[:-1], self.start_ns[1:])
+
     def locate(self, instants_ns: Ints) -> Ints:
         """For each instant, the number of the interval that holds it, or -1."""
         row = np.searchsorted(self.start_ns, instants_ns, side="right") - 1

@@ -1,0 +1,88 @@
+"""When the device worked, and what the host was doing when it did not."""
+
+import msgspec
+import numpy as np
+
+from .events import Kind, Trace
+from .intervals import Intervals, Mask, pick
+from .phases import PhaseMap, Spans
+
+
+class DeviceTime(msgspec.Struct, frozen=True):
+    """Over the whole trace. Streams overlap, so the four kinds can sum to more than busy."""
+
+    name: str | None
+    busy_seconds: float
+    span_seconds: float
+    kernel_seconds: float
+    memcpy_seconds: float
+    memset_seconds: float
+    communication_seconds: float
+    exposed_communication_seconds: float  # With no other kernel running.
+
+
+class DeviceIdle(msgspec.Struct, frozen=True):
+    """Within the host's phase spans."""
+
+    idle_seconds: float
+    seconds_by_phase: dict[str, float]
+    hidden_loader_seconds: float | None  # The device still had work; None with no data phase.
+    exposed_loader_seconds: float | None
+
+
+def measure_device(trace: Trace) -> DeviceTime | None:
+    """None if the trace has no device events."""
+    device = trace.device
+    if not len(device):
+        return None
+    kernels, communication = (merge_kind(trace, kind) for kind in (Kind.KERNEL, Kind.COMMUNICATION))
+    return DeviceTime(
+        name=trace.device_name,
+        busy_seconds=device.merge().seconds,
+        span_seconds=int(device.end_ns.max() - device.start_ns[0]) / 1e9,
+        kernel_seconds=kernels.seconds,
+        memcpy_seconds=merge_kind(trace, Kind.MEMCPY).seconds,
+        memset_seconds=merge_kind(trace, Kind.MEMSET).seconds,
+        communication_seconds=communication.seconds,
+        exposed_communication_seconds=(communication - kernels).seconds,
+    )
+
+
+def attribute_idle(trace: Trace, spans: Spans | None = None) -> DeviceIdle | None:
+    """Give the device's idle time to host phases. None without device events or without spans.
+
+    An idle device waits for the host, so the phase that the host is in is the cause. Once the next
+    work has been launched the host is no longer the cause, wherever it has got to, and the rest
+    of the gap goes to the phase of that launch.
+    """
+    phases = PhaseMap.build(trace, spans)
+    if not len(trace.device) or not phases.names:
+        return None
+    busy = trace.device.merge()
+    launches = trace.launches[np.searchsorted(trace.device.start_ns, busy.start_ns)]
+    launched_in = pick(phases.locate(trace.runtime.start_ns), launches)
+    queued_ns = np.maximum(pick(trace.runtime.end_ns, launches), np.append(0, busy.end_ns[:-1]))
+
+    def find_queued(rows: Mask) -> Intervals:
+        return Intervals.merge(queued_ns[rows], busy.start_ns[rows])
+
+    host = phases.split()
+    spanned = Intervals.merge([], [])
+    for own in host.values():
+        spanned |= own
+    starved = spanned - busy - find_queued(launched_in >= 0)
+    by_phase = {
+        name: ((own & starved) | (find_queued(launched_in == number) & spanned)).seconds
+        for number, (name, own) in enumerate(host.items())
+    }
+    loading = host.get("data")
+    return DeviceIdle(
+        idle_seconds=(spanned - busy).seconds,
+        seconds_by_phase=by_phase,
+        hidden_loader_seconds=None if loading is None else (loading - starved).seconds,
+        exposed_loader_seconds=by_phase.get("data"),
+    )
+
+
+def merge_kind(trace: Trace, kind: Kind) -> Intervals:
+    return trace.device[trace.device.kind == kind].merge()

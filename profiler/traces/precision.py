@@ -1,0 +1,55 @@
+"""The number format of matrix and convolution kernels, as far as their names tell it."""
+
+import re
+
+import msgspec
+
+from .events import Kind, Trace
+from .intervals import sum_seconds
+
+# fbgemm is a library of embedding kernels, and "convert" is no convolution.
+_MATRIX = re.compile(
+    r"(?<!fb)gem[mv]|conv(?!ers|ert)|[dw]grad|fprop|winograd|_[sh]\d*cudnn|xmma|nvjet|^Cijk_"
+    r"|fmha|flash_(fwd|bwd)|sdpa",
+    re.IGNORECASE,
+)
+# The first that matches wins, since a 16-bit kernel also names the fp32 that it accumulates in.
+_FORMATS = {
+    "half": re.compile(
+        r"fp?16|half|bfloat|fp8|e4m3|e5m2|hgemm|_h\d{3,}|s(884|16816|161616)|nvjet_(sm\d+_)?[htqr]"
+        r"|^Cijk_\w{4}_\w{4}_(H|B|F8)",
+        re.IGNORECASE,
+    ),
+    "tf32": re.compile(r"tf32|tfloat32|s1688|nvjet_(sm\d+_)?s|^Cijk_\w{4}_\w{4}_S_MX"),
+    "fp32": re.compile(r"sgem[mv]|scudnn|\bfloat\b|f32f32|fp32|_f32_|^Cijk_\w{4}_\w{4}_S"),
+}
+
+
+class Precision(msgspec.Struct, frozen=True):
+    """Device time in matrix, convolution and attention kernels, by number format."""
+
+    fp32_seconds: float
+    tf32_seconds: float
+    half_seconds: float  # 16 bits or fewer.
+    unknown_seconds: float
+    fp32_share: float  # Of the time in all kernels but those that communicate.
+
+
+def measure_precision(trace: Trace) -> Precision | None:
+    """None if no kernel's name tells its format."""
+    kernels = trace.device[trace.device.kind == Kind.KERNEL]
+    unread = kernels[trace.select(kernels, _MATRIX.search)]
+    seconds = {}
+    for name, pattern in _FORMATS.items():
+        found = trace.select(unread, pattern.search)
+        seconds[name] = sum_seconds(unread.duration_ns[found])
+        unread = unread[~found]
+    if not any(seconds.values()):
+        return None
+    return Precision(
+        fp32_seconds=seconds["fp32"],
+        tf32_seconds=seconds["tf32"],
+        half_seconds=seconds["half"],
+        unknown_seconds=sum_seconds(unread.duration_ns),
+        fp32_share=seconds["fp32"] / sum_seconds(kernels.duration_ns),
+    )

@@ -1,0 +1,161 @@
+"""What the host asks of the device: launches, copies, and waits for it to catch up."""
+
+from collections import defaultdict
+
+import msgspec
+import numpy as np
+
+from .events import Events, Kind, Trace
+from .intervals import Ints, Mask, pick, sum_seconds
+from .phases import PhaseMap, Spans
+
+_LAUNCH = r"^(cuda|cu|hip)\w*Launch(?!HostFunc)"
+_WAIT = (
+    r"^(cuda|cu|hip)"
+    r"(\w+Synchronize|Memcpy(2D|3D|Peer|DtoH|HtoD|WithStream)?)(_v\d+)?(_pt[sd][zs])?$"
+)
+_TO_DEVICE = r"HtoD"
+
+
+class Sync(msgspec.Struct, frozen=True):
+    """Host time blocked on the device. Most of it is the device's real work, not a loss."""
+
+    operator: str | None  # Such as aten::item. None for a bare torch.cuda.synchronize().
+    phase: str | None
+    calls: int
+    blocked_seconds: float
+    idle_after_seconds: float | None  # Until the device worked again: the most a removal can gain.
+
+
+class Launches(msgspec.Struct, frozen=True):
+    kernels: int
+    calls: int | None  # Fewer than the kernels under CUDA graphs.
+    host_seconds: float | None
+    median_kernel_seconds: float | None
+
+
+class Copies(msgspec.Struct, frozen=True):
+    """Host-to-device copies from one kind of memory."""
+
+    memory: str | None  # pageable or pinned. ROCm does not say.
+    calls: int
+    size_bytes: int | None
+    device_seconds: float
+    host_seconds: float | None  # In the calls that started them.
+
+
+def tabulate_syncs(trace: Trace, spans: Spans | None = None) -> list[Sync]:
+    """One row for each operator and phase that waited on the device, by falling blocked time.
+
+    Where there are spans, waits outside them are left out: the profiler makes one as it stops.
+    """
+    phases = PhaseMap.build(trace, spans)
+    rows = np.flatnonzero(match_waits(trace))
+    if phases.names:
+        rows = rows[phases.locate(trace.runtime.start_ns[rows]) >= 0]
+    waits, callers = trace.runtime[rows], find_callers(trace, rows)
+
+    idle = trace.device.merge().gaps()
+    gaps = idle.locate(waits.end_ns)
+    idle_ns = np.where(gaps >= 0, pick(idle.end_ns, gaps) - waits.end_ns, 0)
+    # Waits in one gap share it: each has it until the next one returns.
+    shared = np.flatnonzero((gaps[:-1] == gaps[1:]) & (gaps[1:] >= 0))
+    idle_ns[shared] = np.maximum(idle_ns[shared] - idle_ns[shared + 1], 0)
+
+    groups = defaultdict(list)
+    names = pick(trace.operators.name, callers)
+    for row, key in enumerate(zip(names.data, phases.locate(waits.start_ns).data, strict=True)):
+        groups[key].append(row)
+    table = [
+        Sync(
+            operator=trace.names[name] if name >= 0 else None,
+            phase=phases.name(phase),
+            # One operator can block twice, in a copy and then on its stream.
+            calls=len(np.unique(callers[own])) if name >= 0 else len(own),
+            blocked_seconds=waits[np.array(own)].merge().seconds,
+            idle_after_seconds=sum_seconds(idle_ns[own]) if len(trace.device) else None,
+        )
+        for (name, phase), own in groups.items()
+    ]
+    return sorted(table, key=lambda row: -row.blocked_seconds)
+
+
+def measure_launches(trace: Trace) -> Launches | None:
+    """None if the trace has no device events."""
+    if not len(trace.device):
+        return None
+    kernels = trace.device[np.isin(trace.device.kind, (Kind.KERNEL, Kind.COMMUNICATION))]
+    calls = trace.find(trace.runtime, _LAUNCH)
+    # A runtime call can hold the driver call that carries it out; that is one launch.
+    on_threads = [calls[calls.thread == thread] for thread in np.unique(calls.thread)]
+    nested = sum(int((own.start_ns[1:] < own.end_ns[:-1]).sum()) for own in on_threads)
+    seen = len(trace.runtime) > 0
+    return Launches(
+        kernels=len(kernels),
+        calls=len(calls) - nested if seen else None,
+        host_seconds=sum(own.merge().seconds for own in on_threads) if seen else None,
+        median_kernel_seconds=float(np.median(kernels.duration_ns)) / 1e9 if len(kernels) else None,
+    )
+
+
+def tabulate_copies(trace: Trace) -> list[Copies]:
+    """Host-to-device copies, one row for each kind of memory that they came from."""
+    device = trace.device
+    uploads = _match_uploads(trace)
+    pageable, pinned = trace.match(device, r"\(Pageable"), trace.match(device, r"\(Pinned")
+    table = []
+    for memory, rows in (("pageable", pageable), ("pinned", pinned), (None, ~pageable & ~pinned)):
+        copies, launches = device[uploads & rows], np.unique(trace.launches[uploads & rows])
+        if not len(copies):
+            continue
+        sized, linked = copies.size_bytes.min() >= 0, launches.min() >= 0
+        table.append(
+            Copies(
+                memory=memory,
+                calls=len(copies),
+                size_bytes=int(copies.size_bytes.sum()) if sized else None,
+                device_seconds=sum_seconds(copies.duration_ns),
+                host_seconds=sum_seconds(trace.runtime[launches].duration_ns) if linked else None,
+            )
+        )
+    return table
+
+
+def match_waits(trace: Trace) -> Mask:
+    """Which runtime calls block a thread that runs operators until the device catches up."""
+    waits = trace.match(trace.runtime, _WAIT)
+    # Despite its name, cudaMemcpyAsync to pageable memory returns only when the copy is done.
+    downloads = trace.launches[trace.match(trace.device, r"DtoH.*Pageable")]
+    waits[downloads[downloads >= 0]] = True
+    if len(trace.operators):
+        waits &= np.isin(trace.runtime.thread, trace.operators.thread)
+    return waits
+
+
+def find_uploaders(trace: Trace) -> Events:
+    """The `aten::to` and `aten::copy_` calls that copied to the device."""
+    launches = trace.launches[_match_uploads(trace)]
+    callers = find_callers(trace, launches[launches >= 0])
+    operators = trace.operators[np.unique(callers[callers >= 0])]
+    return trace.find(operators, r"^aten::(to|_to_copy|copy_)$")
+
+
+def find_callers(trace: Trace, calls: Ints) -> Ints:
+    """For each runtime call, the operator that the user's code called, or -1.
+
+    That is the outermost of a run of aten operators: `aten::item`, not the
+    `aten::_local_scalar_dense` inside it.
+    """
+    aten = np.append(trace.match(trace.operators, "^aten::"), False)
+    callers = trace.runtime_parents[calls]
+    while True:
+        parents = pick(trace.operator_parents, callers)
+        climbing = aten[parents]
+        if not climbing.any():
+            return callers
+        callers = np.where(climbing, parents, callers)
+
+
+def _match_uploads(trace: Trace) -> Mask:
+    uploads: Mask = (trace.device.kind == Kind.MEMCPY) & trace.match(trace.device, _TO_DEVICE)
+    return uploads

@@ -15,6 +15,7 @@ BATCH_SIZE = 64
 FEATURES = 512
 CLASSES = 10
 _TIMES = np.linspace(0, 1, 2 * FEATURES)
+_NOISE = np.random.default_rng(0).normal(size=(128, len(_TIMES)))
 
 
 def start():
@@ -57,7 +58,7 @@ class Tones(Dataset):
 
     def __getitem__(self, index):
         label = index % CLASSES
-        noise = np.random.default_rng(index).normal(size=(self.takes, len(_TIMES)))
+        noise = _NOISE[index % 101 :][: self.takes]
         spectra = np.abs(np.fft.rfft(np.sin(200 * (label + 1) * _TIMES) + noise))
         return torch.from_numpy(np.log1p(spectra.mean(0)[:FEATURES]) - 3).float(), label
 

@@ -5,7 +5,7 @@ from common import Stopwatch, evaluate, make_loader, make_model, start
 
 args = start()
 workers = {"num_workers": 2, "multiprocessing_context": "fork"}
-train_loader, val_loader = make_loader(20, takes=12, **workers), make_loader(2, **workers)
+train_loader, val_loader = make_loader(20, takes=24, **workers), make_loader(2, **workers)
 model = make_model()
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 global_step, accuracies = 0, []

@@ -20,7 +20,7 @@ def train(model, batches, watch):
 if __name__ == "__main__":
     args = start()
     loader = make_loader(
-        25, takes=8, num_workers=1, multiprocessing_context="spawn", persistent_workers=True
+        25, takes=16, num_workers=1, multiprocessing_context="spawn", persistent_workers=True
     )
     model, watch = make_model(), Stopwatch()
     train(model, islice(chain.from_iterable(repeat(loader)), args.iterations), watch)

@@ -1,0 +1,37 @@
+"""Prints, as `topic: value` lines, what `torch.compile` made of three ways to use it."""
+
+from collections import Counter
+
+import torch
+import toy
+from torch._dynamo.utils import counters
+
+compiled = Counter()
+
+
+def counting(name):
+    def backend(graph, _):
+        compiled[name] += 1
+        return graph.forward
+
+    return backend
+
+
+module = toy.Learner(torch.compile(toy.make_model(), backend=counting("module"), fullgraph=True))
+function, whole = toy.Learner(), toy.Learner()
+update_whole = torch.compile(whole.update, backend=counting("step"))
+
+
+@torch.compile(backend=counting("function"), fullgraph=True)
+def compute_loss(x, y):
+    return torch.nn.functional.cross_entropy(function.model(x), y)
+
+
+for batch in toy.make_loader(20):
+    loss = compute_loss(*batch)
+    loss.backward()
+    function.optimizer.step()
+    function.optimizer.zero_grad()
+    print("losses:", loss.item().hex(), module.update(batch).hex(), update_whole(batch).hex())
+    print("compilations:", sorted(compiled.items()))
+    print("breaks:", sum(counters["graph_break"].values()))

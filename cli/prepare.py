@@ -1,0 +1,67 @@
+"""`trainprof prepare`: resize or copy a data set in advance."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+
+@click.command("prepare", short_help="Resize a data set in advance, or copy it to a local disk.")
+@click.argument("data", type=click.Path(path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="A new or empty folder, or one that this command began.",
+)
+@click.option(
+    "--size",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Resize to N x N pixels, as Resize((N, N)) does. Without it, copy the files.",
+)
+@click.option(
+    "--keep-aspect",
+    is_flag=True,
+    help="Make the shorter side N, as Resize(N) does. Use it if training crops.",
+)
+@click.option(
+    "--lossless",
+    is_flag=True,
+    help="Write PNGs, whose pixels equal those resized at load time.",
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Files to work on at once.  [default: one per core; 16 for a copy]",
+)
+def command(
+    data: Path,
+    output: Path,
+    size: int | None,
+    keep_aspect: bool,
+    lossless: bool,
+    workers: int | None,
+) -> None:
+    """Resize DATA, a folder of images or a CSV, once instead of in every epoch.
+
+    Labels and layout are kept, and the originals are never changed. Run the same command again to
+    finish after an interruption, or to follow changes in DATA.
+    """
+    from trainprof.trainer import prepare
+
+    result = prepare(
+        data, output=output, size=size, keep_aspect=keep_aspect, lossless=lossless, workers=workers
+    )
+    already = f" ({result.up_to_date} more were up to date)" if result.up_to_date else ""
+    click.echo(
+        f"{'Resized' if size else 'Copied'} {result.written} images{already}: "
+        f"{result.source_bytes / 1e6:.1f} MB in {data}, {result.output_bytes / 1e6:.1f} MB in {output}"
+    )
+    prepared = shlex.quote(str(result.data))
+    size_flag = f" --size {size}" if size else ""
+    click.echo(
+        f"Point your script at {prepared}, or: trainprof train {prepared}{size_flag}", err=True
+    )

@@ -58,7 +58,7 @@ def tabulate_operators(trace: Trace, spans: Spans | None = None) -> list[Operato
         )
         for row, (name, phase) in enumerate(keys)
     ]
-    return sorted(rows, key=lambda row: -row.self_seconds)
+    return sorted(rows, key=lambda row: (-row.self_seconds, row.name))
 
 
 def tabulate_kernels(trace: Trace, spans: Spans | None = None) -> list[Kernel]:
@@ -76,7 +76,7 @@ def tabulate_kernels(trace: Trace, spans: Spans | None = None) -> list[Kernel]:
         )
         for row, (name, phase) in enumerate(keys)
     ]
-    return sorted(rows, key=lambda row: -row.device_seconds)
+    return sorted(rows, key=lambda row: (-row.device_seconds, row.name))
 
 
 def _group(

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from .events import Trace
-from .intervals import Intervals, Ints, count_between
+from .intervals import Intervals, Ints, count_between, pick
 from .landmarks import STEP, Landmarks, find_landmarks
 from .phases import Span
 from .timeline import Layer, infer_layers
@@ -49,7 +49,8 @@ def split_steps(trace: Trace) -> Timeline:
     layers = [Layer(Intervals.merge([first_ns], [last_ns]), "other")]
     layers += infer_layers(trace, marks, cuts_ns)
     edges_ns, tops = _flatten(layers)
-    loading = np.array([layer.phase == "data" for layer in layers])[tops]
+    phases = np.array([layer.phase for layer in layers])[tops]
+    fetches_ns, validations_ns = edges_ns[phases == "data"], edges_ns[phases == "validation"]
 
     source: StepSource
     if len(marked):
@@ -57,13 +58,13 @@ def split_steps(trace: Trace) -> Timeline:
         end_ns = np.minimum(marked.end_ns, np.append(start_ns[1:], last_ns))
     else:
         source = "Optimizer.step" if len(marks.updates) else "whole trace"
-        start_ns = _infer_starts(marks, edges_ns[loading], first_ns)
+        start_ns = _infer_starts(marks, fetches_ns, validations_ns, first_ns)
         end_ns = np.append(start_ns[1:], last_ns)
     steps = tuple(
         _cut_step(start, end, edges_ns, tops, layers)
         for start, end in zip(start_ns.tolist(), end_ns.tolist(), strict=True)
     )
-    return Timeline(source, steps, has_loader=bool(len(marks.fetches) or loading.any()))
+    return Timeline(source, steps, has_loader=bool(len(marks.fetches) or len(fetches_ns)))
 
 
 def _flatten(layers: list[Layer]) -> tuple[Ints, Ints]:
@@ -78,15 +79,18 @@ def _flatten(layers: list[Layer]) -> tuple[Ints, Ints]:
     return edges_ns[changes], tops[changes]
 
 
-def _infer_starts(marks: Landmarks, fetches_ns: Ints, first_ns: int) -> Ints:
+def _infer_starts(marks: Landmarks, fetches_ns: Ints, validations_ns: Ints, first_ns: int) -> Ints:
     """Where iterations begin: at the first training fetch after an update, else as it ends."""
     updates = marks.updates
     if not len(updates):
         return np.array([first_ns])
     gaps = updates.gaps()
-    fetched = count_between(fetches_ns, gaps.start_ns, gaps.end_ns) > 0
+    # Validation goes with the update before it, and so does the fetch that ended the epoch.
+    validated_ns = pick(validations_ns, np.searchsorted(validations_ns, gaps.end_ns) - 1)
+    free_ns = np.maximum(gaps.start_ns, validated_ns)
+    fetched = count_between(fetches_ns, free_ns, gaps.end_ns) > 0
     if fetched.any():
-        later_ns = fetches_ns[np.searchsorted(fetches_ns, gaps.start_ns[fetched])]
+        later_ns = fetches_ns[np.searchsorted(fetches_ns, free_ns[fetched])]
     else:
         # Several optimizers on one backward pass are one iteration.
         apart = count_between(marks.backward.start_ns, gaps.start_ns, updates.end_ns[1:]) > 0

@@ -49,13 +49,13 @@ def read_stacks(run, workers=False):
     return stacks
 
 
-def find_roots(stacks, *functions):
-    """The roots of the stacks that pass through all of the functions."""
-    return {
-        stack[0]
-        for stack in stacks
-        if all(any(re.match(rf"{name}\b", frame) for frame in stack[1:]) for name in functions)
-    }
+def weigh_roots(stacks, *functions):
+    """The weight under each root, of the stacks that pass through all of the functions."""
+    roots = Counter()
+    for stack, weight in stacks.items():
+        if all(any(re.match(rf"{name}\b", frame) for frame in stack) for name in functions):
+            roots[stack[0]] += weight
+    return roots
 
 
 def test_the_json_report_keeps_its_contract(full):
@@ -110,7 +110,7 @@ def test_no_trace(denied):
 
 
 def test_every_stack_is_rooted_at_a_phase(sampled):
-    assert {"compute", "other"} <= find_roots(read_stacks(sampled)) <= PHASES | {"setup"}
+    assert {"compute", "other"} <= set(weigh_roots(read_stacks(sampled))) <= PHASES | {"setup"}
 
 
 @pytest.mark.parametrize(
@@ -123,14 +123,16 @@ def test_every_stack_is_rooted_at_a_phase(sampled):
     ],
 )
 def test_a_function_stands_under_its_own_phase(sampled, functions, phase):
-    assert find_roots(read_stacks(sampled), *functions) == {phase}
+    roots = weigh_roots(read_stacks(sampled), *functions)
+    # py-spy does not pause the script, so now and then it reads a stack that is half replaced.
+    assert roots[phase] > 0.9 * roots.total()
 
 
 def test_workers_have_profiles_of_their_own(full):
     if "no-py-spy" in list_warnings(full.report):
         pytest.skip("py-spy may not attach here")
-    assert find_roots(read_stacks(full, workers=True), "collate_in_worker")
-    assert not find_roots(read_stacks(full), "collate_in_worker")
+    assert weigh_roots(read_stacks(full, workers=True), "collate_in_worker")
+    assert not weigh_roots(read_stacks(full), "collate_in_worker")
 
 
 def test_a_denied_py_spy_gets_a_warning_with_the_remedy(denied):

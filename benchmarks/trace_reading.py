@@ -135,6 +135,8 @@ def time_refusal(options):
             read_trace(path)
         except ProfilerError as error:
             print(f"after {time.perf_counter() - began:.1f} s: {error}")
+        else:
+            sys.exit("The file was not refused.")
 
 
 def main():

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
+import numpy as np
 
 from ..errors import ProfilerError
 from .files import cut_off, read_blocks
@@ -142,7 +143,8 @@ def _decode(path: Path, text: bytes, added_bytes: int) -> Piece[Any]:
 def _decode_precisely(text: bytes) -> Piece[Any]:
     piece = _FAST.decode(text)
     # Some versions write nanoseconds since 1970 as a fraction of microseconds.
-    if any(e.ts and e.ts > _MAX_EXACT_US and e.ts % 1 for e in piece.trace_events or ()):
+    times_us = np.array([event.ts or 0.0 for event in piece.trace_events or ()])
+    if ((times_us > _MAX_EXACT_US) & (times_us != np.floor(times_us))).any():
         return _EXACT.decode(text)
     return piece
 

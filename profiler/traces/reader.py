@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .decoding import Distribution, Event, decode_pieces, not_a_trace
+from .decoding import Arguments, Distribution, Event, decode_pieces, not_a_trace
 from .events import Events, Kind, Trace
+from .intervals import Ints
 
 # Both schemas' categories, in lower case. Left out on purpose: gpu_user_annotation and cuda_sync,
 # which lie on device streams but are not work.
@@ -35,6 +36,7 @@ _ANNOTATION = re.compile(
 _COMMUNICATION = re.compile(r"(void )?(nccl|rccl|msccl)")
 # Far enough from the end of int64 that two times can be subtracted.
 _MAX_US = 4e15
+_NO_ARGUMENTS = Arguments()
 
 
 def read_trace(path: str | os.PathLike[str]) -> Trace:
@@ -88,25 +90,29 @@ class _Columns:
         self._sources: list[tuple[Kind, int, int]] = []
 
     def extend(self, events: list[Event[Any]]) -> None:
-        for event in events:
-            start_us, duration_us = event.ts, event.dur
-            if event.ph != "X" or start_us is None or duration_us is None:
-                continue
-            # An event that was still open when recording stopped has no usable length.
-            if not (duration_us >= 0 and abs(float(start_us)) + duration_us < _MAX_US):
-                continue
-            key = (event.cat, event.name, event.pid, event.tid)
-            source = self._source_numbers.get(key)
-            if source is None:
-                source = self._source_numbers[key] = self._add_source(event)
-            if source < 0:
-                continue
-            whole_us = int(start_us)
-            self._source.append(source)
-            self.start_ns.append(whole_us * 1000 + round((start_us - whole_us) * 1000))
-            self._duration_ns.append(round(duration_us * 1000))
-            self._correlation.append(_to_count(event.args and event.args.correlation))
-            self._size_bytes.append(_to_count(event.args and event.args.bytes))
+        events = [e for e in events if e.ph == "X" and e.ts is not None and e.dur is not None]
+        known = self._source_numbers
+        numbers = [known.get((e.cat, e.name, e.pid, e.tid)) for e in events]
+        source = [
+            self._add_source(event) if number is None else number
+            for event, number in zip(events, numbers, strict=True)
+        ]
+        start_us = np.array([e.ts for e in events])  # Floats, or Decimals where those fall short.
+        duration_us = np.array([e.dur for e in events], float)
+        # An event that was still open when recording stopped has no usable length.
+        kept = (duration_us >= 0) & (duration_us < _MAX_US - abs(start_us.astype(float)))
+        kept &= np.array(source) >= 0
+        whole_us = start_us[kept].astype(np.int64)
+        fraction_us = (start_us[kept] - whole_us).astype(float)
+        arguments = [e.args or _NO_ARGUMENTS for e in events]
+        for column, values in (
+            (self.start_ns, whole_us * 1000 + np.rint(fraction_us * 1000).astype(np.int64)),
+            (self._duration_ns, np.rint(duration_us[kept] * 1000)),
+            (self._source, np.array(source)[kept]),
+            (self._correlation, _to_counts([a.correlation for a in arguments])[kept]),
+            (self._size_bytes, _to_counts([a.bytes for a in arguments])[kept]),
+        ):
+            column.frombytes(values.astype(column.typecode).tobytes())
 
     def finish(self, origin_ns: int) -> Events:
         """View the columns as Events, still in file order. They are changed in place."""
@@ -126,14 +132,16 @@ class _Columns:
         )
 
     def _add_source(self, event: Event[Any]) -> int:
+        """The number of the event's source, or -1 if such events are not read."""
         kind = _classify(event)
-        if kind is None:
-            return -1
-        name = self.names.setdefault(event.name or "", len(self.names))
-        # The old schema writes one thread's id now as a number, now as a string.
-        thread = self.threads.setdefault((str(event.pid), str(event.tid)), len(self.threads))
-        self._sources.append((kind, name, thread))
-        return len(self._sources) - 1
+        key = (event.cat, event.name, event.pid, event.tid)
+        if kind is not None and key not in self._source_numbers:
+            name = self.names.setdefault(event.name or "", len(self.names))
+            # The old schema writes one thread's id now as a number, now as a string.
+            thread = self.threads.setdefault((str(event.pid), str(event.tid)), len(self.threads))
+            self._source_numbers[key] = len(self._sources)
+            self._sources.append((kind, name, thread))
+        return self._source_numbers.setdefault(key, -1)
 
 
 def _classify(event: Event[Any]) -> Kind | None:
@@ -148,8 +156,8 @@ def _classify(event: Event[Any]) -> Kind | None:
     return kind
 
 
-def _to_count(value: object) -> int:
-    return value if isinstance(value, int) and 0 <= value < 2**63 else -1
+def _to_counts(values: list[Any]) -> Ints:
+    return np.array([v if type(v) is int and 0 <= v < 2**63 else -1 for v in values], np.int64)
 
 
 def _sort(events: Events, *kinds: Kind) -> Events:

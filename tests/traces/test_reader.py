@@ -133,7 +133,7 @@ def test_the_oldest_schemas(make_trace):
 
 def test_unfinished_events_are_dropped(make_trace):
     trace = make_trace(op("a", 0, 1), op("b", 2, 1), op("c", 0, 1.8e10), {"ph": "X"})
-    assert trace.names == ("a",)
+    assert [row.name for row in traces.tabulate_operators(trace)] == ["a"]
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,8 @@ def command(
     already = f" ({result.up_to_date} more were up to date)" if result.up_to_date else ""
     click.echo(
         f"{'Resized' if size else 'Copied'} {result.written} images{already}: "
-        f"{result.source_bytes / 1e6:.1f} MB in {data}, {result.output_bytes / 1e6:.1f} MB in {output}"
+        f"{result.source_bytes / 1e6:.1f} MB in {data}, "
+        f"{result.output_bytes / 1e6:.1f} MB in {output}"
     )
     prepared = shlex.quote(str(result.data))
     size_flag = f" --size {size}" if size else ""

@@ -45,7 +45,7 @@ def _option(flags: str, help: str, **settings: Any) -> Callable[[Any], Any]:
 @_option("--iterations", "Stop after N weight updates.", type=int)
 @_option("--epochs", f"Stop after N epochs.  [default: {DEFAULT_EPOCHS}]", type=int)
 @_option("--optimizer", "How weights are updated.")
-@_option("--lr --learning-rate", "The learning rate at the start.")
+@_option("--learning-rate --lr learning_rate", "The learning rate at the start.")
 @_option("--momentum", "For sgd.")
 @_option("--weight-decay", "The pull of weights towards zero.")
 @_option("--schedule", "How the learning rate changes.")

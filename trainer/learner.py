@@ -59,7 +59,7 @@ class Learner:
             with parallel.no_sync() if parallel else nullcontext():
                 with self._autocast():
                     loss = self._criterion(self._forward(images), targets) / len(batches)
-                self.scaler.scale(loss).backward()
+                self.scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
             losses.append(loss.detach())
         self.scaler.step(self.optimizer)
         self.scaler.update()

@@ -130,6 +130,14 @@ def fetch_batches(loader: DataLoader[Any]) -> Iterator[Batch]:
         raise TrainerError(message.strip()) from error
 
 
+def stop_workers(loader: DataLoader[Any]) -> None:
+    # torch has no public way. Left to the garbage collector, as they are after an exception, the
+    # workers linger, and each then blocks the program for five seconds.
+    shut_down = getattr(getattr(loader, "_iterator", None), "_shutdown_workers", None)
+    if shut_down:
+        shut_down()
+
+
 def _ignore_interrupts(worker: int) -> None:
     # Ctrl-C reaches workers too, but the iteration under way still needs its batches.
     signal.signal(signal.SIGINT, signal.SIG_IGN)

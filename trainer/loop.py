@@ -14,7 +14,7 @@ import torch
 from .console import Table, notify
 from .errors import TrainerError
 from .hooks import Hooks, Progress
-from .loaders import Batch, fetch_batches
+from .loaders import Batch, fetch_batches, stop_workers
 from .run import Run
 
 if TYPE_CHECKING:
@@ -63,6 +63,8 @@ class Loop:
             message = "The GPU is out of memory. Lower --batch-size and raise --accumulate."
             raise TrainerError(message) from error
         finally:
+            stop_workers(run.training_loader)
+            stop_workers(run.validation_loader)
             if self._plot:
                 self._plot.close()
         if interrupted.is_set():

@@ -98,8 +98,8 @@ def _construct(config: TrainConfig, weights: Any) -> nn.Module:
 
 
 def _find_head(model: nn.Module) -> str:
-    layers = model.named_modules()
-    return [name for name, layer in layers if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
+    layers: dict[str, nn.Module] = dict(model.named_modules())
+    return [name for name, layer in layers.items() if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
 
 
 def _replace_head(model: nn.Module, outputs: int) -> None:

@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/python examples/first_run.py
 
 test: .venv/installed
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: .venv/installed
 	$(BIN)/ruff check .

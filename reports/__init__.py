@@ -1,0 +1,1 @@
+"""Renders an analysed run. Nothing here computes a figure."""

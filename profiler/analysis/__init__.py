@@ -1,0 +1,1 @@
+"""Turns a run's records into figures. It needs no torch, and prints nothing."""

@@ -1,0 +1,149 @@
+"""Says where a report may mislead. Each check gives one warning, or none."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..capture import protocol
+from ..store.records import Caution, Loader, WarningNote
+from .labels import WAIT, WORKER_START
+from .lines import guess_loading_function
+from .subject import Subject
+
+_LEAST_SAMPLES = 100
+_SMALL_PART_OF_EPOCH = 0.1
+# Identical iterations on a busy machine differ by almost this much.
+_DRIFT = 1.25
+
+
+def find_cautions(subject: Subject) -> list[Caution]:
+    noted = [Caution(note.id, note.message) for note in subject.process.notes_of(WarningNote)]
+    checks = _CHECKS.items() if subject.window.iterations else ()
+    found = [Caution(name, message) for name, check in checks if (message := check(subject))]
+    return [*noted, *subject.process.launch.warnings, *found]
+
+
+def _short_run(subject: Subject) -> str | None:
+    launch, window = subject.process.launch, subject.window
+    covered = f"The figures are for iterations {window.start + 1} to {window.stop}."
+    if launch.window_stop is None:
+        has_ended = protocol.WINDOW_CLOSED in subject.process.stages or subject.has_finished
+        return None if has_ended else f"The run ended within its first epoch. {covered}"
+    if window.stop == launch.window_stop:
+        return None
+    message = (
+        f"The run had {subject.timeline.iterations} iterations, too few for the window "
+        f"{launch.window_start}:{launch.window_stop}. {covered}"
+    )
+    if window.start != launch.window_start:
+        message += f" To sample their stacks, use --window {window.start}:{window.stop}."
+    return message
+
+
+def _no_loader(subject: Subject) -> str | None:
+    if subject.window.phases["data"].seconds is not None:
+        return None
+    message = "No DataLoader feeds the loop, so loading was not measured and is inside `other`."
+    frame = guess_loading_function(subject.sampled.window, subject.code)
+    if frame is None:
+        return f"{message} Name its function with --phase data=FUNCTION."
+    name = frame[2].replace("<locals>.", "")
+    return (
+        f"{message} {name} ({subject.code.where(frame)}) looks like it: "
+        f"run again with --phase data={name}."
+    )
+
+
+def _phase_not_found(subject: Subject) -> str | None:
+    called = {
+        site.name for site in subject.process.sites.values() if site.kind == protocol.ASSIGNED
+    }
+    missing = [name for _, name in subject.process.launch.assignments if name not in called]
+    if not missing:
+        return None
+    return (
+        f"--phase saw no call of {', '.join(missing)}. Give a function that exists before the "
+        "window opens, as NAME, CLASS.METHOD or MODULE.NAME."
+    )
+
+
+def _no_validation(subject: Subject) -> str | None:
+    if subject.window.phases["validation"].seconds:
+        return None
+    if share := subject.whole_run.phases["validation"].share:
+        return (
+            f"The window holds no validation, which took {share:.0%} of the whole run. "
+            "Use --window epoch to see inside it."
+        )
+    if subject.has_finished or subject.process.launch.window_stop is None:
+        return None
+    return "The run ended before any validation. If it comes at an epoch's end, use --window epoch."
+
+
+def _part_of_epoch(subject: Subject) -> str | None:
+    loader, batches = _training_loader(subject), _window_batches(subject)
+    if not loader or not loader.batches or batches >= _SMALL_PART_OF_EPOCH * loader.batches:
+        return None
+    return (
+        f"The window covers {batches} of an epoch's {loader.batches} batches, and none of the work "
+        "at its end. Use --window epoch to cover all of one."
+    )
+
+
+def _drifting(subject: Subject) -> str | None:
+    window = subject.window
+    if window.iterations < 9:
+        return None
+    rows = subject.timeline.phase_seconds().loc[window.start + 1 : window.stop]
+    steady = (rows["data"] + rows["compute"]).to_numpy()
+    first, middle, last = (float(np.median(third)) for third in np.array_split(steady, 3))
+    low, high = sorted((first, last))
+    # The middle third may side with either end, but a swing beyond them is noise.
+    if high <= _DRIFT * low or not low / 1.1 <= middle <= high * 1.1:
+        return None
+    return (
+        f"Iteration time is still drifting: {first * 1e3:.1f} ms early in the window and "
+        f"{last * 1e3:.1f} ms late. Try --window {window.stop}:{window.stop + window.iterations}."
+    )
+
+
+def _prefetch_drained(subject: Subject) -> str | None:
+    loader, window, batches = _training_loader(subject), subject.window, _window_batches(subject)
+    queued = loader.workers * (loader.prefetch_factor or 0) if loader else 0
+    if 2 * queued <= batches or not queued or WORKER_START.part in window.phases["data"].parts:
+        return None
+    return (
+        f"The workers may have had {queued} batches ready beforehand, and the window used only "
+        f"{batches}, so loading may look faster than it is. Try --window {queued}:{queued * 5}."
+    )
+
+
+def _few_samples(subject: Subject) -> str | None:
+    count = subject.sampled.count
+    if count >= _LEAST_SAMPLES:
+        return None
+    return (
+        f"Only {count} stacks were sampled, so the time of lines and functions is rough; that of "
+        "phases is not affected. A longer --window gives more."
+    )
+
+
+def _training_loader(subject: Subject) -> Loader | None:
+    sites = subject.timeline.sites_labelled(WAIT, subject.process.sites)
+    return next((site.loader for site in sites if site.loader), None)
+
+
+def _window_batches(subject: Subject) -> int:
+    return int(subject.timeline.batches[subject.window.start : subject.window.stop].sum())
+
+
+_CHECKS: dict[str, Callable[[Subject], str | None]] = {
+    "short-run": _short_run,
+    "no-loader": _no_loader,
+    "phase-not-found": _phase_not_found,
+    "no-validation": _no_validation,
+    "part-of-epoch": _part_of_epoch,
+    "drifting": _drifting,
+    "prefetch-drained": _prefetch_drained,
+    "few-samples": _few_samples,
+}

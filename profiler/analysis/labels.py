@@ -1,0 +1,202 @@
+"""Gives each stretch between two marks of a cycle its phase, and finds where iterations begin."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from ..capture import protocol
+from ..store.records import Site
+from .cycles import Pattern
+from .habits import Habits
+from .passes import CLAIM, END, FETCH, FORWARD, LEARN, LOADING, OPEN, VALIDATE, Call, judge_calls
+
+
+class Label(NamedTuple):
+    phase: str
+    part: str = ""
+
+
+OVERHEAD = Label("overhead")
+OTHER = Label("other")
+WAIT = Label("data", "wait")
+WORKER_START = Label("data", "worker start")
+WRAPPER = Label("data", "loader wrapper")
+BEFORE_FORWARD = Label("compute", "to device")
+GLUE = Label("compute", "loss and the rest")
+VALIDATION_DATA = Label("validation", "data")
+VALIDATION_FORWARD = Label("validation", "forward")
+METRICS = Label("validation", "metrics")
+
+_COMPUTE_PARTS = {
+    protocol.FORWARD: "forward",
+    protocol.BACKWARD: "backward",
+    protocol.OPTIMIZER: "optimizer",
+    protocol.ZERO_GRAD: "optimizer",
+}
+
+
+class Labelled(NamedTuple):
+    labels: list[Label]  # for each mark, of the time from it to the next
+    cut: int  # the mark that begins the next iteration: -1 is the previous cycle's last
+    batches: int  # training batches fetched
+
+
+def label_cycle(pattern: Pattern, sites: dict[int, Site], habits: Habits) -> Labelled:
+    calls = judge_calls(pattern, sites, habits)
+    cut = _find_cut(pattern, calls, sites)
+    gaps = _label_gaps(pattern, calls, cut, habits)
+    of_call = {call.start: call for call in calls}
+    starting_workers = _worker_starts(calls)
+
+    labels = []
+    stack: list[Label | None] = []
+    for code in pattern.open_calls:
+        stack.append(_label_call(sites[code], True, stack))
+    for place, code in enumerate(pattern.codes):
+        if code >= protocol.FIRST_SITE:
+            call = of_call.get(place)
+            # Loading that feeds no model, as when statistics are taken, is not a validation.
+            trains = call is None or call.trains or gaps[place] != METRICS
+            label = _label_call(sites[code], trains, stack)
+            stack.append(WORKER_START if label == WAIT and place in starting_workers else label)
+        elif code == protocol.EXIT and stack:
+            stack.pop()
+        labels.append((stack[-1] if stack else None) or gaps[place])
+    batches = sum(call.role == FETCH and bool(call.trains) for call in calls)
+    return Labelled([gaps[-1], *labels], cut, batches)
+
+
+def _label_call(site: Site, trains: bool, outer: list[Label | None]) -> Label | None:
+    around = outer[-1] if outer else None
+    if site.kind == protocol.OVERHEAD:
+        return OVERHEAD
+    phase = site.phase if site.kind == protocol.ASSIGNED else site.kind
+    if phase in protocol.CLAIMS:
+        return Label(phase)
+    if around is not None and around.phase == "other":
+        return around
+    if phase == "other":
+        return Label("other", site.name)
+    validates = not trains or (around is not None and around.phase == "validation")
+    if phase in ("data", protocol.OPEN, protocol.FETCH):
+        return VALIDATION_DATA if validates else WAIT
+    if validates or phase == "validation":
+        return VALIDATION_FORWARD if phase == protocol.FORWARD else METRICS
+    if phase == "compute":
+        return GLUE
+    return Label("compute", _COMPUTE_PARTS[phase]) if phase in _COMPUTE_PARTS else around
+
+
+def _find_cut(pattern: Pattern, calls: list[Call], sites: dict[int, Site]) -> int:
+    training = [call for call in calls if call.trains and call.role in (FETCH, FORWARD, LEARN)]
+    if not training or (pattern.is_last and all(call.role == FETCH for call in training)):
+        return len(pattern.codes)
+    first = training[0]
+    earlier = [call for call in calls if call.start < first.start]
+    if first.role == FETCH:
+        cut = first.start
+        for call in reversed(earlier):
+            if call.role == OPEN and call.trains:
+                cut = call.start
+            elif call.role != CLAIM:
+                break
+        return cut
+    if pattern.is_first:
+        return first.start
+    # The batch was fetched unseen, at some time since the last call that ended an iteration.
+    if earlier and earlier[-1].trains is False:
+        return _end_of_pass(pattern, earlier[-1], first)
+    return max((call.stop for call in earlier if call.stop < first.start), default=-1)
+
+
+def _label_gaps(pattern: Pattern, calls: list[Call], cut: int, habits: Habits) -> list[Label]:
+    """For each mark, the label of the time after it if no call is open then.
+
+    The extra, last entry is for the time before the first mark, which so has the index -1.
+    """
+    size = len(pattern.codes)
+    gaps = [OTHER] * (size + 1)
+
+    def fill(start: int, stop: int, label: Label) -> None:
+        for place in range(start, stop):
+            gaps[place] = label
+
+    training = [call for call in calls if call.trains and call.start >= cut]
+    has_loader = any(call.role == FETCH for call in training)
+    updates = [
+        place
+        for place, code in enumerate(pattern.codes)
+        if code in (protocol.UPDATE, protocol.UPDATE_AGAIN)
+    ]
+    if training:
+        # With no forward to be seen, the time before backward is the forward.
+        is_blind = training[0].site.kind == protocol.BACKWARD
+        fill(cut if is_blind else training[0].start, max([training[-1].stop, *updates]), GLUE)
+    for call, following in pairwise(training):
+        if call.role in LOADING:
+            until = min(following.start, _next_call(pattern, call.stop))
+            if following.role in LOADING and call.role != FETCH:
+                fill(call.stop, following.start, WAIT)
+            elif call.site.wrapped and (habits.has_forwards or following.role in LOADING):
+                fill(call.stop, until, WRAPPER)
+            elif following.role == FORWARD:
+                fill(call.stop, following.start, BEFORE_FORWARD)
+        elif call.site.kind == protocol.BACKWARD and following.role == FORWARD and not has_loader:
+            # The next micro-batch is fetched unseen, unless this is another optimizer's turn.
+            has_updated = any(call.stop < update < following.start for update in updates)
+            fill(call.stop, following.start, GLUE if has_updated else OTHER)
+
+    for members, following in _side_passes(calls):
+        if not habits.has_forwards or any(call.role in (FORWARD, VALIDATE) for call in members):
+            last = max(members, key=lambda call: call.stop)
+            fill(members[0].start, _end_of_pass(pattern, last, following), METRICS)
+    return gaps
+
+
+def _side_passes(calls: list[Call]) -> list[tuple[list[Call], Call | None]]:
+    """Each unbroken series of calls that do not train, with the call that follows it."""
+    passes: list[tuple[list[Call], Call | None]] = []
+    members: list[Call] = []
+    following = None
+    for call in calls:
+        if call.trains is False:
+            members.append(call)
+            following = None
+        elif members and call.start > members[-1].stop:
+            following = following or call
+            if call.trains:
+                passes.append((members, following))
+                members = []
+    return [*passes, (members, following)] if members else passes
+
+
+def _end_of_pass(pattern: Pattern, last: Call, following: Call | None) -> int:
+    """Metrics go on until the pass's function returns, or failing that until they are reported."""
+    if last.role == VALIDATE:
+        return last.stop
+    for place in range(last.stop, len(pattern.codes)):
+        if pattern.codes[place] == protocol.RETURNED:
+            return place
+        if following is not None and following.trains and place >= following.start:
+            break
+    is_reported = following is not None and following.site.kind == "logging"
+    return following.start if following is not None and is_reported else last.stop
+
+
+def _next_call(pattern: Pattern, place: int) -> int:
+    later = range(place, len(pattern.codes))
+    return next((each for each in later if pattern.codes[each] >= protocol.FIRST_SITE), later.stop)
+
+
+def _worker_starts(calls: list[Call]) -> set[int]:
+    """Where a loader's workers are started, awaited for their first batch, or shut down."""
+    places = set()
+    openings: dict[int, int] = {}
+    for call in calls:
+        if call.role == OPEN:
+            openings[call.loader] = call.start
+        elif call.role in (FETCH, END) and call.site.loader and call.site.loader.workers:
+            if call.loader in openings:
+                places |= {openings.pop(call.loader), call.start}
+            elif call.role == END:
+                places.add(call.start)
+    return places

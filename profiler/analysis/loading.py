@@ -1,0 +1,57 @@
+"""Names the part of loading that a sampled stack is in: read, decode, a transform or collate."""
+
+import re
+
+from ..capture.protocol import Stack
+
+READ, DECODE, COLLATE, IDLE = "read", "decode", "collate", "idle"
+WAITING = "waiting for workers"
+LOADER = "the loader itself"
+
+# (part, file, function). The innermost frame that matches decides.
+_LIBRARY_PARTS = [
+    (part, re.compile(file), re.compile(function))
+    for part, file, function in (
+        (READ, r"PIL/", r"(^|\.)(load_read|open)$"),
+        (READ, r"torchvision/io/", r"read_file$"),
+        (READ, r"torchvision/datasets/folder", r"pil_loader$"),
+        (READ, r"/(pathlib|zipfile|tarfile|gzip|socket|ssl)|h5py/|fsspec/|lmdb/|/npyio|_npyio", ""),
+        (READ, r"torch/serialization", ""),
+        (DECODE, r"PIL/(ImageFile|\w+Plugin)\.py", r"(^|\.)load$"),
+        (DECODE, r"torchvision/io/|torchaudio/|torchcodec/|soundfile|imageio/|decord/", ""),
+        (COLLATE, r"", r"collate|Collat"),
+        (WAITING, r"torch/utils/data/dataloader", r"_get_data$"),
+    )
+]
+_TRANSFORMS = re.compile(r"torchvision/transforms/|albumentations/|kornia/|torchaudio/transforms/")
+_CONTAINERS = re.compile(
+    r"Compose\b|Transform\.|_RandomApply|Random(Apply|Choice)\b|__call__|forward"
+)
+_PLUMBING = re.compile(r"/torch/|torchvision/datasets/")
+
+
+def name_loading_part(stack: Stack) -> str:
+    frames = [(file.replace("\\", "/"), function) for file, _, function in stack]
+    inside = [index for index, (file, _) in enumerate(frames) if "torch/utils/data/" in file]
+    frames = frames[inside[0] :] if inside else frames[-1:]
+    for file, function in reversed(frames):
+        for part, file_pattern, function_pattern in _LIBRARY_PARTS:
+            if file_pattern.search(file) and function_pattern.search(function):
+                # Images open lazily, and `convert` is what decodes them.
+                is_converting = function == "pil_loader" and frames[-1] != (file, function)
+                return DECODE if is_converting else part
+
+    in_transform = False
+    for file, function in frames:
+        is_library_transform = bool(_TRANSFORMS.search(file))
+        if is_library_transform and _CONTAINERS.match(function):
+            in_transform = True
+        elif (in_transform or is_library_transform) and not _PLUMBING.search(file):
+            return function.partition(".")[0]
+
+    is_fetching = any("_utils/fetch" in file for file, _ in frames)
+    if frames and frames[0][1] == "_worker_loop" and not is_fetching:
+        return IDLE
+    if inside and not is_fetching:
+        return LOADER
+    return next((function for file, function in frames if not _PLUMBING.search(file)), LOADER)

@@ -1,0 +1,65 @@
+"""Lays the clock's phases over the torch.profiler trace."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..capture.tracing import ANCHOR
+from ..errors import ProfilerError
+from ..store.folder import OPERATORS_SUFFIX
+from ..store.records import TraceEnd
+from ..store.run import Process
+from ..traces import Span, Trace, read_trace
+from .timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Traced:
+    """Times are in seconds from the trace's origin."""
+
+    file: Path
+    pid: int
+    trace: Trace
+    phases: list[Span]
+    iterations: dict[int, tuple[float, float]]  # those that lie whole in the trace
+
+
+def read_traced(process: Process, timeline: Timeline) -> Traced | None:
+    """None if nothing was traced, or the process died before its trace was whole."""
+    ends, file = process.notes_of(TraceEnd), process.file(OPERATORS_SUFFIX)
+    if not ends or not file.is_file():
+        return None
+    try:
+        trace = read_trace(file)
+    except ProfilerError:
+        return None
+    anchors = trace.find(trace.annotations, f"^{ANCHOR}$")
+    if not len(anchors):
+        return None
+    start_ns, end_ns = ends[0].anchor_ns, ends[0].end_ns
+    offset_ns = int(anchors.start_ns[-1] + anchors.end_ns[-1]) // 2 - start_ns
+
+    def on_trace(time_ns: int) -> float:
+        return (min(max(int(time_ns), start_ns), end_ns) + offset_ns) / 1e9
+
+    times_ns = timeline.marks.times_ns
+    first, last = np.searchsorted(times_ns, [start_ns, end_ns])
+    spans: list[Span] = []
+    for stretch in range(max(0, first - 1), min(last, len(timeline.label_of))):
+        phase = timeline.labels[timeline.label_of[stretch]].phase
+        start = (
+            spans.pop().start if spans and spans[-1].phase == phase else on_trace(times_ns[stretch])
+        )
+        spans.append(Span(start, on_trace(times_ns[stretch + 1]), phase))
+
+    edges_ns = times_ns[timeline.cuts]
+    whole = np.flatnonzero((edges_ns[:-1] >= start_ns) & (edges_ns[1:] <= end_ns)).tolist()
+    iterations = {n + 1: (on_trace(edges_ns[n]), on_trace(edges_ns[n + 1])) for n in whole}
+    return Traced(
+        file,
+        process.about.pid,
+        trace,
+        [span for span in spans if span.phase != "overhead"],
+        iterations,
+    )

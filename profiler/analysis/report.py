@@ -1,0 +1,117 @@
+"""The analysed run, field for field as `trainprof report --json` prints it.
+
+What was not measured is None, never 0.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from ..store.records import Caution, Machine
+from ..traces import Operator
+
+FORMAT = 1
+
+
+class Ratio(Struct, frozen=True):
+    """A speed-up with its range. Above 1 is faster."""
+
+    value: float
+    low: float
+    high: float
+
+
+class PhaseTime(Struct, frozen=True):
+    seconds: float | None
+    share: float | None  # of 1
+    occurrences: int | None  # the iterations that it happened in
+    parts: dict[str, float]  # seconds
+
+
+class Split(Struct, frozen=True):
+    iterations: int
+    seconds: float
+    phases: dict[str, PhaseTime]
+
+
+class Window(Split, frozen=True):
+    """The iterations after `start`, through `stop`."""
+
+    start: int
+    stop: int
+
+
+class Line(Struct, frozen=True):
+    """A line of the user's, with the time spent on it and in the libraries that it called."""
+
+    where: str
+    function: str
+    source: str | None
+    seconds: float
+
+
+class Device(Struct, frozen=True):
+    name: str | None
+    busy_seconds: float | None
+    span_seconds: float | None
+
+
+class Rank(Struct, frozen=True):
+    rank: int
+    iterations: int
+    window: Window
+
+
+class Finding(Struct, frozen=True):
+    id: str
+    title: str
+    where: str | None
+    evidence: str
+    fix: str
+    params: dict[str, Any]
+    speedup: Ratio | None
+
+
+class Plan(Struct, frozen=True):
+    findings: list[str]
+    speedup: Ratio
+
+
+class Instruments(Struct, frozen=True):
+    """What the instruments recorded, and what they cost."""
+
+    samples: int
+    dropped_samples: int
+    traced_iterations: int  # left out of every phase figure
+    own_seconds: float  # the profiler's pauses, which are in no phase
+
+
+class Environment(Struct, frozen=True):
+    command: list[str]
+    directory: str
+    created: str
+    machine: Machine
+    python: str | None
+    torch: str | None
+    torch_threads: int | None
+    devices: list[str]
+    variables: dict[str, str]
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    complete: bool
+    exit_code: int | None
+    iterations: int
+    setup_seconds: float | None
+    window: Window
+    whole_run: Split
+    device: Device | None = None
+    ranks: list[Rank]
+    findings: list[Finding] = []
+    plan: Plan | None = None
+    warnings: list[Caution]
+    lines: dict[str, list[Line]]  # the hottest in each phase of the window, and in `setup`
+    operators: list[Operator] | None  # over the traced iterations
+    instruments: Instruments
+    environment: Environment

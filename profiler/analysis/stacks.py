@@ -1,0 +1,73 @@
+"""A process's sampled stacks, from py-spy or from the sampler inside it."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from ..capture.protocol import SAMPLES_PER_SECOND, Stack
+from ..store.records import OwnSamples, Samples, ThreadSamples, Workers
+from ..store.run import Process
+
+_WORKER_ROOT = "_worker_loop"
+
+
+class Stacks(NamedTuple):
+    counts: Counter[Stack]
+    per_second: int
+    dropped: int  # torn by reading a process that was not paused
+
+
+def read_window_stacks(process: Process) -> Stacks:
+    return _read(process, process.read_window_samples(), "window")
+
+
+def read_setup_stacks(process: Process) -> Stacks:
+    return _read(process, process.read_setup_samples(), "setup")
+
+
+def read_worker_stacks(process: Process) -> dict[tuple[int, int], Counter[Stack]]:
+    """By the loader's site and the worker's number, which outlive the workers of one epoch."""
+    samples = process.read_window_samples()
+    if samples is None:
+        return {}
+    workers = {
+        pid: (note.site, number)
+        for note in process.notes_of(Workers)
+        for number, pid in enumerate(note.pids)
+    }
+    found: dict[tuple[int, int], Counter[Stack]] = defaultdict(Counter)
+    for thread in samples.threads:
+        if thread.pid in workers:
+            for stack, count in _expand(samples, thread).items():
+                names = [function for _, _, function in stack]
+                # Above this frame, a forked worker still shows its parent's stack.
+                if _WORKER_ROOT in names:
+                    found[workers[thread.pid]][stack[names.index(_WORKER_ROOT) :]] += count
+    return dict(sorted(found.items()))
+
+
+def _read(process: Process, samples: Samples | None, period: str) -> Stacks:
+    threads = [each for each in samples.threads if each.pid == process.about.pid] if samples else []
+    if samples is None or not threads:
+        counts: Counter[Stack] = Counter()
+        for note in process.notes_of(OwnSamples):
+            if note.period == period:
+                counts.update(dict(note.stacks))
+        return Stacks(counts, SAMPLES_PER_SECOND, dropped=0)
+
+    # Not every system's thread ids match py-spy's. There, the trainer's has the most stacks.
+    thread = max(threads, key=lambda t: (t.thread_id == process.about.thread_id, len(t.stacks)))
+    counts = _expand(samples, thread)
+    roots: Counter[tuple[str, str]] = Counter()
+    for stack, count in counts.items():
+        roots[stack[0][::2]] += count
+    root = max(roots, key=roots.__getitem__, default=None)
+    whole = Counter({stack: count for stack, count in counts.items() if stack[0][::2] == root})
+    return Stacks(whole, samples.per_second, dropped=counts.total() - whole.total())
+
+
+def _expand(samples: Samples, thread: ThreadSamples) -> Counter[Stack]:
+    counts: Counter[Stack] = Counter()
+    for indices, count in thread.stacks:
+        if indices and 0 <= min(indices) <= max(indices) < len(samples.frames):
+            counts[tuple(samples.frames[index] for index in indices)] += count
+    return counts

@@ -1,0 +1,65 @@
+"""One process, measured: the material of its warnings, its findings and its report."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..store.run import Process
+from .lines import Code
+from .operators import Traced, read_traced
+from .report import Split, Window
+from .sampled import Sampled, read_sampled
+from .splits import choose_window, split_iterations, split_window, traced_iterations
+from .timeline import Timeline, build_timeline
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Each figure is worked out when first asked for, as most are wanted of one rank only."""
+
+    process: Process
+
+    @property
+    def has_finished(self) -> bool:
+        """Whether the script came to its own end."""
+        launch = self.process.launch
+        return launch.exit_code == 0 and not (launch.stopped or launch.interrupted)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return build_timeline(self.process.read_marks(), self.process.sites)
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        """The window's start and stop."""
+        return choose_window(self.process, self.timeline.iterations)
+
+    @cached_property
+    def disturbed(self) -> range:
+        return traced_iterations(self.process, self.timeline.iterations)
+
+    @cached_property
+    def setup_seconds(self) -> float | None:
+        times_ns = self.timeline.marks.times_ns
+        if not len(times_ns):
+            return None
+        return (int(times_ns[self.timeline.cuts[0]]) - self.process.launch.started_ns) / 1e9
+
+    @cached_property
+    def sampled(self) -> Sampled:
+        return read_sampled(self.process, self.timeline, self.bounds, self.setup_seconds)
+
+    @cached_property
+    def window(self) -> Window:
+        return split_window(self.timeline, *self.bounds, self.sampled.window)
+
+    @cached_property
+    def whole_run(self) -> Split:
+        return split_iterations(self.timeline, self.timeline.seconds.drop(list(self.disturbed)))
+
+    @cached_property
+    def traced(self) -> Traced | None:
+        return read_traced(self.process, self.timeline)
+
+    @cached_property
+    def code(self) -> Code:
+        return Code(self.process, self.process.read_sources())

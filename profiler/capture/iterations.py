@@ -1,0 +1,54 @@
+"""Counts iterations as they happen."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from .clock import Clock
+from .protocol import RECOUNT, STEP, UPDATE, UPDATE_AGAIN
+
+
+class IterationCounter:
+    """An update opens an iteration unless it is another optimizer's turn on the same batch.
+
+    Only the next iteration's update shows that one is over, with its validation and plots. So
+    that is when `on_boundary` hears how many are complete, unless the user marks steps by hand.
+    """
+
+    def __init__(self, clock: Clock, on_boundary: Callable[[int], None]) -> None:
+        self.count = 0
+        self.by_hand = False
+        self.fetched = True
+        self._clock = clock
+        self._on_boundary = on_boundary
+        self._updaters: set[int] = set()
+        self._mark = UPDATE
+
+    def begin_update(self, updater: int) -> None:
+        if self.by_hand or not (self.fetched or updater in self._updaters):
+            self._mark = UPDATE_AGAIN
+        else:
+            self._mark = UPDATE
+            self._updaters.clear()
+            self._on_boundary(self.count)
+            self.count += 1
+        self._updaters.add(updater)
+
+    def end_update(self) -> None:
+        self.fetched = False
+        self._clock.mark(self._mark)
+
+    def recount(self) -> None:
+        if self.count and not self.by_hand:
+            self.count = 0
+            self.fetched = True
+            self._clock.mark(RECOUNT)
+
+    def step(self) -> None:
+        """End an iteration at the user's word. From the first call on, updates do not count."""
+        if not self.by_hand:
+            self.by_hand = True
+            self.count = 0
+        self.count += 1
+        self._clock.mark(STEP)
+        self._on_boundary(self.count)

@@ -1,0 +1,55 @@
+"""Writes a process's marks and notes to disk."""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+import sys
+import threading
+import zlib
+from array import array
+
+
+class Journal:
+    """Collects records in memory until `flush`, which any thread may call."""
+
+    def __init__(self, folder: str) -> None:
+        self.marks: list[int] = []  # code, time, code, time, ...
+        self.stem = os.path.join(folder, str(os.getpid()))
+        self._notes: list[str] = []
+        self._lock = threading.RLock()
+
+    def note(self, note: str, /, **fields: object) -> None:
+        self._notes.append(json.dumps({"note": note, **fields}) + "\n")
+
+    def flush(self) -> None:
+        with self._lock:
+            # Marks are taken first and written last, so none reaches disk before its site's note.
+            marks = self.marks[:]
+            del self.marks[: len(marks)]
+            notes = self._notes[:]
+            del self._notes[: len(notes)]
+            if notes:
+                _append(self.stem + ".notes", "".join(notes).encode())
+            if marks:
+                _append(self.stem + ".marks", pack_marks(marks))
+
+
+def pack_marks(marks: list[int]) -> bytes:
+    times, codes = array("q", marks[1::2]), array("I", marks[::2])
+    if sys.byteorder == "big":
+        times.byteswap()
+        codes.byteswap()
+    block = zlib.compress(times.tobytes() + codes.tobytes(), 1)
+    return struct.pack("<I", len(block)) + block
+
+
+def _append(path: str, data: bytes) -> None:
+    # A descriptor kept open could be closed by the script, and its number reused for their file.
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,81 @@
+"""What the wrappers share: the clock, the counter, and which thread is the one that trains."""
+
+from __future__ import annotations
+
+import re
+import sys
+import threading
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+from . import frames
+from .clock import FREE, Clock
+from .iterations import IterationCounter
+from .patches import Patches
+from .protocol import RETURNED
+
+_NAMES_OF_VALIDATION = re.compile(r"_*(val|eval|test|score)")
+
+
+class Loop:
+    def __init__(
+        self,
+        torch: Any,
+        clock: Clock,
+        counter: IterationCounter,
+        patches: Patches,
+        wake: Callable[[], bool],
+    ) -> None:
+        self.torch = torch
+        self.clock = clock
+        self.counter = counter
+        self.patches = patches
+        self.is_compiling: Callable[[], bool] = torch.compiler.is_compiling
+        self.devices: set[str] = set()
+        self._wake = wake
+        self._training_code: set[CodeType] = set()
+        self._watched_in = -1
+
+    def owns_thread(self, trains: bool = False) -> bool:
+        """Whether this thread's calls are marked. The first sign of training wakes the capture."""
+        clock, thread = self.clock, threading.get_ident()
+        if clock.thread == thread:
+            return True
+        if clock.thread is None:
+            if not (trains or thread == threading.main_thread().ident) or not self._wake():
+                return False
+        elif not trains or self.counter.count or clock.level != FREE:
+            return False
+        clock.thread = thread
+        return True
+
+    def note_model(self, module: Any, parameter: Any) -> None:
+        device = str(parameter.device)
+        if device not in self.devices:
+            self.devices.add(device)
+            self.clock.journal.note("fact", name="devices", value=sorted(self.devices))
+
+    def note_training_code(self) -> None:
+        """The functions now running hold the training loop, so none of them is a validation."""
+        self._training_code.update(frame.f_code for frame in frames.walk(sys._getframe()))
+
+    def watch_pass(self, caller: FrameType) -> None:
+        """Mark the return of the function that holds this pass: its metrics end there."""
+        if self._watched_in == self.counter.count or not self._training_code:
+            return
+        self._watched_in = self.counter.count
+        holders = []
+        for frame in frames.walk(caller):
+            if frame.f_code in self._training_code and frame.f_code.co_name != "decorate_context":
+                break
+            if not frames.is_iterator(frame.f_code):
+                holders.append(frame)
+        named = [frame for frame in holders if _NAMES_OF_VALIDATION.match(frame.f_code.co_name)]
+        if holders:
+            frames.call_on_return((named or holders)[-1], self._mark_return)
+
+    def _mark_return(self) -> None:
+        self._watched_in = -1
+        if self.clock.thread == threading.get_ident():
+            self.clock.mark(RETURNED)

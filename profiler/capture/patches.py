@@ -1,0 +1,119 @@
+"""Replaces attributes, now or once their module is imported, and puts every one back."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+Function = Callable[..., Any]
+_INHERITED = object()
+
+
+class Patches:
+    def __init__(self, on_fault: Callable[[Exception], None]) -> None:
+        self._on_fault = on_fault
+        self._undo: list[Callable[[], None]] = []
+        self._finder = _ImportWatcher()
+
+    def guard(self, function: Function, fallback: object = None) -> Function:
+        """A version of `function` whose failure ends the capture, not the user's run."""
+
+        def guarded(*args: Any) -> Any:
+            try:
+                return function(*args)
+            except Exception as error:
+                self._on_fault(error)
+                return fallback
+
+        return guarded
+
+    def wrap(self, path: str, make_wrapper: Callable[[Function], Function]) -> None:
+        """Wrap `module:attribute` if this version of the module has it. Imports nothing."""
+        module_name, _, attributes = path.partition(":")
+
+        def apply(owner: Any) -> None:
+            *parents, name = attributes.split(".")
+            for parent in parents:
+                owner = getattr(owner, parent, None)
+            original = getattr(owner, name, None)
+            if original is not None:
+                self._replace(owner, name, functools.wraps(original)(make_wrapper(original)))
+
+        self.when_imported(module_name, apply)
+
+    def when_imported(self, name: str, callback: Callable[[ModuleType], None]) -> None:
+        guarded = self.guard(callback)
+        if sys.modules.get(name) is not None:
+            guarded(sys.modules[name])
+            return
+        self._finder.waiting.setdefault(name, []).append(guarded)
+        if self._finder not in sys.meta_path:
+            sys.meta_path.insert(0, self._finder)
+
+    def on_restore(self, undo: Callable[[], None]) -> None:
+        self._undo.append(undo)
+
+    def restore(self) -> None:
+        self._finder.waiting.clear()
+        if self._finder in sys.meta_path:
+            sys.meta_path.remove(self._finder)
+        while self._undo:
+            self._undo.pop()()
+
+    def _replace(self, owner: object, name: str, wrapper: Function) -> None:
+        own = vars(owner).get(name, _INHERITED)
+        setattr(owner, name, wrapper)
+
+        def undo() -> None:
+            if vars(owner).get(name) is not wrapper:
+                return  # Someone has patched over ours, which stays beneath, passing calls on.
+            if own is _INHERITED:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, own)
+
+        self._undo.append(undo)
+
+
+class _ImportWatcher:
+    """A finder that lets the others find the module, and calls back once it has run."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[str, list[Function]] = {}
+        self._searching: set[str] = set()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self.waiting or name in self._searching:
+            return None
+        self._searching.add(name)
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            specs = (finder.find_spec(name, path, target) for finder in finders)
+            spec = next((spec for spec in specs if spec is not None), None)
+        finally:
+            self._searching.discard(name)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _WatchedLoader(spec.loader, self.waiting)  # type: ignore[assignment]
+        return spec
+
+
+class _WatchedLoader:
+    def __init__(self, loader: Any, waiting: dict[str, list[Function]]) -> None:
+        self._loader = loader
+        self._waiting = waiting
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        name = module.__spec__.name
+        module.__spec__.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        for callback in self._waiting.pop(name, ()):
+            callback(sys.modules.get(name, module))

@@ -1,0 +1,51 @@
+"""The words that capture writes and everything after it reads. docs/run-format.md describes them.
+
+A process writes two files, both append-only so that any prefix of them can be read.
+
+`PID.marks` is a series of blocks: a little-endian uint32 length, then that many bytes of zlib data
+which hold n int64 times in nanoseconds followed by n uint32 codes. A code below `FIRST_SITE` is one
+of the constants here. Any other enters the call that its `site` note describes.
+
+`PID.notes` has one JSON object a line, told apart by the key `note`.
+"""
+
+PHASES = ("data", "compute", "validation", "plotting", "logging", "checkpoint", "other")
+
+# These phases claim their time wherever it falls, inside validation too.
+CLAIMS = ("plotting", "logging", "checkpoint")
+
+EXIT = 0  # the innermost open call returned
+UPDATE = 1  # an iteration's first weight update is done
+UPDATE_AGAIN = 2  # so is a further one, by another optimizer on the same batch
+STEP = 3  # the user's own `step()`: an iteration ends here
+EXHAUSTED = 4  # the open fetch found its loader at an end
+RETURNED = 5  # the function that held a pass over some data returned
+RECOUNT = 6  # the updates so far changed no weight, and were not iterations after all
+FIRST_SITE = 16
+
+# The kinds of site. The names in CLAIMS are kinds too.
+OPEN = "open"  # a DataLoader makes its iterator, and starts its workers
+FETCH = "fetch"
+FORWARD = "forward"
+BACKWARD = "backward"
+OPTIMIZER = "optimizer"
+ZERO_GRAD = "zero_grad"
+ASSIGNED = "assigned"  # a block or function that the user put in a phase
+OVERHEAD = "overhead"  # the profiler's own work
+
+# The stages of a process, in order.
+TRAINING = "training"
+WINDOW_OPEN = "window-open"
+WINDOW_CLOSED = "window-closed"
+CAPTURED = "captured"
+HALTED = "halted"
+ENDED = "ended"
+
+# Empty files by which the launcher answers.
+NO_PY_SPY = "no-py-spy"
+ATTACHED_SUFFIX = ".attached"
+
+SAMPLES_PER_SECOND = 100
+
+# (file, line, function), outermost first.
+Stack = tuple[tuple[str, int, str], ...]

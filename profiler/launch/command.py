@@ -1,0 +1,52 @@
+"""Checks the user's command, and prepares the environment that brings capture into it."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from ..capture.settings import VARIABLE, Settings
+from ..errors import ProfilerError
+
+_INJECTED = Path(__file__).with_name("inject")
+
+
+def resolve_command(command: list[str]) -> list[str]:
+    """The command to execute. `train.py ARGS` runs with the Python that the shell would use."""
+    program = command[0]
+    if program.endswith(".py") and not shutil.which(program):
+        command = [_users_python(), *command]
+    elif shutil.which(program) is None:
+        hint = "Check its name and PATH" if " " not in program else "Give it without quotes"
+        raise ProfilerError(f"Cannot find the command {program!r}. {hint}.")
+    if re.fullmatch(r"python[\d.]*", Path(command[0]).name):
+        _check_python_arguments(command[1:])
+    return command
+
+
+def environment_for(settings: Settings) -> dict[str, str]:
+    path = [str(_INJECTED), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(path), VARIABLE: settings.encode()}
+
+
+def _users_python() -> str:
+    """That of the active environment, else our own if it has torch, else the one on PATH."""
+    from importlib.util import find_spec
+
+    is_active = "VIRTUAL_ENV" in os.environ or "CONDA_PREFIX" in os.environ
+    on_path = shutil.which("python") or shutil.which("python3")
+    return on_path if on_path and (is_active or not find_spec("torch")) else sys.executable
+
+
+def _check_python_arguments(arguments: list[str]) -> None:
+    for argument in arguments:
+        if not re.fullmatch(r"-[bBdEIOqsSuvP]+", argument):
+            if argument.endswith(".py") and not os.path.exists(argument):
+                raise ProfilerError(f"Cannot find the script {argument!r}. Check its path.")
+            return
+        if flag := re.search("[IES]", argument):
+            raise ProfilerError(
+                f"Python's -{flag[0]} flag keeps the profiler out. Drop it, or use "
+                "trainprof.profiler.profile() in the script."
+            )

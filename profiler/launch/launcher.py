@@ -1,0 +1,84 @@
+"""Runs the user's command under capture, from start to end."""
+
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..capture import protocol
+from ..errors import ProfilerError
+from . import processes
+from .command import environment_for
+from .monitor import Monitor
+from .options import Options
+from .signals import SignalRelay
+
+# Time for the command to become a Python that py-spy can recognise.
+_START_SECONDS = 0.1
+# How long halted ranks wait for one that may never reach the same iteration.
+_MOST_HALT_SECONDS = 120.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    return_code: int  # 0 after `--stop`; negative after a signal
+    interrupted: bool
+    has_trained: bool
+
+
+def launch(
+    command: list[str], run: Path, options: Options, on_captured: Callable[[], None] = lambda: None
+) -> Outcome:
+    """Add one launch to the run folder. `on_captured` is called if training outlasts capture."""
+    monitor = Monitor(run, command, options)
+    with SignalRelay() as signals:
+        try:
+            child = subprocess.Popen(
+                command,
+                env=environment_for(monitor.settings),
+                close_fds=False,  # The script may have been handed descriptors, as by `<(...)`.
+                preexec_fn=processes.ending_with_parent(),
+            )
+        except OSError as error:
+            message = f"Cannot run {command[0]!r}: {error.strerror}. Check that it is a program."
+            raise ProfilerError(message) from error
+        time.sleep(_START_SECONDS)
+        monitor.sample_setup(child.pid)
+        stopped = _supervise(child, monitor, signals, None if options.stop else on_captured)
+        return_code = 0 if stopped else child.returncode
+        # Workers whose trainer was killed would linger for some seconds.
+        for pid, workers in monitor.workers.items():
+            if not processes.is_alive(pid):
+                processes.kill(workers)
+        exit_code = return_code if return_code >= 0 else 128 - return_code
+        monitor.finish(exit_code, stopped, signals.interrupted)
+    return Outcome(return_code, signals.interrupted, monitor.has_trained)
+
+
+def _supervise(
+    child: "subprocess.Popen[bytes]",
+    monitor: Monitor,
+    signals: SignalRelay,
+    on_captured: Callable[[], None] | None,
+) -> bool:
+    """Wait for the command's end, and return whether `--stop` brought it about."""
+    first_halt: float | None = None
+    while child.poll() is None:
+        signals.relay(child)
+        monitor.poll()
+        if on_captured is not None and monitor.is_captured and monitor.training:
+            monitor.store_sources()
+            on_captured()
+            on_captured = None
+        if any(trainer.stage == protocol.HALTED for trainer in monitor.trainers.values()):
+            first_halt = first_halt or time.monotonic()
+            all_halted = all(trainer.stage == protocol.HALTED for trainer in monitor.training)
+            if all_halted or time.monotonic() - first_halt > _MOST_HALT_SECONDS:
+                halted = [each for t in monitor.training for each in processes.family_of(t.pid)]
+                processes.kill([*processes.family_of(child.pid), *halted])
+                child.wait()
+                return True
+        time.sleep(monitor.poll_seconds)
+    monitor.poll()
+    return False

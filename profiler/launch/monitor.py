@@ -1,0 +1,202 @@
+"""Follows a launch's notes as they are written, and acts on them from outside the trainers."""
+
+import contextlib
+import os
+import platform
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import psutil
+
+from ..capture import protocol
+from ..capture.settings import Settings
+from ..errors import ProfilerError
+from ..store import folder as layout
+from ..store.masking import mask_command
+from ..store.notes import NoteReader
+from ..store.records import AnyNote, Launch, Machine, ProcessNote, Progress, Site, Stage, Workers
+from ..version import VERSION
+from .options import Options
+from .processes import is_alive
+from .progress import ProgressMeter
+from .sampling import Sampling
+from .sources import store_sources
+
+
+@dataclass
+class Trainer:
+    """A process that writes records."""
+
+    pid: int
+    reader: NoteReader
+    about: ProcessNote | None = None
+    stage: str = ""
+    is_captured: bool = False
+
+
+class Monitor:
+    """One launch's folder and its outside instruments. No fault of its own reaches the caller."""
+
+    def __init__(self, run: Path, command: list[str], options: Options) -> None:
+        self.trainers: dict[int, Trainer] = {}
+        self.workers: dict[int, list[psutil.Process]] = {}  # by trainer
+        self.has_trained = False
+        self._options = options
+        self._meter = ProgressMeter()
+        self._files: set[str] = set()
+        self._has_failed = False
+        try:
+            self.launch = _describe_launch(layout.next_repeat(run), command, options)
+            name = f"{self.launch.repeat}-{self.launch.machine.host}-{os.getpid()}"
+            self.folder = run.resolve() / layout.LAUNCHES / name
+            self.folder.mkdir()
+            layout.write_json(self.folder / layout.LAUNCH, self.launch)
+            self._sampling = Sampling(self.folder)
+        except OSError as error:
+            message = f"Cannot write to {run}: {error.strerror}. Choose another output folder."
+            raise ProfilerError(message) from error
+
+    @property
+    def settings(self) -> Settings:
+        options = self._options
+        return Settings(
+            str(self.folder),
+            os.getpid(),
+            *options.window,
+            options.stop,
+            options.trace,
+            options.assignments,
+        )
+
+    @property
+    def training(self) -> list[Trainer]:
+        """The live processes that have made an update."""
+        return [
+            trainer
+            for trainer in self.trainers.values()
+            if trainer.stage not in ("", protocol.ENDED) and is_alive(trainer.pid)
+        ]
+
+    @property
+    def is_captured(self) -> bool:
+        """Whether the window and the trace are on disk, for every process that trains."""
+        trainers = [trainer for trainer in self.trainers.values() if trainer.stage]
+        return bool(trainers) and all(t.is_captured for t in trainers) and self._sampling.is_idle
+
+    @property
+    def poll_seconds(self) -> float:
+        return 0.1 if self.is_captured or self._has_failed else 0.02
+
+    def sample_setup(self, pid: int) -> None:
+        self._guard(lambda: self._sampling.start_setup(pid))
+
+    def poll(self) -> None:
+        self._guard(self._follow_notes)
+        self._guard(self._sampling.poll)
+
+    def store_sources(self) -> None:
+        about = next((each.about for each in self.trainers.values() if each.about), None)
+        if self._options.source and about is not None:
+            self._guard(lambda: store_sources(self.folder, self._files, about))
+
+    def finish(self, exit_code: int, stopped: bool, interrupted: bool) -> None:
+        launch = self.launch
+        launch.ended_ns = time.perf_counter_ns()
+        launch.exit_code, launch.stopped, launch.interrupted = exit_code, stopped, interrupted
+        self._guard(self._follow_notes)
+        self._guard(self._sampling.finish)
+        self.store_sources()
+        launch.warnings = self._sampling.warnings
+        self._guard(lambda: layout.write_json(self.folder / layout.LAUNCH, launch))
+
+    def _guard(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except Exception as error:
+            if not self._has_failed:
+                notify(f"Part of the profile was lost ({error}). Training is not affected.")
+            self._has_failed = True
+
+    def _follow_notes(self) -> None:
+        for name in os.listdir(self.folder):
+            if name.endswith(".notes"):
+                pid = int(name.removesuffix(".notes"))
+                if pid not in self.trainers:
+                    self.trainers[pid] = Trainer(pid, NoteReader(self.folder / name))
+                for note in self.trainers[pid].reader.read_new():
+                    self._act_on(note, self.trainers[pid])
+
+    def _act_on(self, note: AnyNote, trainer: Trainer) -> None:
+        match note:
+            case ProcessNote():
+                trainer.about = note
+                if note.main_file is not None:
+                    self._files.add(note.main_file)
+            case Site():
+                self._files.update(file for file, _, _ in note.stack)
+            case Workers():
+                known = [each for each in self.workers.get(trainer.pid, ()) if each.is_running()]
+                for pid in note.pids:
+                    with contextlib.suppress(psutil.Error):
+                        known.append(psutil.Process(pid))
+                self.workers[trainer.pid] = list(dict.fromkeys(known))
+            case Progress() if trainer.about is None or not trainer.about.rank:
+                if notice := self._meter.describe(note.iterations, note.goal, time.monotonic()):
+                    notify(notice)
+            case Stage():
+                self._enter_stage(note.name, trainer)
+
+    def _enter_stage(self, stage: str, trainer: Trainer) -> None:
+        trainer.stage = stage
+        if stage in (protocol.TRAINING, protocol.WINDOW_OPEN):
+            self.has_trained = True
+            self._sampling.stop_setup()
+        if stage == protocol.WINDOW_OPEN:
+            if self.launch.ended_ns is None:
+                self._sampling.start_window(trainer.pid)
+        else:
+            self._sampling.stop_window(trainer.pid)
+        trainer.is_captured |= stage in (protocol.CAPTURED, protocol.ENDED)
+
+
+def notify(message: str) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        print(f"trainprof: {message}", file=sys.stderr, flush=True)
+
+
+def _describe_launch(repeat: int, command: list[str], options: Options) -> Launch:
+    return Launch(
+        repeat=repeat,
+        command=mask_command([_printable(argument) for argument in command]),
+        directory=_printable(os.getcwd()),
+        created=datetime.now().astimezone().isoformat(timespec="seconds"),
+        version=VERSION,
+        machine=_describe_machine(),
+        window_start=options.window[0],
+        window_stop=options.window[1],
+        assignments=list(options.assignments),
+        started_ns=time.perf_counter_ns(),
+    )
+
+
+def _printable(text: str) -> str:
+    return os.fsencode(text).decode(errors="replace")
+
+
+def _describe_machine() -> Machine:
+    processor = platform.machine()
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+        processor = next(models, processor)
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return Machine(
+        host=platform.node(),
+        system=f"{platform.system()} {platform.release()}",
+        processor=processor,
+        cores=len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1,
+        memory_bytes=psutil.virtual_memory().total,
+    )

@@ -1,0 +1,117 @@
+"""Runs py-spy against a process, and turns what it writes into a samples record."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import time
+from pathlib import Path
+
+from ..store.folder import write_json
+from ..store.records import Samples, ThreadSamples
+
+# py-spy sets its SIGINT handler just after its banner, and writes nothing if signalled sooner.
+_HANDLER_SECONDS = 0.05
+
+# A command line may hold anything, newlines too, and is not kept.
+_STACK = re.compile(
+    r'process (\d+):"(?:(?!process \d+:").)*?";thread \((\w+)\)[^;\n]*;([^\n]*) (\d+)$',
+    re.MULTILINE | re.DOTALL,
+)
+_FRAME = re.compile(r"(.+?) \((.+?)(?::(\d+))?\)(?:;|$)")
+
+
+def find_py_spy() -> str | None:
+    if named := os.environ.get("TRAINPROF_PY_SPY"):
+        return shutil.which(named)
+    return shutil.which("py-spy", path=sysconfig.get_path("scripts")) or shutil.which("py-spy")
+
+
+def remedy(log: str) -> str:
+    if sys.platform == "darwin":
+        return "On macOS it needs root: run trainprof with sudo."
+    if re.search("permi|denied", log, re.IGNORECASE):
+        return (
+            "Allow ptrace: in a container add --cap-add SYS_PTRACE; elsewhere set "
+            "kernel.yama.ptrace_scope to 1 or 0."
+        )
+    return "Check that `py-spy dump --pid PID` works on this Python, or upgrade py-spy."
+
+
+class PySpy:
+    """One recording of a process and its descendants."""
+
+    def __init__(self, program: str, pid: int, per_second: int, output: Path) -> None:
+        self.pid = pid
+        self._per_second = per_second
+        self._output = output
+        self._raw = output.with_suffix(".raw")
+        self._log = output.with_suffix(".log")
+        self._attached_at: float | None = None
+        self._is_wanted = True
+        self._is_signalled = False
+        self.log = ""
+        # Blocking would pause the target for each sample. Without --idle, waits are not seen.
+        flags = "--nonblocking --idle --threads --subprocesses --full-filenames --format raw"
+        command = [program, "record", "--pid", str(pid), "--rate", str(per_second), *flags.split()]
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [*command, "--output", str(self._raw)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    @property
+    def is_attached(self) -> bool:
+        if self._attached_at is None and b"Sampling process" in self._log.read_bytes():
+            self._attached_at = time.monotonic()
+        return self._attached_at is not None
+
+    def stop(self) -> None:
+        self._is_wanted = False
+
+    def poll(self) -> bool | None:
+        """None while it runs. Then, whether it left samples."""
+        if self._process.poll() is not None:
+            return self._collect()
+        if not self._is_wanted and not self._is_signalled and self.is_attached:
+            assert self._attached_at is not None
+            if time.monotonic() - self._attached_at > _HANDLER_SECONDS:
+                self._is_signalled = True
+                self._process.send_signal(signal.SIGINT)
+        return None
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        with contextlib.suppress(OSError):
+            self._collect()
+
+    def _collect(self) -> bool:
+        self.log = self._log.read_text(errors="replace")
+        self._log.unlink()
+        if not self._raw.exists():
+            return False
+        text = self._raw.read_text(encoding="utf-8", errors="replace")
+        self._raw.unlink()
+        write_json(self._output, parse_raw(text, self._per_second))
+        return True
+
+
+def parse_raw(text: str, per_second: int) -> Samples:
+    frames: dict[tuple[str, int, str], int] = {}
+    threads: dict[tuple[int, int], ThreadSamples] = {}
+    for pid, thread_id, stack, count in _STACK.findall(text):
+        indices = [
+            frames.setdefault((file, int(line or 0), function), len(frames))
+            for function, file, line in _FRAME.findall(stack)
+        ]
+        key = int(pid), int(thread_id, 0)
+        threads.setdefault(key, ThreadSamples(*key, [])).stacks.append((indices, int(count)))
+    return Samples(per_second, list(frames), list(threads.values()))

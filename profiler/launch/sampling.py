@@ -1,0 +1,105 @@
+"""Keeps py-spy on the setup and on each trainer's window, or has the trainers sample themselves."""
+
+import time
+from pathlib import Path
+
+from ..capture import protocol
+from ..store import folder as layout
+from ..store.records import Caution
+from .processes import is_alive
+from .py_spy import PySpy, find_py_spy, remedy
+
+_SETUP_PER_SECOND = 25
+# Each py-spy takes some of a core, and ranks are much alike.
+_MOST_SAMPLED = 8
+_FINISH_SECONDS = 3.0
+
+
+class Sampling:
+    def __init__(self, folder: Path) -> None:
+        self.warnings: list[Caution] = []
+        self._folder = folder
+        self._program = find_py_spy()
+        self._setup: PySpy | None = None
+        self._windows: dict[int, PySpy] = {}
+        self._answered: set[int] = set()
+        if self._program is None:
+            self._fall_back("was not found", "Install it with `pip install py-spy`.")
+
+    @property
+    def is_idle(self) -> bool:
+        return self._setup is None and not self._windows
+
+    def start_setup(self, pid: int) -> None:
+        self._setup = self._start(pid, _SETUP_PER_SECOND, layout.SETUP_SAMPLES)
+
+    def stop_setup(self) -> None:
+        if self._setup is not None:
+            self._setup.stop()
+
+    def start_window(self, pid: int) -> None:
+        name = f"{pid}{layout.WINDOW_SAMPLES_SUFFIX}"
+        has_room = len(self._windows) < _MOST_SAMPLED
+        spy = self._start(pid, protocol.SAMPLES_PER_SECOND, name) if has_room else None
+        if spy is None:
+            self._answer(pid)
+        else:
+            self._windows[pid] = spy
+
+    def stop_window(self, pid: int) -> None:
+        if pid in self._windows:
+            self._windows[pid].stop()
+
+    def poll(self) -> None:
+        if self._setup is not None and (succeeded := self._setup.poll()) is not None:
+            log, self._setup = self._setup.log, None
+            # Other failures may come from a command that is not Python yet.
+            if not succeeded and any(word in log.lower() for word in ("permi", "root")):
+                self._fall_back("may not attach here", remedy(log))
+        for pid, spy in list(self._windows.items()):
+            if pid not in self._answered and spy.is_attached:
+                self._answer(pid)
+            if (succeeded := spy.poll()) is not None:
+                del self._windows[pid]
+                if not succeeded and is_alive(pid):
+                    self._fall_back("could not sample the window", remedy(spy.log))
+
+    def finish(self) -> None:
+        """End every py-spy, giving it time to write."""
+        try:
+            self.stop_setup()
+            for spy in self._windows.values():
+                spy.stop()
+            deadline = time.monotonic() + _FINISH_SECONDS
+            while not self.is_idle and time.monotonic() < deadline:
+                self.poll()
+                time.sleep(0.005)
+        finally:
+            for left in (self._setup, *self._windows.values()):
+                if left is not None:
+                    left.kill()
+            self._setup = None
+            self._windows.clear()
+
+    def _start(self, pid: int, per_second: int, name: str) -> PySpy | None:
+        if self._program is None:
+            return None
+        try:
+            return PySpy(self._program, pid, per_second, self._folder / name)
+        except OSError as error:
+            self._fall_back(f"could not be started ({error.strerror})", remedy(""))
+            return None
+
+    def _answer(self, pid: int) -> None:
+        self._answered.add(pid)
+        (self._folder / f"{pid}{protocol.ATTACHED_SUFFIX}").touch()
+
+    def _fall_back(self, problem: str, advice: str) -> None:
+        self._program = None
+        if not self.warnings:
+            message = (
+                f"py-spy {problem}, so stacks were sampled inside the process, without its "
+                f"DataLoader workers. {advice}"
+            )
+            self.warnings.append(Caution("no-py-spy", message))
+            (self._folder / protocol.NO_PY_SPY).touch()

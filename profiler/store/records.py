@@ -1,0 +1,176 @@
+"""The typed records of a run folder. Readers ignore keys and notes that they do not know."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from ..capture.protocol import Stack
+
+FORMAT = 1
+
+
+class Header(Struct):
+    """`run.json`, which makes a folder a run."""
+
+    format: int
+
+
+class Caution(Struct, frozen=True):
+    """A warning in a report."""
+
+    id: str
+    message: str
+
+
+class Machine(Struct):
+    host: str
+    system: str
+    processor: str
+    cores: int  # those that this process may run on
+    memory_bytes: int
+
+
+class Launch(Struct, kw_only=True):
+    """`launch.json`: one command run once on one machine. It is rewritten when the command ends."""
+
+    repeat: int  # launches with the same number are the nodes of one job
+    command: list[str]
+    directory: str
+    created: str  # ISO 8601
+    version: str
+    machine: Machine
+    window_start: int
+    window_stop: int | None  # None: the first epoch
+    assignments: list[tuple[str, str]] = []
+    started_ns: int
+    ended_ns: int | None = None
+    exit_code: int | None = None  # as a shell gives it: 128 + N after signal N
+    stopped: bool = False  # ended by `--stop`
+    interrupted: bool = False
+    warnings: list[Caution] = []
+
+
+class ThreadSamples(Struct):
+    pid: int
+    thread_id: int
+    stacks: list[tuple[list[int], int]]  # (indices into the frames, outermost first; count)
+
+
+class Samples(Struct):
+    """`*.samples.json`: what one py-spy saw."""
+
+    per_second: int
+    frames: list[tuple[str, int, str]]
+    threads: list[ThreadSamples]
+
+
+class Note(Struct, tag_field="note", kw_only=True):
+    """A line of `PID.notes`."""
+
+
+class ProcessNote(Note, tag="process"):
+    pid: int
+    thread_id: int
+    rank: int | None
+    world_size: int | None
+    python: str
+    torch: str
+    torch_threads: int
+    variables: dict[str, str]
+    capture_folder: str
+    library_folders: list[str]
+    main_file: str | None
+
+    def is_user_file(self, file: str) -> bool:
+        """Whether the file is the user's own code, and not a library's or ours."""
+        if "site-packages" in file or "dist-packages" in file:
+            return False
+        generated = file.startswith("<") and not file.startswith(("<ipython", "<stdin"))
+        return not generated and not file.startswith((self.capture_folder, *self.library_folders))
+
+
+class Loader(Struct, frozen=True):
+    samples: int | None
+    batches: int | None
+    batch_size: int | None
+    workers: int
+    prefetch_factor: int | None
+    persistent_workers: bool
+    pin_memory: bool
+
+
+class Site(Note, tag="site", frozen=True):
+    """What a mark's code stands for. Each kind uses only some of the fields."""
+
+    code: int
+    kind: str
+    name: str = ""  # of the data set's class, the module's class or the function
+    phase: str | None = None  # assigned
+    block: bool = False  # assigned: a `with` block, not a function
+    fetch: int | None = None  # open: the site of the loader's fetches
+    loader: Loader | None = None  # fetch
+    wrapped: bool = False  # fetch: an iterator works on each batch before the loop gets it
+    module: int | None = None  # forward: tells one module from another
+    grad: bool = True  # forward
+    training: bool = True  # forward
+    origin: int | None = None  # call: the site that this is, as reached by `stack`
+    stack: Stack = ()
+
+
+class Stage(Note, tag="stage"):
+    name: str
+    time_ns: int
+    completed: int | None = None  # iterations, when the window closed
+
+
+class Progress(Note, tag="progress"):
+    iterations: int
+    goal: int | None
+
+
+class Workers(Note, tag="workers"):
+    site: int
+    pids: list[int]
+
+
+class TraceStart(Note, tag="trace-start"):
+    first: int
+
+
+class TraceEnd(Note, tag="trace-end"):
+    last: int
+    anchor_ns: int
+    end_ns: int
+
+
+class OwnSamples(Note, tag="samples"):
+    """From the sampler inside the process."""
+
+    period: str  # setup or window
+    stacks: list[tuple[Stack, int]]
+
+
+class WarningNote(Note, tag="warning"):
+    id: str
+    message: str
+
+
+class Fact(Note, tag="fact"):
+    """Something seen of the program's state. A later value replaces an earlier one."""
+
+    name: str
+    value: Any
+
+
+AnyNote = (
+    ProcessNote
+    | Site
+    | Stage
+    | Progress
+    | Workers
+    | TraceStart
+    | TraceEnd
+    | OwnSamples
+    | WarningNote
+    | Fact
+)

@@ -1,0 +1,120 @@
+"""Opens a run folder. It reads nothing outside the folder, and executes nothing."""
+
+import struct
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import ProfilerError
+from . import folder as layout
+from .notes import NoteReader
+from .records import AnyNote, Fact, Launch, ProcessNote, Samples, Site, Stage
+
+N = TypeVar("N")
+_MARK_BYTES = 12
+
+
+@dataclass(frozen=True)
+class Marks:
+    times_ns: NDArray[np.int64]
+    codes: NDArray[np.uint32]
+
+
+@dataclass(frozen=True)
+class Process:
+    """The records of one process that showed signs of training."""
+
+    stem: Path  # its files are this plus a suffix
+    launch: Launch
+    about: ProcessNote
+    notes: list[AnyNote]
+
+    def notes_of(self, kind: type[N]) -> list[N]:
+        return [note for note in self.notes if isinstance(note, kind)]
+
+    def file(self, suffix: str) -> Path:
+        return self.stem.with_name(self.stem.name + suffix)
+
+    @cached_property
+    def sites(self) -> dict[int, Site]:
+        return {site.code: site for site in self.notes_of(Site)}
+
+    @cached_property
+    def stages(self) -> dict[str, Stage]:
+        return {stage.name: stage for stage in self.notes_of(Stage)}
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        return {fact.name: fact.value for fact in self.notes_of(Fact)}
+
+    def read_marks(self) -> Marks:
+        path = self.file(".marks")
+        return unpack_marks(path.read_bytes() if path.is_file() else b"")
+
+    def read_window_samples(self) -> Samples | None:
+        return _read_optional(self.file(layout.WINDOW_SAMPLES_SUFFIX), Samples)
+
+    def read_setup_samples(self) -> Samples | None:
+        return _read_optional(self.stem.with_name(layout.SETUP_SAMPLES), Samples)
+
+    def read_sources(self) -> dict[str, list[str]]:
+        return _read_optional(self.stem.with_name(layout.SOURCES), dict[str, list[str]]) or {}
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """One run of the command, on one machine or several."""
+
+    launches: list[Launch]
+    processes: list[Process]
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    repeats: list[Repeat]
+
+
+def open_run(folder: Path) -> Run:
+    layout.check_format(folder)
+    repeats: dict[int, Repeat] = {}
+    for path in sorted((folder / layout.LAUNCHES).glob(f"*/{layout.LAUNCH}")):
+        launch = layout.read_json(path, Launch)
+        repeat = repeats.setdefault(launch.repeat, Repeat([], []))
+        repeat.launches.append(launch)
+        for notes_file in sorted(path.parent.glob("*.notes")):
+            notes = NoteReader(notes_file).read_new()
+            about = next((note for note in notes if isinstance(note, ProcessNote)), None)
+            if about is not None:
+                repeat.processes.append(Process(notes_file.with_suffix(""), launch, about, notes))
+    if not repeats:
+        raise ProfilerError(f"{folder} holds no records: its command never started. Run it again.")
+    return Run(folder, [repeats[number] for number in sorted(repeats)])
+
+
+def unpack_marks(data: bytes) -> Marks:
+    """The marks up to the first block that is cut off or damaged."""
+    times, codes = bytearray(), bytearray()
+    offset = 0
+    while offset + 4 <= len(data):
+        (size,) = struct.unpack_from("<I", data, offset)
+        offset += 4 + size
+        try:
+            block = zlib.decompress(data[offset - size : offset])
+        except zlib.error:
+            break
+        count, excess = divmod(len(block), _MARK_BYTES)
+        if excess:
+            break
+        times += block[: 8 * count]
+        codes += block[8 * count :]
+    return Marks(np.frombuffer(times, "<i8"), np.frombuffer(codes, "<u4"))
+
+
+def _read_optional(path: Path, kind: type[N]) -> N | None:
+    return layout.read_json(path, kind) if path.is_file() else None

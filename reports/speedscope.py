@@ -1,0 +1,57 @@
+"""The sampled stacks in speedscope's format: https://www.speedscope.app/file-format-schema.json"""
+
+import shlex
+from collections.abc import Iterable
+
+import msgspec
+
+from trainprof.profiler.analysis.assemble import Analysis
+from trainprof.profiler.analysis.placement import Sample
+from trainprof.profiler.capture.protocol import PHASES
+from trainprof.profiler.version import VERSION
+
+
+def render(analysis: Analysis) -> bytes:
+    """One profile for the window, one for the setup and one for each worker."""
+    sampled, code, window = analysis.subject.sampled, analysis.subject.code, analysis.report.window
+    frames: dict[tuple[str, int, str], int] = {}
+
+    def profile(name: str, samples: Iterable[Sample]) -> dict[str, object]:
+        stacks, weights = [], []
+        for sample in sorted(samples, key=_in_phase_order):
+            stack = [("", 0, sample.phase), *(sample.stack or [("", 0, "(not sampled)")])]
+            stacks.append([frames.setdefault(frame, len(frames)) for frame in stack])
+            weights.append(sample.seconds)
+        return {
+            "type": "sampled",
+            "name": name,
+            "unit": "seconds",
+            "startValue": 0,
+            "endValue": sum(weights),
+            "samples": stacks,
+            "weights": weights,
+        }
+
+    profiles = [profile(f"window {window.start}:{window.stop}", sampled.window)]
+    if sampled.setup:
+        profiles.append(profile("setup", sampled.setup))
+    profiles += [profile(name, samples) for name, samples in sampled.workers.items()]
+    shared = [
+        {"name": name, "file": code.shorten(file), "line": line} if file else {"name": name}
+        for file, line, name in frames
+    ]
+    return msgspec.json.encode(
+        {
+            "$schema": "https://www.speedscope.app/file-format-schema.json",
+            "name": shlex.join(analysis.report.environment.command),
+            "exporter": f"trainprof@{VERSION}",
+            "activeProfileIndex": 0,
+            "shared": {"frames": shared},
+            "profiles": profiles,
+        }
+    )
+
+
+def _in_phase_order(sample: Sample) -> tuple[int, object]:
+    """Samples have no times, so like stacks are put side by side, as in a flame graph."""
+    return PHASES.index(sample.phase) if sample.phase in PHASES else 0, sample.stack

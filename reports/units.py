@@ -1,0 +1,35 @@
+"""How figures and foreign text are written in every report."""
+
+import re
+
+NOT_MEASURED = "not measured"
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return NOT_MEASURED
+    if seconds < 1:
+        return f"{milliseconds(seconds)} ms"
+    if seconds < 120:
+        return f"{seconds:.{2 if seconds < 10 else 1}f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def milliseconds(seconds: float) -> str:
+    value = seconds * 1e3
+    if 0 < value < 0.005:
+        return "<0.01"
+    return f"{value:,.{0 if value >= 100 or not value else 1 if value >= 1 else 2}f}"
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return ""
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def plain(text: str) -> str:
+    """Text from a run, with nothing left that a terminal would obey."""
+    return _CONTROLS.sub(" ", text)

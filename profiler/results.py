@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from .advice import advise
 from .analysis.assemble import Analysis, analyse
 from .analysis.report import Report
 from .errors import ProfilerError
@@ -17,7 +18,7 @@ def load_report(folder: str | os.PathLike[str]) -> Report:
 
 def analyse_folder(folder: Path) -> Analysis:
     """The analysis of the folder's latest run."""
-    return analyse(open_run(folder).repeats[-1])
+    return advise(analyse(open_run(folder).repeats[-1]))
 
 
 def write_reports(folder: Path, analysis: Analysis) -> None:

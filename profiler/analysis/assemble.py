@@ -10,6 +10,8 @@ from ..store.run import Process, Repeat
 from ..traces import tabulate_operators
 from .cautions import find_cautions
 from .lines import hottest_lines
+from .memory import measure_memory
+from .modules import measure_modules
 from .report import Environment, Instruments, Rank, Report
 from .splits import split_window
 from .subject import Subject
@@ -52,6 +54,8 @@ def analyse(repeat: Repeat) -> Analysis:
         warnings=warnings,
         lines=hottest_lines([*sampled.window, *sampled.setup], subject.code),
         operators=tabulate_operators(traced.trace, traced.phases) if traced else None,
+        modules=measure_modules(subject),
+        memory=measure_memory(subject),
         instruments=Instruments(
             samples=sampled.count,
             dropped_samples=sampled.dropped,

@@ -3,22 +3,14 @@
 What was not measured is None, never 0.
 """
 
-from typing import Any
-
 from msgspec import Struct
 
 from ..store.records import Caution, Machine
 from ..traces import Operator
+from .findings import Finding, Plan
+from .resources import Memory, ModuleTime
 
 FORMAT = 1
-
-
-class Ratio(Struct, frozen=True):
-    """A speed-up with its range. Above 1 is faster."""
-
-    value: float
-    low: float
-    high: float
 
 
 class PhaseTime(Struct, frozen=True):
@@ -62,21 +54,6 @@ class Rank(Struct, frozen=True):
     window: Window
 
 
-class Finding(Struct, frozen=True):
-    id: str
-    title: str
-    where: str | None
-    evidence: str
-    fix: str
-    params: dict[str, Any]
-    speedup: Ratio | None
-
-
-class Plan(Struct, frozen=True):
-    findings: list[str]
-    speedup: Ratio
-
-
 class Instruments(Struct, frozen=True):
     """What the instruments recorded, and what they cost."""
 
@@ -113,5 +90,7 @@ class Report(Struct, frozen=True, kw_only=True):
     warnings: list[Caution]
     lines: dict[str, list[Line]]  # the hottest in each phase of the window, and in `setup`
     operators: list[Operator] | None  # over the traced iterations
+    modules: list[ModuleTime] | None
+    memory: Memory | None
     instruments: Instruments
     environment: Environment

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from threading import get_ident
 from types import FrameType
 from typing import Any
@@ -18,8 +19,9 @@ _UNMARKED = -1
 
 
 class Compute:
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, on_model: Callable[[Any, int], None]) -> None:
         self._loop = loop
+        self._on_model = on_model
         self._clock = loop.clock
         self._hand_updates = HandUpdates(loop)
         self._forwards: dict[object, int] = {}
@@ -71,7 +73,7 @@ class Compute:
         parameter = next(self._loop.torch.nn.Module.parameters(module), None)
         site = _UNMARKED
         if parameter is not None:
-            self._loop.note_model(module, parameter)
+            self._loop.note_device(parameter.device)
             site = self._clock.site(
                 (caller.f_code, *key),  # holds the code object, so that its id is never reused
                 FORWARD,
@@ -80,6 +82,7 @@ class Compute:
                 grad=key[-2],
                 training=bool(key[-1]),
             )
+            self._on_model(module, site)
         if self._clock.has_room:
             self._forwards[key] = site
         return site

@@ -23,10 +23,13 @@ _HANDOVERS = (
 
 
 class Loading:
-    def __init__(self, loop: Loop, on_open: Callable[[int], None]) -> None:
+    def __init__(
+        self, loop: Loop, on_new: Callable[[Any, int], None], on_open: Callable[[int], None]
+    ) -> None:
         self.latest = 0  # the site of the most recent fetch
         self._loop = loop
         self._clock = loop.clock
+        self._on_new = on_new
         self._on_open = on_open
         self._iterators: WeakKeyDictionary[object, int] = WeakKeyDictionary()
         self._channels: WeakKeyDictionary[object, int] = WeakKeyDictionary()
@@ -102,13 +105,19 @@ class Loading:
         sized = not isinstance(dataset, self._loop.torch.utils.data.IterableDataset)
         samples = _length(dataset) if sized else None
         key = (caller.f_code, caller.f_lasti, type(dataset), samples, loader.batch_size)
-        fetch = self._clock.sites.get(key) or self._clock.site(
+        fetch = self._clock.sites.get(key) or self._add_site(key, loader, samples, caller)
+        if self._clock.thread == get_ident():
+            self._loop.watch_pass(caller)
+        return self._clock.site((OPEN, fetch), OPEN, fetch=fetch), fetch
+
+    def _add_site(self, key: object, loader: Any, samples: int | None, caller: FrameType) -> int:
+        site = self._clock.site(
             key,
             FETCH,
-            name=type(dataset).__name__,
+            name=type(loader.dataset).__name__,
             loader={
                 "samples": samples,
-                "batches": _length(loader) if sized else None,
+                "batches": None if samples is None else _length(loader),
                 "batch_size": loader.batch_size,
                 "workers": loader.num_workers,
                 "prefetch_factor": loader.prefetch_factor,
@@ -117,9 +126,8 @@ class Loading:
             },
             wrapped=_has_working_wrapper(caller),
         )
-        if self._clock.thread == get_ident():
-            self._loop.watch_pass(caller)
-        return self._clock.site((OPEN, fetch), OPEN, fetch=fetch), fetch
+        self._on_new(loader, site)
+        return site
 
     def _opened(self, iterator: object, site: int) -> None:
         if not isinstance(iterator, self._loop.torch.utils.data.dataloader._BaseDataLoaderIter):

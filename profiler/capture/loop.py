@@ -50,10 +50,9 @@ class Loop:
         clock.thread = thread
         return True
 
-    def note_model(self, module: Any, parameter: Any) -> None:
-        device = str(parameter.device)
-        if device not in self.devices:
-            self.devices.add(device)
+    def note_device(self, device: object) -> None:
+        if str(device) not in self.devices:
+            self.devices.add(str(device))
             self.clock.journal.note("fact", name="devices", value=sorted(self.devices))
 
     def note_training_code(self) -> None:

@@ -23,6 +23,7 @@ from .journal import Journal
 from .loading import Loading
 from .loop import Loop
 from .patches import Function, Patches
+from .probes import Probes
 from .sampler import Sampler
 from .schedule import Schedule
 from .settings import Settings
@@ -53,7 +54,9 @@ class Session:
         self.loop = Loop(torch, self._clock, self._counter, self._patches, wake)
         self._tracer = Tracer(self.loop)
         self._schedule = Schedule(self.loop, settings, self._tracer)
-        self._loading = Loading(self.loop, self._schedule.on_loader_open)
+        self._probes = Probes(self.loop)
+        self._probe_boundary = self._patches.guard(self._probes.on_boundary)
+        self._loading = Loading(self.loop, self._probes.on_loader, self._schedule.on_loader_open)
         self._assignments = Assignments(self.loop, settings.assignments)
         self._sampler = Sampler(self.journal)
         self._advance = self._patches.guard(self._advance_schedule)
@@ -90,7 +93,8 @@ class Session:
         if not hasattr(loop.torch.compiler, "is_dynamo_compiling"):
             raise RuntimeError(f"torch {loop.torch.__version__} is too old; 2.3 or later is needed")
         compiler.exempt_capture(loop.torch)
-        Compute(loop).install()
+        Compute(loop, self._probes.on_model).install()
+        self._probes.install()
         self._loading.install()
         self._tracer.install()
         self._assignments.install()
@@ -127,6 +131,8 @@ class Session:
     def _on_boundary(self, completed: int) -> None:
         if self._schedule.stage != protocol.CAPTURED and not self.is_over:
             self._advance(completed)
+        if not self.is_over:
+            self._probe_boundary(completed, self._schedule.stage)
         if self._schedule.stage == protocol.CAPTURED and not self.is_over:
             self._on_captured()
 
@@ -144,6 +150,7 @@ class Session:
         if self._clock.before_call is not None:
             self._on_captured = lambda: None
             self._clock.before_call()  # The last update by hand has no call after it.
+        self._probes.on_end()
         self._tracer.finish()
         self._sampler.write()
         self.journal.note("stage", name=protocol.ENDED, time_ns=self._clock.now())
@@ -176,6 +183,7 @@ class Session:
                 if self._schedule.stage != protocol.CAPTURED and self._counter.count != reported:
                     reported = self._counter.count
                     self.journal.note("progress", iterations=reported, goal=self._schedule.goal)
+                self._probes.on_tick()
                 self._sampler.write()
                 self.journal.flush()
 

@@ -5,7 +5,18 @@ import importlib
 import click
 
 # Every verb is imported for `--help`, so a verb imports anything heavy inside its function.
-_VERBS = ("run", "report", "view", "train", "prepare")
+_VERBS = (
+    "run",
+    "report",
+    "view",
+    "compare",
+    "tune",
+    "attach",
+    "import",
+    "train",
+    "prepare",
+    "demo",
+)
 
 
 class _Verbs(click.Group):

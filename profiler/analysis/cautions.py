@@ -18,6 +18,10 @@ _DRIFT = 1.25
 
 def find_cautions(subject: Subject) -> list[Caution]:
     noted = [Caution(note.id, note.message) for note in subject.process.notes_of(WarningNote)]
+    has_ending = protocol.ENDED in subject.process.stages
+    if subject.has_finished and not has_ending and all(c.id != "capture-fault" for c in noted):
+        message = "The records end before the run did, as on a full disk. The figures cover them."
+        noted.append(Caution("capture-fault", message))
     checks = _CHECKS.items() if subject.window.iterations else ()
     found = [Caution(name, message) for name, check in checks if (message := check(subject))]
     return [*noted, *subject.process.launch.warnings, *found]

@@ -145,10 +145,10 @@ def _label_gaps(pattern: Pattern, calls: list[Call], cut: int, habits: Habits) -
             has_updated = any(call.stop < update < following.start for update in updates)
             fill(call.stop, following.start, GLUE if has_updated else OTHER)
 
-    for members, following in _side_passes(calls):
+    for members, sequel in _side_passes(calls):
         if not habits.has_forwards or any(call.role in (FORWARD, VALIDATE) for call in members):
             last = max(members, key=lambda call: call.stop)
-            fill(members[0].start, _end_of_pass(pattern, last, following), METRICS)
+            fill(members[0].start, _end_of_pass(pattern, last, sequel), METRICS)
     return gaps
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..capture.tracing import ANCHOR
+from ..capture.protocol import ANCHOR
 from ..errors import ProfilerError
 from ..store.folder import OPERATORS_SUFFIX
 from ..store.records import TraceEnd

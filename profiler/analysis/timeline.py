@@ -78,7 +78,8 @@ def build_timeline(marks: Marks, sites: dict[int, Site]) -> Timeline:
     table = np.bincount(cell, lengths_ns, count * len(labels)).reshape(count, len(labels)) / 1e9
     columns = pd.MultiIndex.from_tuples(labels, names=Label._fields)
     seconds = pd.DataFrame(table, pd.RangeIndex(1, count + 1, name="iteration"), columns)
-    overhead = float(seconds.pop(OVERHEAD).sum())
+    overhead = float(table[:, number[OVERHEAD]].sum())
+    seconds = seconds.drop(columns=[OVERHEAD])
     batches = np.array([each.batches for each in labelled])[cycles.pattern_of[:count]]
     return Timeline(marks, labels, label_of, cuts, seconds, batches, overhead)
 

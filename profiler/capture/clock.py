@@ -26,7 +26,7 @@ class Clock:
         self.now = now
         self.thread: int | None = None  # None while nothing is recorded
         self.level = FREE
-        self.sites: dict[int] = {}
+        self.sites: dict[object, int] = {}
         # Both run ahead of each call's mark. The second may exchange its code for another.
         self.before_call: Callable[[], None] | None = None
         self.recode: Callable[[int], int] | None = None
@@ -35,7 +35,7 @@ class Clock:
     def has_room(self) -> bool:
         return len(self.sites) < _MOST_SITES
 
-    def site(self, key: kind: str, **fields: object) -> int:
+    def site(self, key: object, kind: str, **fields: object) -> int:
         """The code of the site known by `key`, which is described in a note on first use."""
         if key not in self.sites and not self.has_room:
             key, fields = (kind, fields.get("phase")), {"phase": fields.get("phase")}

@@ -45,6 +45,9 @@ ENDED = "ended"
 NO_PY_SPY = "no-py-spy"
 ATTACHED_SUFFIX = ".attached"
 
+# A span in the torch.profiler trace whose time is known on the phase clock too.
+ANCHOR = "trainprof anchor"
+
 SAMPLES_PER_SECOND = 100
 
 # (file, line, function), outermost first.

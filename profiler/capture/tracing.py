@@ -10,8 +10,7 @@ from typing import Any
 
 from .loop import Loop
 from .patches import Function
-
-ANCHOR = "trainprof::anchor"
+from .protocol import ANCHOR
 
 # A trace lives in memory until it is exported, and a few slow steps can fill gigabytes.
 MOST_ITERATIONS = 3

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..capture.settings import VARIABLE, Settings
@@ -25,9 +26,10 @@ def resolve_command(command: list[str]) -> list[str]:
     return command
 
 
-def environment_for(settings: Settings) -> dict[str, str]:
-    path = [str(_INJECTED), *filter(None, [os.environ.get("PYTHONPATH")])]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(path), VARIABLE: settings.encode()}
+def environment_for(settings: Settings, variables: Mapping[str, str]) -> dict[str, str]:
+    environment = {**os.environ, **variables, VARIABLE: settings.encode()}
+    path = [str(_INJECTED), *filter(None, [environment.get("PYTHONPATH")])]
+    return {**environment, "PYTHONPATH": os.pathsep.join(path)}
 
 
 def _users_python() -> str:

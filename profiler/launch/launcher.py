@@ -1,10 +1,12 @@
 """Runs the user's command under capture, from start to end."""
 
+import math
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from ..capture import protocol
 from ..errors import ProfilerError
@@ -28,15 +30,28 @@ class Outcome:
 
 
 def launch(
-    command: list[str], run: Path, options: Options, on_captured: Callable[[], None] = lambda: None
+    command: list[str],
+    run: Path,
+    options: Options,
+    on_captured: Callable[[], None] = lambda: None,
+    variables: Mapping[str, str] | None = None,
+    log: IO[bytes] | None = None,
+    limit_seconds: float = math.inf,
 ) -> Outcome:
-    """Add one launch to the run folder. `on_captured` is called if training outlasts capture."""
+    """Add one launch to the run folder. `on_captured` is called if training outlasts capture.
+
+    The command's environment gains `variables`. With a `log`, its output goes there and it gets no
+    input. Past `limit_seconds` it is killed.
+    """
     monitor = Monitor(run, command, options)
     with SignalRelay() as signals:
         try:
             child = subprocess.Popen(
                 command,
-                env=environment_for(monitor.settings),
+                env=environment_for(monitor.settings, variables or {}),
+                stdin=subprocess.DEVNULL if log else None,
+                stdout=log,
+                stderr=log,
                 close_fds=False,  # The script may have been handed descriptors, as by `<(...)`.
                 preexec_fn=processes.ending_with_parent(),
             )
@@ -45,7 +60,10 @@ def launch(
             raise ProfilerError(message) from error
         time.sleep(_START_SECONDS)
         monitor.sample_setup(child.pid)
-        stopped = _supervise(child, monitor, signals, None if options.stop else on_captured)
+        deadline = time.monotonic() + limit_seconds
+        stopped = _supervise(
+            child, monitor, signals, None if options.stop else on_captured, deadline
+        )
         return_code = 0 if stopped else child.returncode
         # Workers whose trainer was killed would linger for some seconds.
         for pid, workers in monitor.workers.items():
@@ -61,6 +79,7 @@ def _supervise(
     monitor: Monitor,
     signals: SignalRelay,
     on_captured: Callable[[], None] | None,
+    deadline: float,
 ) -> bool:
     """Wait for the command's end, and return whether `--stop` brought it about."""
     first_halt: float | None = None
@@ -79,6 +98,8 @@ def _supervise(
                 processes.kill([*processes.family_of(child.pid), *halted])
                 child.wait()
                 return True
+        if time.monotonic() > deadline:
+            processes.kill(processes.family_of(child.pid))
         time.sleep(monitor.poll_seconds)
     monitor.poll()
     return False

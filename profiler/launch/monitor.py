@@ -25,6 +25,7 @@ from .processes import is_alive
 from .progress import ProgressMeter
 from .sampling import Sampling
 from .sources import store_sources
+from .usage import UsageRecorder
 
 
 @dataclass
@@ -56,6 +57,7 @@ class Monitor:
             self.folder.mkdir()
             layout.write_json(self.folder / layout.LAUNCH, self.launch)
             self._sampling = Sampling(self.folder)
+            self._usage = UsageRecorder(self.folder)
         except OSError as error:
             message = f"Cannot write to {run}: {error.strerror}. Choose another output folder."
             raise ProfilerError(message) from error
@@ -97,6 +99,8 @@ class Monitor:
     def poll(self) -> None:
         self._guard(self._follow_notes)
         self._guard(self._sampling.poll)
+        families = {pid: self.workers.get(pid, []) for pid in self.trainers}
+        self._guard(lambda: self._usage.poll(families, self.is_captured))
 
     def store_sources(self) -> None:
         about = next((each.about for each in self.trainers.values() if each.about), None)
@@ -109,6 +113,7 @@ class Monitor:
         launch.exit_code, launch.stopped, launch.interrupted = exit_code, stopped, interrupted
         self._guard(self._follow_notes)
         self._guard(self._sampling.finish)
+        self._guard(self._usage.finish)
         self.store_sources()
         launch.warnings = self._sampling.warnings
         self._guard(lambda: layout.write_json(self.folder / layout.LAUNCH, launch))

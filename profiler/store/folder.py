@@ -43,8 +43,8 @@ def create_run(folder: Path, append: bool = False) -> None:
             if append and is_run:
                 check_format(folder)
                 return
-            remedy = "or add to it with --append" if is_run else "which is new or empty"
-            raise ProfilerError(f"{folder} is already in use. Choose another folder, {remedy}.")
+            remedy = ", or add to this run with --append" if is_run else ""
+            raise ProfilerError(f"{folder} is already in use. Give -o a new folder{remedy}.")
         (folder / LAUNCHES).mkdir(parents=True, exist_ok=True)
         write_json(folder / HEADER, Header(FORMAT))
     except OSError as error:

@@ -99,7 +99,7 @@ class Loader(Struct, frozen=True):
     pin_memory: bool
 
 
-class Site(Note, tag="site", frozen=True):
+class Site(Note, tag="site"):
     """What a mark's code stands for. Each kind uses only some of the fields."""
 
     code: int

@@ -1,0 +1,68 @@
+"""`trainprof compare`"""
+
+import math
+import sys
+from pathlib import Path
+
+import click
+
+from .usage import UsageError
+
+TOO_SLOW = 3  # exit code
+
+_FILE = click.Path(path_type=Path)
+
+
+def _parse_percent(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        percent = float(text.removesuffix("%"))
+    except ValueError:
+        percent = math.nan
+    if not 0 <= percent < math.inf:
+        raise UsageError(f"--fail-if-slower takes a percentage of 0 or more, such as 5: {text!r}.")
+    return percent
+
+
+@click.command("compare")
+@click.argument("before", type=_FILE)
+@click.argument("after", type=_FILE)
+@click.option("--json", "as_json", is_flag=True, help="Print the comparison as one JSON document.")
+@click.option("--html", type=_FILE, metavar="FILE", help="Write it as one self-contained page.")
+@click.option("--markdown", type=_FILE, metavar="FILE", help="Write it for a pull request.")
+@click.option(
+    "--fail-if-slower",
+    "limit",
+    metavar="PERCENT",
+    callback=_parse_percent,
+    help="Exit with 3 if the verdict is slower, by more than this.",
+)
+def command(
+    before: Path,
+    after: Path,
+    as_json: bool,
+    html: Path | None,
+    markdown: Path | None,
+    limit: float | None,
+) -> None:
+    """Say whether a change helped, and why."""
+    import msgspec
+
+    from trainprof.profiler.comparison.folders import compare_folders, write_html, write_markdown
+    from trainprof.reports.comparison_text import describe_gate, print_comparison
+
+    compared = compare_folders(before, after)
+    comparison = compared.comparison
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(comparison)))
+    else:
+        print_comparison(comparison, sys.stdout)
+    for path, write in ((html, write_html), (markdown, write_markdown)):
+        if path is not None:
+            write(path, compared)
+            click.echo(f"Wrote {path}", err=True)
+    if limit is not None:
+        click.echo(describe_gate(comparison, limit), err=True)
+        if comparison.is_slower_by(limit):
+            sys.exit(TOO_SLOW)

@@ -26,6 +26,7 @@ def fine_tune(data, seed):
         data,
         weights="timm/resnet18.a1_in1k",
         freeze=True,
+        size=160,
         epochs=3,
         learning_rate=0.01,
         validate_every=1000,

@@ -142,11 +142,15 @@ class TrainConfig:
 
 
 def merge_options(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Let later layers override earlier ones. A length in either unit replaces one in the other."""
+    """Let later layers override earlier ones, and clear the options that they contradict."""
     merged: dict[str, Any] = {}
     for layer in layers:
         if "iterations" in layer or "epochs" in layer:
             merged.update(iterations=None, epochs=None)
+        if layer.get("amp") is False:
+            merged["amp_dtype"] = "auto"
+        if layer.get("checkpoint") is False:
+            merged["checkpoint_every"] = 0
         merged.update(layer)
     return merged
 

@@ -90,7 +90,8 @@ class Locator:
         if folder not in self._listings:
             listing = self._listings[folder] = {}
             for name in os.listdir(folder) if os.path.isdir(folder) else ():
-                listing.setdefault(_fold(name), []).append(name)
+                as_utf8 = os.fsencode(name).decode(errors="replace")  # Whatever the locale.
+                listing.setdefault(_fold(as_utf8), []).append(name)
         return self._listings[folder]
 
 

@@ -1,7 +1,8 @@
 """The record that `prepare` keeps in its output folder, so that it can resume.
 
 It is JSON lines. The first holds the format and the settings. Each later one holds a finished
-file's name, its original's size and modification time, and its own size.
+file's name, its original's size and modification time, and its own size; or null once the file
+has been removed.
 """
 
 import json
@@ -25,7 +26,7 @@ class Journal:
         self.stamps = stamps
         self._file = file
 
-    def record(self, name: str, stamp: Stamp) -> None:
+    def record(self, name: str, stamp: Stamp | None) -> None:
         self._file.write(json.dumps([name, stamp]) + "\n")
 
 
@@ -85,4 +86,4 @@ def _read_stamps(path: Path, settings: Mapping[str, Any]) -> dict[str, Stamp]:
             name, stamp = json.loads(line)
             if not Path(name).is_absolute() and ".." not in Path(name).parts:
                 stamps[name] = stamp
-    return stamps
+    return {name: stamp for name, stamp in stamps.items() if stamp}

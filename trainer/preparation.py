@@ -77,7 +77,7 @@ def prepare(
     call does only what is missing or has changed.
     """
     data, output = Path(data), Path(output)
-    _check_request(data, output, size, keep_aspect, workers)
+    _check_request(data, size, keep_aspect, workers)
     settings = _Settings(size, keep_aspect, lossless and size is not None)
     sheet = None if data.is_dir() else read_sheet(data)
     if sheet:
@@ -88,7 +88,7 @@ def prepare(
     _protect_originals({data, *(job.source.parent for job in jobs)}, output)
 
     with open_journal(output, {"source": str(data.resolve()), **asdict(settings)}) as journal:
-        _remove_stale(journal.stamps.keys() - {job.name for job in jobs}, output)
+        _remove_stale(jobs, output, journal)
         for folder in folders:
             make_folder(folder)
         threads = workers or (count_cores() if size else _COPY_THREADS)
@@ -97,7 +97,7 @@ def prepare(
             names = {job.source: job.name for job in jobs if job.name in stamps}
             with replace_atomically(output / data.name) as partial:
                 text = format_sheet(sheet, [names.get(image) for image in sheet.images])
-                partial.write_bytes(text.encode())
+                partial.write_bytes(text.encode(errors="surrogateescape"))
     if faults:
         raise TrainerError(
             f"{len(faults)} of {len(jobs)} files were left out; the rest are ready in {output}.\n  "
@@ -114,17 +114,13 @@ def prepare(
     )
 
 
-def _check_request(
-    data: Path, output: Path, size: int | None, keep_aspect: bool, workers: int | None
-) -> None:
+def _check_request(data: Path, size: int | None, keep_aspect: bool, workers: int | None) -> None:
     check_exists(data)
     for flag, value in (("--size", size), ("--workers", workers)):
         if value is not None and value < 1:
             raise TrainerError(f"{flag} must be 1 or more, not {value}.")
     if keep_aspect and size is None:
         raise TrainerError("--keep-aspect needs --size, the length of the shorter side.")
-    if output.resolve().is_relative_to(data.resolve()):
-        raise TrainerError(f"{output} is inside {data}, which must not change. Choose another -o.")
 
 
 def _protect_originals(sources: Iterable[Path], output: Path) -> None:
@@ -136,11 +132,15 @@ def _protect_originals(sources: Iterable[Path], output: Path) -> None:
 
 def _plan_folder(data: Path, output: Path, settings: _Settings) -> tuple[list[_Job], set[Path]]:
     listing = dict(walk_folder(data))
+    real_output = output.resolve()
+    if any(real_output.is_relative_to(folder.resolve()) for folder in listing):  # Links included.
+        raise TrainerError(f"{output} is inside {data}, which must not change. Choose another -o.")
     files = [folder / name for folder, names in listing.items() for name in names]
     jobs = _plan_images([file for file in files if is_image(file.name)], data, settings)
     if not jobs:
         raise TrainerError(f"There are no images in {data}. Give a folder of images, or a CSV.")
-    in_use = {above for folder in {job.source.parent for job in jobs} for above in _climb(folder)}
+    in_use = {job.source.parent for job in jobs}
+    in_use |= {above for folder in in_use for above in folder.parents}
     if empty := [folder for folder in listing if folder not in in_use]:
         notify(f"There are no images in {list_some(empty)}.")
 
@@ -151,10 +151,6 @@ def _plan_folder(data: Path, output: Path, settings: _Settings) -> tuple[list[_J
         notify(f"{sheets[0]} is copied with the old file names. Give it as DATA to update them.")
     jobs += [_Job(file, file.relative_to(data).as_posix(), False) for file in others]
     return jobs, {output / folder.relative_to(data) for folder in listing}
-
-
-def _climb(folder: Path) -> tuple[Path, ...]:
-    return (folder, *folder.parents)
 
 
 def _find_base(images: list[Path], sheet: Path) -> Path:
@@ -192,10 +188,11 @@ def _rename(names: list[str], settings: _Settings) -> list[str]:
     return names  # Decoders go by a file's content, so a PNG loads under its old name too.
 
 
-def _remove_stale(names: Iterable[str], output: Path) -> None:
+def _remove_stale(jobs: list[_Job], output: Path, journal: Journal) -> None:
     """Remove what an earlier call wrote for originals that have since gone."""
-    for name in names:
+    for name in journal.stamps.keys() - {job.name for job in jobs}:
         (output / name).unlink(missing_ok=True)
+        journal.record(name, None)
         with suppress(OSError):
             os.removedirs((output / name).parent)  # The journal keeps `output` itself in place.
 

@@ -86,9 +86,10 @@ class Run:
             history=[astuple(progress) for progress in self.history],
         )
         path = self.output / checkpoints.FILE_NAME
-        if self.world.is_first:
-            is_own = self.checkpoint is not None and self.checkpoint.resolve() == path.resolve()
-            checkpoints.save_checkpoint(checkpoint, path, keep_previous=not is_own)
+        is_own = self.checkpoint is not None and self.checkpoint.resolve() == path.resolve()
+        self.world.compute_once(
+            lambda: checkpoints.save_checkpoint(checkpoint, path, keep_previous=not is_own)
+        )
         self.checkpoint = path
 
     def _start(self) -> None:

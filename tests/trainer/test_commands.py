@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from trainprof.cli import main
 from trainprof.cli.train import command
 from trainprof.trainer import TrainConfig
+from trainprof.trainer.config import merge_options
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -45,6 +46,12 @@ def test_the_classic_preset_is_the_classic_recipe():
     assert (config.size, config.batch_size, config.validate_every) == (224, 64, 10)
     assert (config.optimizer, config.learning_rate, config.momentum) == ("sgd", 0.0005, 0.9)
     assert config.plot_every == 1
+
+
+def test_switching_off_overrides_the_option_that_would_switch_on():
+    stored = {"amp_dtype": "float16", "checkpoint_every": 5}
+    config = TrainConfig("data", **merge_options(stored, {"amp": False, "checkpoint": False}))
+    assert (config.amp_dtype, config.checkpoint_every) == ("auto", 0)
 
 
 def test_flags_override_a_preset_and_a_resume_remembers_them(photos):

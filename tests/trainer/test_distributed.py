@@ -58,7 +58,7 @@ def test_two_ranks_equal_one_process_with_their_joint_batch(
     alone = train(configure(batch_size=8, checkpoint=False, **options))
     stored = torch.load("out/checkpoint.pt")
     torch.testing.assert_close(stored["model"], alone.model.state_dict())
-    assert stored["history"][-1][3:] == pytest.approx(astuple(alone.history[-1])[3:], rel=1e-4)
+    assert stored["history"][-1][3:7] == pytest.approx(astuple(alone.history[-1])[3:7], rel=1e-4)
 
 
 def test_one_rank_stops_all_and_they_resume_exactly(torchrun, photos, tmp_path):

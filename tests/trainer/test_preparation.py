@@ -103,7 +103,10 @@ def test_a_second_run_follows_changes(photos, write_image):
     result = prepare(data, output=OUT, size=16)
     assert (result.written, result.up_to_date) == (2, 18)
     assert_same_samples(data, OUT, transforms.Resize((16, 16)), tolerance=8)
-    assert (OUT / "mine.txt").exists()
+
+    write_image(OUT / "poppy/0000.jpg")
+    prepare(data, output=OUT, size=16)
+    assert {"mine.txt", "poppy/0000.jpg"} <= read_tree(OUT).keys()
 
 
 def test_corrupt_images_and_empty_classes_are_named_and_the_rest_is_kept(ordinary_files, capsys):
@@ -122,6 +125,7 @@ def test_corrupt_images_and_empty_classes_are_named_and_the_rest_is_kept(ordinar
         ("data", "is inside data"),
         ("data/small", "is inside data"),
         ("link/small", "is inside data"),
+        ("elsewhere/small", "is inside data"),
         (".", "holds the originals"),
         ("taken", "already holds other files"),
         ("done", "prepared with size 8, not 16"),
@@ -131,6 +135,7 @@ def test_corrupt_images_and_empty_classes_are_named_and_the_rest_is_kept(ordinar
 def test_nothing_that_exists_is_overwritten(tmp_path, write_image, output, message):
     write_image(tmp_path / "data/cats/a.jpg")
     Path("link").symlink_to("data")
+    Path("data/dogs").symlink_to(write_image(tmp_path / "elsewhere/b.jpg").parent)
     Path("taken").mkdir()
     Path("taken/thesis.txt").write_text("mine")
     prepare("data", output="done", size=8)

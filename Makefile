@@ -5,7 +5,7 @@ SOURCES := cli profiler reports trainer
 .PHONY: demo test lint types
 
 demo: .venv/installed
-	$(BIN)/python examples/first_run.py
+	$(BIN)/trainprof demo
 
 test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadgroup

@@ -8,7 +8,7 @@ import click
 from trainprof.profiler.errors import ProfilerError
 from trainprof.profiler.launch.options import Options, parse_assignments
 
-from .usage import UsageError, parsed_by, window_option
+from .usage import UsageError, output_option, parsed_by, source_option, summarise, window_option
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -19,7 +19,7 @@ from .usage import UsageError, parsed_by, window_option
     default=None,
     help="Record operators after the window.  [default: yes; on CUDA, only with --stop]",
 )
-@click.option("--no-source", is_flag=True, help="Store none of the script's source.")
+@source_option
 @click.option(
     "--phase",
     "assignments",
@@ -30,13 +30,7 @@ from .usage import UsageError, parsed_by, window_option
 )
 @click.option("--repeat", type=click.IntRange(1), default=1, metavar="N", help="Run it N times.")
 @click.option("--append", is_flag=True, help="Add to the runs already in the folder.")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    metavar="RUN",
-    help="The run folder.  [default: trainprof-runs/DATE-TIME]",
-)
+@output_option
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
 def command(
     window: tuple[int, int | None],
@@ -52,6 +46,7 @@ def command(
     """Profile a training command, unmodified."""
     from trainprof.profiler.launch.background import BackgroundReport
     from trainprof.profiler.launch.command import resolve_command
+    from trainprof.profiler.launch.jobs import await_siblings, find_job, name_shared_folder
     from trainprof.profiler.launch.launcher import launch
     from trainprof.profiler.launch.signals import exit_as
     from trainprof.profiler.store.folder import create_run, default_folder
@@ -61,8 +56,8 @@ def command(
     if append and output is None:
         raise UsageError("--append needs the folder to add to. Name it with -o.")
     program = resolve_command(list(words))
-    folder = output or default_folder()
-    create_run(folder, append)
+    folder = output or default_folder(name_shared_folder())
+    create_run(folder, append, find_job(program))
     options = Options(window, stop, trace, not no_source, assignments)
     for _ in range(repeat):
         with BackgroundReport(folder) as report:
@@ -70,20 +65,10 @@ def command(
         if outcome.return_code or outcome.interrupted:
             break
     try:
-        _summarise(folder)
+        if await_siblings(folder, outcome.folder):
+            summarise(folder, sys.stderr)
     except ProfilerError as error:
         click.echo(f"Error: {error}", err=True)
         # Training that went well keeps its exit code, even if its report could not be written.
         exit_as(outcome.return_code or int(not outcome.has_trained))
     exit_as(outcome.return_code)
-
-
-def _summarise(folder: Path) -> None:
-    from trainprof.profiler.results import analyse_folder, write_reports
-    from trainprof.reports.terminal import print_summary
-
-    analysis = analyse_folder(folder)
-    try:
-        write_reports(folder, analysis)
-    finally:
-        print_summary(analysis.report, folder, sys.stderr)

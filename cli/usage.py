@@ -1,7 +1,9 @@
-"""What the verbs share: one-line usage errors, and the options that several of them take."""
+"""What the verbs share: one-line usage errors, some options, and the summary of a new run."""
 
+import sys
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import click
 
@@ -33,3 +35,24 @@ window_option = click.option(
     callback=parsed_by(parse_window),
     help="The iterations to look into: those after START through STOP, or the first epoch.",
 )
+
+source_option = click.option("--no-source", is_flag=True, help="Store none of the script's source.")
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="RUN",
+    help="The run folder.  [default: trainprof-runs/DATE-TIME]",
+)
+
+
+def summarise(folder: Path, stream: IO[str] | None = None) -> None:
+    """Write a new run's reports and print its summary."""
+    from trainprof.profiler.results import analyse_folder, write_reports
+    from trainprof.reports.terminal import print_summary
+
+    analysis = analyse_folder(folder)
+    try:
+        write_reports(folder, analysis)
+    finally:
+        print_summary(analysis.report, folder, stream or sys.stdout)

@@ -8,15 +8,28 @@ from .errors import ProfilerError
 if TYPE_CHECKING:
     from .analysis.report import Report
     from .api import Profile, ProfilerHook, profile
+    from .comparison import compare
+    from .comparison.records import Comparison
     from .results import load_report
 
-__all__ = ["Profile", "ProfilerError", "ProfilerHook", "Report", "load_report", "profile"]
+__all__ = [
+    "Comparison",
+    "Profile",
+    "ProfilerError",
+    "ProfilerHook",
+    "Report",
+    "compare",
+    "load_report",
+    "profile",
+]
 
 # Imported on first use, so that the command starts without pandas.
 _MODULE_OF = {
+    "Comparison": "comparison.records",
     "Profile": "api",
     "ProfilerHook": "api",
     "Report": "analysis.report",
+    "compare": "comparison",
     "load_report": "results",
     "profile": "api",
 }

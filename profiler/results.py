@@ -8,6 +8,7 @@ from .analysis.assemble import Analysis, analyse
 from .analysis.report import Report
 from .errors import ProfilerError
 from .store import folder as layout
+from .store.records import CAPTURED
 from .store.run import open_run
 
 
@@ -27,7 +28,7 @@ def write_reports(folder: Path, analysis: Analysis) -> None:
     try:
         layout.write_whole(folder / layout.SPEEDSCOPE, speedscope.render(analysis))
         layout.write_whole(folder / layout.REPORT, html.render(analysis).encode())
-        if analysis.subject.traced is not None:
+        if analysis.subject.traced is not None and analysis.report.origin == CAPTURED:
             layout.write_whole(folder / layout.TRACE, chrome_trace.render(analysis.subject.traced))
     except OSError as error:
         raise ProfilerError(

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import ProfilerError
-from ..store.records import Caution, Launch, ProcessNote
+from ..store.records import ATTACHED, CAPTURED, Caution, Launch, ProcessNote
 from ..store.run import Process, Repeat
-from ..traces import tabulate_operators
+from ..traces import tabulate_kernels, tabulate_operators
 from .cautions import find_cautions
+from .device import describe_device
+from .estimate import EstimatedSubject
 from .lines import hottest_lines
 from .memory import measure_memory
 from .modules import measure_modules
-from .report import Environment, Instruments, Rank, Report
-from .splits import split_window
+from .ranks import choose_peers, choose_subject, describe_rank, find_missing_ranks
+from .report import Environment, Instruments, Report
 from .subject import Subject
 
 
@@ -28,32 +30,43 @@ class NoTrainingError(ProfilerError):
 @dataclass(frozen=True)
 class Analysis:
     report: Report
-    subject: Subject  # the process that the report describes: the lowest rank that trained
+    subject: Subject  # the process that the report describes: as a rule, rank 0
     peers: list[Subject]  # every process that trained, by rank
 
 
 def analyse(repeat: Repeat) -> Analysis:
-    subjects = [Subject(process) for process in repeat.processes or [_absent(repeat.launches[0])]]
-    subjects.sort(key=lambda each: (each.process.about.rank or 0, -each.timeline.iterations))
-    peers = [each for each in subjects if each.timeline.iterations]
-    subject = (peers or subjects)[0]
+    kind = EstimatedSubject if repeat.launches[0].origin == ATTACHED else Subject
+    subjects = [kind(process) for process in repeat.processes or [_absent(repeat.launches[0])]]
+    peers = choose_peers(subjects)
+    # Failing that, the process that got furthest.
+    subject = (
+        choose_subject(peers) if peers else max(subjects, key=lambda s: len(s.timeline.label_of))
+    )
     if not peers and subject.has_finished:
         raise NoTrainingError
 
     process, sampled, traced = subject.process, subject.sampled, subject.traced
-    warnings = [*_explain_ending(repeat.launches), *find_cautions(subject)]
+    warnings = [
+        *_explain_ending(repeat.launches),
+        *find_missing_ranks(peers),
+        *find_cautions(subject),
+    ]
     report = Report(
+        origin=process.launch.origin,
         complete=not any(each.id in ("incomplete", "capture-fault") for each in warnings),
-        exit_code=process.launch.exit_code,
+        exit_code=next(
+            (x.exit_code for x in repeat.launches if x.exit_code), process.launch.exit_code
+        ),
         iterations=subject.timeline.iterations,
         setup_seconds=subject.setup_seconds,
         window=subject.window,
         whole_run=subject.whole_run,
-        ranks=[_describe_rank(each) for each in peers if each.process.about.rank is not None]
-        or [_describe_rank(subject)],
+        device=describe_device(process, traced),
+        ranks=[describe_rank(each) for each in peers],
         warnings=warnings,
         lines=hottest_lines([*sampled.window, *sampled.setup], subject.code),
         operators=tabulate_operators(traced.trace, traced.phases) if traced else None,
+        kernels=tabulate_kernels(traced.trace, traced.phases) or None if traced else None,
         modules=measure_modules(subject),
         memory=measure_memory(subject),
         instruments=Instruments(
@@ -69,12 +82,13 @@ def analyse(repeat: Repeat) -> Analysis:
 
 def _absent(launch: Launch) -> Process:
     """Stands for a trainer that died before it recorded anything."""
-    about = ProcessNote(0, 0, None, None, "", "", 0, {}, "", [], None)
-    return Process(Path(os.devnull, "absent"), launch, about, [])
+    return Process(Path(os.devnull, "absent"), launch, ProcessNote(0), [])
 
 
 def _explain_ending(launches: list[Launch]) -> list[Caution]:
     for launch in launches:
+        if launch.origin != CAPTURED:
+            continue
         if launch.exit_code is None:
             reason = "is still going, or its launcher was killed"
         elif launch.exit_code or launch.interrupted:
@@ -86,11 +100,6 @@ def _explain_ending(launches: list[Launch]) -> list[Caution]:
     return []
 
 
-def _describe_rank(subject: Subject) -> Rank:
-    window = split_window(subject.timeline, *subject.bounds, samples=[])
-    return Rank(subject.process.about.rank or 0, subject.timeline.iterations, window)
-
-
 def _describe_environment(process: Process) -> Environment:
     launch, about = process.launch, process.about
     return Environment(
@@ -98,9 +107,9 @@ def _describe_environment(process: Process) -> Environment:
         directory=launch.directory,
         created=launch.created,
         machine=launch.machine,
-        python=about.python or None,
-        torch=about.torch or None,
-        torch_threads=about.torch_threads or None,
+        python=about.python,
+        torch=about.torch,
+        torch_threads=about.torch_threads,
         devices=process.facts.get("devices", []),
         variables=about.variables,
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..capture import protocol
-from ..store.records import Caution, Loader, WarningNote
+from ..store.records import ATTACHED, IMPORTED, Caution, Loader, WarningNote
 from .labels import WAIT, WORKER_START
 from .lines import guess_loading_function
 from .subject import Subject
@@ -13,11 +13,22 @@ from .subject import Subject
 _LEAST_SAMPLES = 100
 _SMALL_PART_OF_EPOCH = 0.1
 # Identical iterations on a busy machine differ by almost this much.
-_DRIFT = 1.25
+_DRIFT = 1.3
+
+_NO_LOADER = "No DataLoader feeds the loop, so loading was not measured and is inside `other`."
+_ESTIMATE = (
+    "These phases are an estimate from stacks alone. Validation is known only by its function's "
+    "name, and a wait for a GPU counts for the line that waits. `trainprof run` measures them."
+)
 
 
 def find_cautions(subject: Subject) -> list[Caution]:
     noted = [Caution(note.id, note.message) for note in subject.process.notes_of(WarningNote)]
+    if subject.process.launch.origin == ATTACHED:
+        return [Caution("estimate", _ESTIMATE)]
+    if subject.process.launch.origin == IMPORTED:
+        has_data = subject.window.phases["data"].seconds is not None
+        return noted if has_data else [*noted, Caution("no-loader", _NO_LOADER)]
     has_ending = protocol.ENDED in subject.process.stages
     if subject.has_finished and not has_ending and all(c.id != "capture-fault" for c in noted):
         message = "The records end before the run did, as on a full disk. The figures cover them."
@@ -47,13 +58,12 @@ def _short_run(subject: Subject) -> str | None:
 def _no_loader(subject: Subject) -> str | None:
     if subject.window.phases["data"].seconds is not None:
         return None
-    message = "No DataLoader feeds the loop, so loading was not measured and is inside `other`."
     frame = guess_loading_function(subject.sampled.window, subject.code)
     if frame is None:
-        return f"{message} Name its function with --phase data=FUNCTION."
+        return f"{_NO_LOADER} Name its function with --phase data=FUNCTION."
     name = frame[2].replace("<locals>.", "")
     return (
-        f"{message} {name} ({subject.code.where(frame)}) looks like it: "
+        f"{_NO_LOADER} {name} ({subject.code.where(frame)}) looks like it: "
         f"run again with --phase data={name}."
     )
 
@@ -96,7 +106,7 @@ def _part_of_epoch(subject: Subject) -> str | None:
 
 def _drifting(subject: Subject) -> str | None:
     window = subject.window
-    if window.iterations < 9:
+    if window.iterations < 6:
         return None
     rows = subject.timeline.phase_seconds().loc[window.start + 1 : window.stop]
     steady = (rows["data"] + rows["compute"]).to_numpy()
@@ -132,6 +142,17 @@ def _few_samples(subject: Subject) -> str | None:
     )
 
 
+def _untimed_device(subject: Subject) -> str | None:
+    devices = subject.process.facts.get("devices", [])
+    untimed = [each for each in devices if not each.startswith(("cpu", "cuda", "meta"))]
+    if not untimed:
+        return None
+    return (
+        f"The device {untimed[0]} cannot be timed, so these are the host's times: its work counts "
+        "for whichever phase waits for it."
+    )
+
+
 def _training_loader(subject: Subject) -> Loader | None:
     sites = subject.timeline.sites_labelled(WAIT, subject.process.sites)
     return next((site.loader for site in sites if site.loader), None)
@@ -143,6 +164,7 @@ def _window_batches(subject: Subject) -> int:
 
 _CHECKS: dict[str, Callable[[Subject], str | None]] = {
     "short-run": _short_run,
+    "untimed-device": _untimed_device,
     "no-loader": _no_loader,
     "phase-not-found": _phase_not_found,
     "no-validation": _no_validation,

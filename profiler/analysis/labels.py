@@ -22,6 +22,8 @@ WORKER_START = Label("data", "worker start")
 WRAPPER = Label("data", "loader wrapper")
 BEFORE_FORWARD = Label("compute", "to device")
 GLUE = Label("compute", "loss and the rest")
+OPTIMIZER = Label("compute", "optimizer")
+COMMUNICATION = Label("compute", "communication")
 VALIDATION_DATA = Label("validation", "data")
 VALIDATION_FORWARD = Label("validation", "forward")
 METRICS = Label("validation", "metrics")
@@ -47,6 +49,8 @@ def label_cycle(pattern: Pattern, sites: dict[int, Site], habits: Habits) -> Lab
     of_call = {call.start: call for call in calls}
     starting_workers = _worker_starts(calls)
 
+    closures = _closures(calls)
+
     labels = []
     stack: list[Label | None] = []
     for code in pattern.open_calls:
@@ -55,12 +59,14 @@ def label_cycle(pattern: Pattern, sites: dict[int, Site], habits: Habits) -> Lab
         if code >= protocol.FIRST_SITE:
             call = of_call.get(place)
             # Loading that feeds no model, as when statistics are taken, is not a validation.
-            trains = call is None or call.trains or gaps[place] != METRICS
+            trains = bool(call and call.trains) or gaps[place] != METRICS
             label = _label_call(sites[code], trains, stack)
             stack.append(WORKER_START if label == WAIT and place in starting_workers else label)
         elif code == protocol.EXIT and stack:
             stack.pop()
-        labels.append((stack[-1] if stack else None) or gaps[place])
+        label = (stack[-1] if stack else None) or gaps[place]
+        # A closure runs inside `step()`, and its loss is not the optimizer's work.
+        labels.append(GLUE if label == OPTIMIZER and place in closures else label)
     batches = sum(call.role == FETCH and bool(call.trains) for call in calls)
     return Labelled([gaps[-1], *labels], cut, batches)
 
@@ -69,6 +75,8 @@ def _label_call(site: Site, trains: bool, outer: list[Label | None]) -> Label | 
     around = outer[-1] if outer else None
     if site.kind == protocol.OVERHEAD:
         return OVERHEAD
+    if site.kind == protocol.SPAN:
+        return Label(site.phase or OTHER.phase, site.name)
     phase = site.phase if site.kind == protocol.ASSIGNED else site.kind
     if phase in protocol.CLAIMS:
         return Label(phase)
@@ -79,6 +87,8 @@ def _label_call(site: Site, trains: bool, outer: list[Label | None]) -> Label | 
     validates = not trains or (around is not None and around.phase == "validation")
     if phase in ("data", protocol.OPEN, protocol.FETCH):
         return VALIDATION_DATA if validates else WAIT
+    if phase == protocol.COMMUNICATION:
+        return Label("validation", COMMUNICATION.part) if validates else COMMUNICATION
     if validates or phase == "validation":
         return VALIDATION_FORWARD if phase == protocol.FORWARD else METRICS
     if phase == "compute":
@@ -122,8 +132,9 @@ def _label_gaps(pattern: Pattern, calls: list[Call], cut: int, habits: Habits) -
 
     training = [call for call in calls if call.trains and call.start >= cut]
     has_loader = any(call.role == FETCH for call in training)
+    # An update by hand is noticed late, but may follow the return of the function that made it.
     updates = [
-        place
+        place - (pattern.codes[place - 1] == protocol.RETURNED)
         for place, code in enumerate(pattern.codes)
         if code in (protocol.UPDATE, protocol.UPDATE_AGAIN)
     ]
@@ -185,6 +196,18 @@ def _end_of_pass(pattern: Pattern, last: Call, following: Call | None) -> int:
 def _next_call(pattern: Pattern, place: int) -> int:
     later = range(place, len(pattern.codes))
     return next((each for each in later if pattern.codes[each] >= protocol.FIRST_SITE), later.stop)
+
+
+def _closures(calls: list[Call]) -> set[int]:
+    """The places between a step's start and the last backward inside it."""
+    places: set[int] = set()
+    step = None
+    for call in calls:
+        if call.site.kind == protocol.OPTIMIZER:
+            step = call
+        elif call.site.kind == protocol.BACKWARD and step is not None and call.start < step.stop:
+            places.update(range(step.start, call.start))
+    return places
 
 
 def _worker_starts(calls: list[Call]) -> set[int]:

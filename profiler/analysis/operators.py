@@ -8,7 +8,7 @@ import numpy as np
 from ..capture.protocol import ANCHOR
 from ..errors import ProfilerError
 from ..store.folder import OPERATORS_SUFFIX
-from ..store.records import TraceEnd
+from ..store.records import IMPORTED, TraceEnd
 from ..store.run import Process
 from ..traces import Span, Trace, read_trace
 from .timeline import Timeline
@@ -34,17 +34,19 @@ def read_traced(process: Process, timeline: Timeline) -> Traced | None:
         trace = read_trace(file)
     except ProfilerError:
         return None
-    anchors = trace.find(trace.annotations, f"^{ANCHOR}$")
-    if not len(anchors):
-        return None
     start_ns, end_ns = ends[0].anchor_ns, ends[0].end_ns
-    offset_ns = int(anchors.start_ns[-1] + anchors.end_ns[-1]) // 2 - start_ns
+    offset_ns = 0
+    if process.launch.origin != IMPORTED:
+        anchors = trace.find(trace.annotations, f"^{ANCHOR}$")
+        if not len(anchors):
+            return None
+        offset_ns = int(anchors.start_ns[-1] + anchors.end_ns[-1]) // 2 - start_ns
 
     def on_trace(time_ns: int) -> float:
         return (min(max(int(time_ns), start_ns), end_ns) + offset_ns) / 1e9
 
     times_ns = timeline.marks.times_ns
-    first, last = np.searchsorted(times_ns, [start_ns, end_ns])
+    first, last = np.searchsorted(times_ns, [start_ns, end_ns]).tolist()
     spans: list[Span] = []
     for stretch in range(max(0, first - 1), min(last, len(timeline.label_of))):
         phase = timeline.labels[timeline.label_of[stretch]].phase

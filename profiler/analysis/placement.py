@@ -78,7 +78,7 @@ def without_frames_in(folder: str, stack: Stack) -> Stack:
 
 def _measure_slots(timeline: Timeline, process: Process, span: slice) -> dict[_Slot, float]:
     codes = timeline.marks.codes[span.start : span.stop + 1].tolist()
-    lengths = (np.diff(timeline.marks.times_ns[span.start : span.stop + 1]) / 1e9).tolist()
+    lengths = (np.diff(timeline.times_ns[span.start : span.stop + 1]) / 1e9).tolist()
     calls = {
         code: site.stack for code, site in process.sites.items() if site.kind != protocol.OVERHEAD
     }

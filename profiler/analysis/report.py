@@ -5,10 +5,10 @@ What was not measured is None, never 0.
 
 from msgspec import Struct
 
-from ..store.records import Caution, Machine
-from ..traces import Operator
+from ..store.records import CAPTURED, Caution, Machine
+from ..traces import Kernel, Operator
 from .findings import Finding, Plan
-from .resources import Memory, ModuleTime
+from .resources import Memory, ModuleTime, Verdict
 
 FORMAT = 1
 
@@ -43,14 +43,22 @@ class Line(Struct, frozen=True):
 
 
 class Device(Struct, frozen=True):
+    """Over the traced iterations. Without a trace only the name is known."""
+
     name: str | None
-    busy_seconds: float | None
-    span_seconds: float | None
+    busy_seconds: float | None = None
+    span_seconds: float | None = None  # from its first work to its last
+    idle_seconds: float | None = None
+    idle_seconds_by_phase: dict[str, float] | None = None  # by the host phase that caused it
+    hidden_loader_seconds: float | None = None  # loading while the device still had work
+    communication_seconds: float | None = None
 
 
 class Rank(Struct, frozen=True):
     rank: int
+    host: str | None
     iterations: int
+    communication_seconds: float | None  # waiting for other ranks, in the window
     window: Window
 
 
@@ -77,6 +85,7 @@ class Environment(Struct, frozen=True):
 
 class Report(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
+    origin: str = CAPTURED  # run; trace, if imported; attach, if estimated from stacks alone
     complete: bool
     exit_code: int | None
     iterations: int
@@ -87,9 +96,11 @@ class Report(Struct, frozen=True, kw_only=True):
     ranks: list[Rank]
     findings: list[Finding] = []
     plan: Plan | None = None
+    verdict: Verdict | None = None
     warnings: list[Caution]
     lines: dict[str, list[Line]]  # the hottest in each phase of the window, and in `setup`
     operators: list[Operator] | None  # over the traced iterations
+    kernels: list[Kernel] | None = None
     modules: list[ModuleTime] | None
     memory: Memory | None
     instruments: Instruments

@@ -2,12 +2,13 @@
 
 from collections import Counter
 
+import numpy as np
 import pandas as pd
 
 from ..capture import protocol
 from ..store.records import TraceEnd, TraceStart
 from ..store.run import Process
-from .labels import WAIT
+from .labels import Label
 from .placement import Sample
 from .report import PhaseTime, Split, Window
 from .timeline import Timeline
@@ -44,15 +45,15 @@ def split_window(timeline: Timeline, start: int, stop: int, samples: list[Sample
 
 
 def split_iterations(timeline: Timeline, rows: pd.DataFrame) -> Split:
-    total = float(rows.to_numpy().sum())
+    table, labels = rows.to_numpy(), [Label(*label) for label in rows.columns.to_flat_index()]
+    sums, total = table.sum(axis=0), float(table.sum())
     phases = {}
     for phase in protocol.PHASES:
-        columns = rows.loc[:, rows.columns.get_level_values("phase") == phase]
-        sums = columns.sum().sort_values(ascending=False)
-        parts = {label[1]: float(sums[label]) for label in sums.index if label[1] and sums[label]}
-        seconds = float(sums.sum())
-        occurrences = int(columns.to_numpy().any(axis=1).sum())
+        columns = [n for n in np.argsort(-sums) if labels[n].phase == phase]
+        parts = {labels[n].part: float(sums[n]) for n in columns if labels[n].part and sums[n]}
+        seconds = float(sums[columns].sum())
+        occurrences = int(table[:, columns].any(axis=1).sum())
         phases[phase] = PhaseTime(seconds, seconds / total if total else None, occurrences, parts)
-    if not timeline.batches.any() and WAIT not in timeline.labels:
+    if not any(timeline.seconds[label].any() for label in labels if label.phase == "data"):
         phases["data"] = PhaseTime(None, None, None, {})
     return Split(len(rows), total, phases)

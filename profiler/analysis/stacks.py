@@ -7,7 +7,7 @@ from ..capture.protocol import SAMPLES_PER_SECOND, Stack
 from ..store.records import OwnSamples, Samples, ThreadSamples, Workers
 from ..store.run import Process
 
-_WORKER_ROOT = "_worker_loop"
+WORKER_ROOT = "_worker_loop"
 
 
 class Stacks(NamedTuple):
@@ -37,12 +37,18 @@ def read_worker_stacks(process: Process) -> dict[tuple[int, int], Counter[Stack]
     found: dict[tuple[int, int], Counter[Stack]] = defaultdict(Counter)
     for thread in samples.threads:
         if thread.pid in workers:
-            for stack, count in _expand(samples, thread).items():
-                names = [function for _, _, function in stack]
-                # Above this frame, a forked worker still shows its parent's stack.
-                if _WORKER_ROOT in names:
-                    found[workers[thread.pid]][stack[names.index(_WORKER_ROOT) :]] += count
+            found[workers[thread.pid]] += from_worker_root(expand_stacks(samples, thread))
     return dict(sorted(found.items()))
+
+
+def from_worker_root(counts: Counter[Stack]) -> Counter[Stack]:
+    """Above its own loop, a forked worker still shows its parent's stack."""
+    cut: Counter[Stack] = Counter()
+    for stack, count in counts.items():
+        names = [function for _, _, function in stack]
+        if WORKER_ROOT in names:
+            cut[stack[names.index(WORKER_ROOT) :]] += count
+    return cut
 
 
 def _read(process: Process, samples: Samples | None, period: str) -> Stacks:
@@ -56,7 +62,7 @@ def _read(process: Process, samples: Samples | None, period: str) -> Stacks:
 
     # Not every system's thread ids match py-spy's. There, the trainer's has the most stacks.
     thread = max(threads, key=lambda t: (t.thread_id == process.about.thread_id, len(t.stacks)))
-    counts = _expand(samples, thread)
+    counts = expand_stacks(samples, thread)
     roots: Counter[tuple[str, str]] = Counter()
     for stack, count in counts.items():
         roots[stack[0][::2]] += count
@@ -65,7 +71,7 @@ def _read(process: Process, samples: Samples | None, period: str) -> Stacks:
     return Stacks(whole, samples.per_second, dropped=counts.total() - whole.total())
 
 
-def _expand(samples: Samples, thread: ThreadSamples) -> Counter[Stack]:
+def expand_stacks(samples: Samples, thread: ThreadSamples) -> Counter[Stack]:
     counts: Counter[Stack] = Counter()
     for indices, count in thread.stacks:
         if indices and 0 <= min(indices) <= max(indices) < len(samples.frames):

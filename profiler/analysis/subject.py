@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from ..store.records import CAPTURED
 from ..store.run import Process
+from .device import device_times
 from .lines import Code
 from .operators import Traced, read_traced
 from .report import Split, Window
@@ -26,7 +28,8 @@ class Subject:
 
     @cached_property
     def timeline(self) -> Timeline:
-        return build_timeline(self.process.read_marks(), self.process.sites)
+        marks, lags = self.process.read_marks(), self.process.read_marks(".lags")
+        return build_timeline(marks, self.process.sites, device_times(marks, lags))
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
@@ -40,7 +43,7 @@ class Subject:
     @cached_property
     def setup_seconds(self) -> float | None:
         times_ns = self.timeline.marks.times_ns
-        if not len(times_ns):
+        if not len(times_ns) or self.process.launch.origin != CAPTURED:
             return None
         return (int(times_ns[self.timeline.cuts[0]]) - self.process.launch.started_ns) / 1e9
 

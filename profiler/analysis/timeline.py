@@ -22,7 +22,8 @@ _EARLY_ITERATOR_NS = 10**7
 class Timeline:
     """Stretch `i` runs from mark `i` to the next. Iteration 0 is the setup."""
 
-    marks: Marks
+    marks: Marks  # with the host's times
+    times_ns: NDArray[np.int64]  # the marks' times, moved to when a device had caught up with them
     labels: list[Label]
     label_of: NDArray[np.int16]  # for each stretch, an index into the labels
     cuts: NDArray[np.int64]  # iteration n is the stretches from cuts[n - 1] up to cuts[n]
@@ -56,7 +57,10 @@ class Timeline:
         return by_phase.reindex(columns=list(protocol.PHASES), fill_value=0.0)
 
 
-def build_timeline(marks: Marks, sites: dict[int, Site]) -> Timeline:
+def build_timeline(
+    marks: Marks, sites: dict[int, Site], times_ns: NDArray[np.int64] | None = None
+) -> Timeline:
+    times_ns = marks.times_ns if times_ns is None else times_ns
     cycles = find_cycles(marks.codes, sites)
     habits = find_habits(cycles, sites)
     labelled = [label_cycle(pattern, sites, habits) for pattern in cycles.patterns]
@@ -74,14 +78,14 @@ def build_timeline(marks: Marks, sites: dict[int, Site]) -> Timeline:
     count = len(cuts) - 1
     inside = slice(int(cuts[0]), int(cuts[-1]))
     cell = np.repeat(np.arange(count) * len(labels), np.diff(cuts)) + label_of[inside]
-    lengths_ns = np.diff(marks.times_ns)[inside]
+    lengths_ns = np.diff(times_ns)[inside]
     table = np.bincount(cell, lengths_ns, count * len(labels)).reshape(count, len(labels)) / 1e9
     columns = pd.MultiIndex.from_tuples(labels, names=Label._fields)
     seconds = pd.DataFrame(table, pd.RangeIndex(1, count + 1, name="iteration"), columns)
     overhead = float(table[:, number[OVERHEAD]].sum())
     seconds = seconds.drop(columns=[OVERHEAD])
     batches = np.array([each.batches for each in labelled])[cycles.pattern_of[:count]]
-    return Timeline(marks, labels, label_of, cuts, seconds, batches, overhead)
+    return Timeline(marks, times_ns, labels, label_of, cuts, seconds, batches, overhead)
 
 
 def _find_cuts(

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from . import frames
 from .clock import Clock
-
-_CALL = "call"
+from .protocol import CALL
 
 
 def code_with_stack(clock: Clock, site: int) -> int:
@@ -17,4 +16,4 @@ def code_with_stack(clock: Clock, site: int) -> int:
         return code
     if not clock.has_room:
         return site
-    return clock.site(key, _CALL, origin=site, stack=frames.stack_of(caller))
+    return clock.site(key, CALL, origin=site, stack=frames.stack_of(caller))

@@ -24,6 +24,7 @@ class Clock:
         self.journal = journal
         self.marks = journal.marks
         self.now = now
+        self.stamp = now  # the time for a mark; on a device, it also queues an event
         self.thread: int | None = None  # None while nothing is recorded
         self.level = FREE
         self.sites: dict[object, int] = {}
@@ -53,21 +54,21 @@ class Clock:
             code = self.recode(code)
         outer = self.level
         self.level = level
-        self.marks += (code, self.now())
+        self.marks += (code, self.stamp())
         return outer
 
     def leave(self, outer: int) -> None:
-        self.marks += (EXIT, self.now())
+        self.marks += (EXIT, self.stamp())
         self.level = outer
 
     def mark(self, code: int) -> None:
-        self.marks += (code, self.now())
+        self.marks += (code, self.stamp())
 
     def backdate(self, code: int, started_ns: int) -> None:
         """Record a call that proved worth marking only as it ended."""
         if self.recode is not None:
             code = self.recode(code)
-        self.marks += (code, started_ns, EXIT, self.now())
+        self.marks += (code, started_ns, EXIT, self.stamp())
 
     @contextmanager
     def overhead(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from . import frames
 from .clock import MODULE, PASS
+from .communication import Communication
 from .hand_updates import HandUpdates
 from .loop import Loop
 from .patches import Function
@@ -24,6 +25,7 @@ class Compute:
         self._on_model = on_model
         self._clock = loop.clock
         self._hand_updates = HandUpdates(loop)
+        self._communication = Communication(loop)
         self._forwards: dict[object, int] = {}
         self._steps: list[FrameType] = []  # the open `step()` calls, outermost first
         self._level_outside_step = 0
@@ -38,6 +40,7 @@ class Compute:
         # A scaler skips the optimizer when gradients overflow, and that is still an iteration.
         patches.wrap("torch.amp:GradScaler.step", self._wrap_scaler_step)
         self._hook_optimizers()
+        self._communication.install()
 
     def _wrap_forward(self, original: Function) -> Function:
         loop, clock, forwards = self._loop, self._clock, self._forwards
@@ -82,6 +85,8 @@ class Compute:
                 grad=key[-2],
                 training=bool(key[-1]),
             )
+            ddp = self._loop.torch.nn.parallel.DistributedDataParallel
+            self._communication.has_ddp |= isinstance(getattr(module, "_orig_mod", module), ddp)
             self._on_model(module, site)
         if self._clock.has_room:
             self._forwards[key] = site
@@ -91,19 +96,25 @@ class Compute:
         loop, clock, hand_updates = self._loop, self._clock, self._hand_updates
         site = clock.site(BACKWARD, BACKWARD)
         watch = loop.patches.guard(hand_updates.watch)
+        communication = self._communication
+        watch_wait = loop.patches.guard(communication.watch_backward)
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if loop.is_compiling() or clock.level >= PASS:
                 return original(*args, **kwargs)
             if clock.thread != get_ident() and not loop.owns_thread(trains=True):
                 return original(*args, **kwargs)
+            outputs = args[0] if args else kwargs.get("tensors", kwargs.get("outputs"))
+            hook = watch_wait(outputs) if communication.has_ddp else None
             outer = clock.enter(site, PASS)
             try:
                 result = original(*args, **kwargs)
                 if hand_updates.is_needed:
-                    watch(args[0] if args else next(iter(kwargs.values())))
+                    watch(outputs)
                 return result
             finally:
+                if hook is not None:
+                    communication.end_backward(hook)
                 clock.leave(outer)
 
         return wrapper

@@ -7,9 +7,9 @@ import platform
 import sys
 import sysconfig
 import threading
-from typing import Any
 
 from .frames import OWN_FOLDER
+from .loop import Loop
 
 _PERFORMANCE_VARIABLES = (
     "CUDA_LAUNCH_BLOCKING",
@@ -21,13 +21,19 @@ _PERFORMANCE_VARIABLES = (
 )
 
 
-def describe_process(torch: Any) -> dict[str, object]:
+def describe_process(loop: Loop) -> dict[str, object]:
+    torch = loop.torch
+    rank, world_size = _integer("RANK"), _integer("WORLD_SIZE")
+    if loop.is_distributed:
+        rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+    elif rank is None:
+        rank, world_size = _integer("SLURM_PROCID"), _integer("SLURM_STEP_NUM_TASKS")
     paths = sysconfig.get_paths()
     return {
         "pid": os.getpid(),
         "thread_id": threading.get_native_id(),
-        "rank": _integer("RANK"),
-        "world_size": _integer("WORLD_SIZE"),
+        "rank": rank,
+        "world_size": world_size,
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "torch_threads": torch.get_num_threads(),

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from . import frames
 from .loop import Loop
 from .patches import Function
+from .protocol import RETURNED
 
 _WATCHED_VALUES = 32
 
@@ -47,6 +50,20 @@ class HandUpdates:
             self._parameter = weakref.ref(parameter)
         self._weight_state, self._grad_state = _weight_state(parameter), _grad_state(parameter)
         self._loop.clock.before_call = self._check
+        # An optimizer inside a compiled function is not seen to step, but the function's end is.
+        compiled = [
+            frame
+            for frame in frames.walk(sys._getframe())
+            if frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
+        ]
+        if compiled:
+            frames.call_on_return(compiled[-1], self._loop.patches.guard(self._mark_if_changed))
+
+    def _mark_if_changed(self) -> None:
+        parameter = self._parameter()
+        is_watching = self._loop.clock.before_call is not None and parameter is not None
+        if is_watching and _weight_state(parameter) != self._weight_state:
+            self._loop.clock.mark(RETURNED)
 
     def _count_if_changed(self) -> None:
         loop, parameter = self._loop, self._parameter()

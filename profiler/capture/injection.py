@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import sys
 import time
 import warnings
@@ -62,6 +63,10 @@ def _halt(session: Session, launcher_pid: int) -> NoReturn:
         with contextlib.suppress(Exception):
             stream.flush()  # type: ignore[union-attr]
     session.close()
+    # A launcher such as torchrun signals its ranks when another node's are gone.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        with contextlib.suppress(ValueError):
+            signal.signal(number, signal.SIG_DFL)
     try:
         session.journal.note("stage", name=protocol.HALTED, time_ns=time.perf_counter_ns())
         session.journal.flush()

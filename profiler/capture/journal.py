@@ -9,6 +9,9 @@ import sys
 import threading
 import zlib
 from array import array
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Journal:
@@ -16,6 +19,7 @@ class Journal:
 
     def __init__(self, folder: str) -> None:
         self.marks: list[int] = []  # code, time, code, time, ...
+        self.lags: list[int] = []
         self.stem = os.path.join(folder, str(os.getpid()))
         self._notes: list[str] = []
         self._lock = threading.RLock()
@@ -26,14 +30,19 @@ class Journal:
     def flush(self) -> None:
         with self._lock:
             # Marks are taken first and written last, so none reaches disk before its site's note.
-            marks = self.marks[:]
-            del self.marks[: len(marks)]
-            notes = self._notes[:]
-            del self._notes[: len(notes)]
+            marks, lags, notes = _take(self.marks), _take(self.lags), _take(self._notes)
             if notes:
                 _append(self.stem + ".notes", "".join(notes).encode())
-            if marks:
-                _append(self.stem + ".marks", pack_marks(marks))
+            for suffix, pairs in ((".marks", marks), (".lags", lags)):
+                if pairs:
+                    _append(self.stem + suffix, pack_marks(pairs))
+
+
+def _take(items: list[T]) -> list[T]:
+    """Empty a list that another thread may be appending to."""
+    taken = items[:]
+    del items[: len(taken)]
+    return taken
 
 
 def pack_marks(marks: list[int]) -> bytes:

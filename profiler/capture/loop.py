@@ -11,6 +11,7 @@ from typing import Any
 
 from . import frames
 from .clock import FREE, Clock
+from .device import Cuda, DeviceTimer
 from .iterations import IterationCounter
 from .patches import Patches
 from .protocol import RETURNED
@@ -33,9 +34,15 @@ class Loop:
         self.patches = patches
         self.is_compiling: Callable[[], bool] = torch.compiler.is_compiling
         self.devices: set[str] = set()
+        self.device_timer: DeviceTimer | None = None
         self._wake = wake
         self._training_code: set[CodeType] = set()
         self._watched_in = -1
+
+    @property
+    def is_distributed(self) -> bool:
+        distributed = self.torch.distributed
+        return bool(distributed.is_available() and distributed.is_initialized())
 
     def owns_thread(self, trains: bool = False) -> bool:
         """Whether this thread's calls are marked. The first sign of training wakes the capture."""
@@ -50,10 +57,19 @@ class Loop:
         clock.thread = thread
         return True
 
-    def note_device(self, device: object) -> None:
-        if str(device) not in self.devices:
-            self.devices.add(str(device))
-            self.clock.journal.note("fact", name="devices", value=sorted(self.devices))
+    def note_device(self, device: Any) -> None:
+        """A model is on this device. The first CUDA device is timed from here on."""
+        if str(device) in self.devices:
+            return
+        clock = self.clock
+        self.devices.add(str(device))
+        clock.journal.note("fact", name="devices", value=sorted(self.devices))
+        if device.type == "cuda" and self.device_timer is None:
+            clock.journal.note(
+                "fact", name="device_name", value=self.torch.cuda.get_device_name(device)
+            )
+            self.device_timer = DeviceTimer(Cuda(self.torch, device), clock.now, clock.journal.lags)
+            clock.stamp = self.patches.guard(self.device_timer.stamp, fallback=0)
 
     def note_training_code(self) -> None:
         """The functions now running hold the training loop, so none of them is a validation."""

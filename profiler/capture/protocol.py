@@ -1,10 +1,13 @@
 """The words that capture writes and everything after it reads. docs/run-format.md describes them.
 
-A process writes two files, both append-only so that any prefix of them can be read.
+A process's files are append-only, so that any prefix of them can be read.
 
 `PID.marks` is a series of blocks: a little-endian uint32 length, then that many bytes of zlib data
 which hold n int64 times in nanoseconds followed by n uint32 codes. A code below `FIRST_SITE` is one
 of the constants here. Any other enters the call that its `site` note describes.
+
+`PID.lags` has the same blocks. A time there is a mark's, and its code is the microseconds by which
+the device lagged behind that mark.
 
 `PID.notes` has one JSON object a line, told apart by the key `note`.
 """
@@ -19,7 +22,7 @@ UPDATE = 1  # an iteration's first weight update is done
 UPDATE_AGAIN = 2  # so is a further one, by another optimizer on the same batch
 STEP = 3  # the user's own `step()`: an iteration ends here
 EXHAUSTED = 4  # the open fetch found its loader at an end
-RETURNED = 5  # the function that held a pass over some data returned
+RETURNED = 5  # the function that held a side pass, or an update by hand, returned
 RECOUNT = 6  # the updates so far changed no weight, and were not iterations after all
 FIRST_SITE = 16
 
@@ -30,6 +33,9 @@ FORWARD = "forward"
 BACKWARD = "backward"
 OPTIMIZER = "optimizer"
 ZERO_GRAD = "zero_grad"
+COMMUNICATION = "communication"
+SPAN = "span"  # in an imported trace: a phase, with its part as the name
+CALL = "call"  # another site, as reached by one stack
 ASSIGNED = "assigned"  # a block or function that the user put in a phase
 OVERHEAD = "overhead"  # the profiler's own work
 

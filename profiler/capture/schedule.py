@@ -58,7 +58,9 @@ class Schedule:
                 self._close_window(completed)
         elif self.stage == protocol.WINDOW_CLOSED and self._tracer.has_enough(completed):
             self._tracer.finish(in_iteration=not self._loop.counter.by_hand)
-        if self.stage == protocol.WINDOW_CLOSED and not self._tracer.is_running:
+        # A trace may be cut short by time, but ranks must all stop at the same iteration.
+        is_agreed = not self._loop.is_distributed or completed >= (self.goal or 0)
+        if self.stage == protocol.WINDOW_CLOSED and not self._tracer.is_running and is_agreed:
             self._announce(protocol.CAPTURED)
 
     def _await_window(self, completed: int) -> None:
@@ -99,8 +101,7 @@ class Schedule:
         if self._settings.trace is not None:
             return self._settings.trace
         # Tracing can leave a GPU's later steps slower for good.
-        on_cuda = any(device.startswith("cuda") for device in tuple(self._loop.devices))
-        return self._settings.stop or not on_cuda
+        return self._settings.stop or self._loop.device_timer is None
 
     def _announce(self, stage: str, completed: int | None = None) -> None:
         clock = self._loop.clock

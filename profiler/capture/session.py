@@ -18,6 +18,7 @@ from .claims import wrap_claims
 from .clock import Clock
 from .compute import Compute
 from .environment import describe_process
+from .frameworks import find_framework, wrap_frameworks
 from .iterations import IterationCounter
 from .journal import Journal
 from .loading import Loading
@@ -99,6 +100,7 @@ class Session:
         self._tracer.install()
         self._assignments.install()
         wrap_claims(self._clock, self._patches, loop.is_compiling)
+        wrap_frameworks(loop)
         if hasattr(os, "register_at_fork"):
             forked = weakref.WeakMethod(self._switch_off)  # A fork handler is there for good.
             os.register_at_fork(after_in_child=lambda: (method := forked()) and method())
@@ -109,7 +111,7 @@ class Session:
         if self.is_over or self.loop.torch.utils.data.get_worker_info() is not None:
             return False
         self._is_awake = True
-        self.journal.note("process", **describe_process(self.loop.torch))
+        self.journal.note("process", **describe_process(self.loop))
         atexit.register(self.close)
         self._patches.on_restore(lambda: atexit.unregister(self.close))
         self._patches.wrap("os:_exit", self._wrap_exit)
@@ -141,6 +143,10 @@ class Session:
             self.loop.note_training_code()
         if completed == 0 or (completed == 1 and self._counter.by_hand):
             self._schedule.note_training_loader(self._loading.latest)
+            # By now the rank and the thread that trains are settled.
+            self.journal.note("process", **describe_process(self.loop))
+            if framework := find_framework():
+                self.journal.note("fact", name="framework", value=framework)
         if self._settings.assignments and completed < self._settings.window_start:
             with self._clock.overhead():
                 self._assignments.search()
@@ -152,6 +158,8 @@ class Session:
             self._clock.before_call()  # The last update by hand has no call after it.
         self._probes.on_end()
         self._tracer.finish()
+        if self.loop.device_timer is not None:
+            self.loop.device_timer.collect()
         self._sampler.write()
         self.journal.note("stage", name=protocol.ENDED, time_ns=self._clock.now())
         self.journal.flush()
@@ -161,6 +169,7 @@ class Session:
         clock = self._clock
         owned = clock.thread == threading.get_ident() and os.getpid() == self._pid
         clock.thread = clock.before_call = clock.recode = None
+        clock.stamp = clock.now
         if owned:
             with contextlib.suppress(Exception):
                 self._tracer.abandon()

@@ -45,7 +45,7 @@ class Tracer:
             loop.clock.journal.note("warning", id="no-trace", message=message)
             return
         activities = [torch.profiler.ProfilerActivity.CPU]
-        if any(device.startswith("cuda") for device in loop.devices):
+        if loop.device_timer is not None:
             activities.append(torch.profiler.ProfilerActivity.CUDA)
         self._is_starting = True
         with _silenced():

@@ -12,6 +12,7 @@ from ..capture import protocol
 from ..errors import ProfilerError
 from . import processes
 from .command import environment_for
+from .jobs import find_job
 from .monitor import Monitor
 from .options import Options
 from .signals import SignalRelay
@@ -20,6 +21,8 @@ from .signals import SignalRelay
 _START_SECONDS = 0.1
 # How long halted ranks wait for one that may never reach the same iteration.
 _MOST_HALT_SECONDS = 120.0
+# Ranks on other nodes cannot be watched, and may still be finishing the last collective.
+_REMOTE_HALT_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Outcome:
     return_code: int  # 0 after `--stop`; negative after a signal
     interrupted: bool
     has_trained: bool
+    folder: Path  # the launch's own
 
 
 def launch(
@@ -37,13 +41,14 @@ def launch(
     variables: Mapping[str, str] | None = None,
     log: IO[bytes] | None = None,
     limit_seconds: float = math.inf,
+    before_exec: Callable[[], None] | None = None,
 ) -> Outcome:
     """Add one launch to the run folder. `on_captured` is called if training outlasts capture.
 
     The command's environment gains `variables`. With a `log`, its output goes there and it gets no
-    input. Past `limit_seconds` it is killed.
+    input. Past `limit_seconds` it is killed. `before_exec` runs in the forked child.
     """
-    monitor = Monitor(run, command, options)
+    monitor = Monitor(run, command, options, find_job(command))
     with SignalRelay() as signals:
         try:
             child = subprocess.Popen(
@@ -53,7 +58,7 @@ def launch(
                 stdout=log,
                 stderr=log,
                 close_fds=False,  # The script may have been handed descriptors, as by `<(...)`.
-                preexec_fn=processes.ending_with_parent(),
+                preexec_fn=processes.ending_with_parent(before_exec),
             )
         except OSError as error:
             message = f"Cannot run {command[0]!r}: {error.strerror}. Check that it is a program."
@@ -71,7 +76,7 @@ def launch(
                 processes.kill(workers)
         exit_code = return_code if return_code >= 0 else 128 - return_code
         monitor.finish(exit_code, stopped, signals.interrupted)
-    return Outcome(return_code, signals.interrupted, monitor.has_trained)
+    return Outcome(return_code, signals.interrupted, monitor.has_trained, monitor.folder)
 
 
 def _supervise(
@@ -90,16 +95,22 @@ def _supervise(
             monitor.store_sources()
             on_captured()
             on_captured = None
-        if any(trainer.stage == protocol.HALTED for trainer in monitor.trainers.values()):
+        if _has_halted(monitor):
             first_halt = first_halt or time.monotonic()
             all_halted = all(trainer.stage == protocol.HALTED for trainer in monitor.training)
-            if all_halted or time.monotonic() - first_halt > _MOST_HALT_SECONDS:
+            least_seconds = _REMOTE_HALT_SECONDS if monitor.has_remote_ranks else 0
+            if time.monotonic() - first_halt >= (
+                least_seconds if all_halted else _MOST_HALT_SECONDS
+            ):
                 halted = [each for t in monitor.training for each in processes.family_of(t.pid)]
                 processes.kill([*processes.family_of(child.pid), *halted])
                 child.wait()
-                return True
         if time.monotonic() > deadline:
             processes.kill(processes.family_of(child.pid))
         time.sleep(monitor.poll_seconds)
     monitor.poll()
-    return False
+    return _has_halted(monitor)
+
+
+def _has_halted(monitor: Monitor) -> bool:
+    return any(trainer.stage == protocol.HALTED for trainer in monitor.trainers.values())

@@ -2,24 +2,20 @@
 
 import contextlib
 import os
-import platform
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 
 import psutil
 
 from ..capture import protocol
 from ..capture.settings import Settings
-from ..errors import ProfilerError
 from ..store import folder as layout
-from ..store.masking import mask_command
 from ..store.notes import NoteReader
-from ..store.records import AnyNote, Launch, Machine, ProcessNote, Progress, Site, Stage, Workers
-from ..version import VERSION
+from ..store.records import AnyNote, Fact, Job, ProcessNote, Progress, Site, Stage, Workers
+from .machine import describe_launch, list_gpus
 from .options import Options
 from .processes import is_alive
 from .progress import ProgressMeter
@@ -42,7 +38,9 @@ class Trainer:
 class Monitor:
     """One launch's folder and its outside instruments. No fault of its own reaches the caller."""
 
-    def __init__(self, run: Path, command: list[str], options: Options) -> None:
+    def __init__(
+        self, run: Path, command: list[str], options: Options, job: Job | None = None
+    ) -> None:
         self.trainers: dict[int, Trainer] = {}
         self.workers: dict[int, list[psutil.Process]] = {}  # by trainer
         self.has_trained = False
@@ -50,17 +48,14 @@ class Monitor:
         self._meter = ProgressMeter()
         self._files: set[str] = set()
         self._has_failed = False
-        try:
-            self.launch = _describe_launch(layout.next_repeat(run), command, options)
-            name = f"{self.launch.repeat}-{self.launch.machine.host}-{os.getpid()}"
-            self.folder = run.resolve() / layout.LAUNCHES / name
-            self.folder.mkdir()
-            layout.write_json(self.folder / layout.LAUNCH, self.launch)
-            self._sampling = Sampling(self.folder)
-            self._usage = UsageRecorder(self.folder)
-        except OSError as error:
-            message = f"Cannot write to {run}: {error.strerror}. Choose another output folder."
-            raise ProfilerError(message) from error
+        self._is_on_cpu = False
+        self.launch = describe_launch(command)
+        self.launch.job = job
+        self.launch.window_start, self.launch.window_stop = options.window
+        self.launch.assignments = list(options.assignments)
+        self.folder = layout.create_launch(run, self.launch)
+        self._sampling = Sampling(self.folder)
+        self._usage = UsageRecorder(self.folder)
 
     @property
     def settings(self) -> Settings:
@@ -90,6 +85,11 @@ class Monitor:
         return bool(trainers) and all(t.is_captured for t in trainers) and self._sampling.is_idle
 
     @property
+    def has_remote_ranks(self) -> bool:
+        ranks = [each.about for each in self.trainers.values() if each.about and each.stage]
+        return any((about.world_size or 1) > len(ranks) for about in ranks)
+
+    @property
     def poll_seconds(self) -> float:
         return 0.1 if self.is_captured or self._has_failed else 0.02
 
@@ -115,6 +115,8 @@ class Monitor:
         self._guard(self._sampling.finish)
         self._guard(self._usage.finish)
         self.store_sources()
+        if self._is_on_cpu:
+            launch.machine.gpus = list_gpus()
         launch.warnings = self._sampling.warnings
         self._guard(lambda: layout.write_json(self.folder / layout.LAUNCH, launch))
 
@@ -143,6 +145,8 @@ class Monitor:
                     self._files.add(note.main_file)
             case Site():
                 self._files.update(file for file, _, _ in note.stack)
+            case Fact(name="devices"):
+                self._is_on_cpu = note.value == ["cpu"]
             case Workers():
                 known = [each for each in self.workers.get(trainer.pid, ()) if each.is_running()]
                 for pid in note.pids:
@@ -171,37 +175,3 @@ class Monitor:
 def notify(message: str) -> None:
     with contextlib.suppress(OSError, ValueError):
         print(f"trainprof: {message}", file=sys.stderr, flush=True)
-
-
-def _describe_launch(repeat: int, command: list[str], options: Options) -> Launch:
-    return Launch(
-        repeat=repeat,
-        command=mask_command([_printable(argument) for argument in command]),
-        directory=_printable(os.getcwd()),
-        created=datetime.now().astimezone().isoformat(timespec="seconds"),
-        version=VERSION,
-        machine=_describe_machine(),
-        window_start=options.window[0],
-        window_stop=options.window[1],
-        assignments=list(options.assignments),
-        started_ns=time.perf_counter_ns(),
-    )
-
-
-def _printable(text: str) -> str:
-    return os.fsencode(text).decode(errors="replace")
-
-
-def _describe_machine() -> Machine:
-    processor = platform.machine()
-    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
-        models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-        processor = next(models, processor)
-    has_affinity = hasattr(os, "sched_getaffinity")
-    return Machine(
-        host=platform.node(),
-        system=f"{platform.system()} {platform.release()}",
-        processor=processor,
-        cores=len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1,
-        memory_bytes=psutil.virtual_memory().total,
-    )

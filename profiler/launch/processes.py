@@ -39,9 +39,14 @@ def kill(processes: Iterable[psutil.Process]) -> None:
                 process.kill()
 
 
-def ending_with_parent() -> Callable[[], object] | None:
+def ending_with_parent(then: Callable[[], None] | None = None) -> Callable[[], None]:
     """A `preexec_fn` by which a child gets SIGTERM if this process is killed outright."""
-    if sys.platform != "linux":
-        return None
-    prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0)
+    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+    def prepare() -> None:
+        if prctl is not None:
+            prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0)
+        if then is not None:
+            then()
+
+    return prepare

@@ -73,6 +73,10 @@ class PySpy:
             self._attached_at = time.monotonic()
         return self._attached_at is not None
 
+    @property
+    def has_exited(self) -> bool:
+        return self._process.poll() is not None
+
     def stop(self) -> None:
         self._is_wanted = False
 

@@ -1,16 +1,22 @@
 """Where things lie in a run folder, and making one."""
 
 import os
+import platform
+import shutil
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from ..errors import ProfilerError
-from .records import FORMAT, Header
+from .records import FORMAT, AnyNote, Header, Job, Launch
 
 T = TypeVar("T")
+
+_RUNS = "trainprof-runs"
 
 HEADER = "run.json"
 LAUNCHES = "launches"
@@ -26,8 +32,10 @@ WINDOW_SAMPLES_SUFFIX = ".samples.json"
 OPERATORS_SUFFIX = ".operators.json"
 
 
-def default_folder() -> Path:
-    stem = Path("trainprof-runs", time.strftime("%Y%m%d-%H%M%S"))
+def default_folder(name: str | None = None) -> Path:
+    if name is not None:
+        return Path(_RUNS, name)
+    stem = Path(_RUNS, time.strftime("%Y%m%d-%H%M%S"))
     folder, attempt = stem, 1
     while folder.exists():
         attempt += 1
@@ -35,27 +43,84 @@ def default_folder() -> Path:
     return folder
 
 
-def create_run(folder: Path, append: bool = False) -> None:
-    """Make a run folder. One that holds anything is refused, unless it is a run to append to."""
-    try:
+def create_run(folder: Path, append: bool = False, job: Job | None = None) -> None:
+    """Make a run folder. One in use is refused, except to `append` and to the job that uses it."""
+    with _writing_in(folder):
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             is_run = (folder / HEADER).is_file()
-            if append and is_run:
+            if is_run:
                 check_format(folder)
-                return
-            remedy = ", or add to this run with --append" if is_run else ""
-            raise ProfilerError(f"{folder} is already in use. Give -o a new folder{remedy}.")
+            if not (append and is_run) and not (job and _is_open_to(job, folder)):
+                remedy = ", or add to this run with --append" if is_run else ""
+                raise ProfilerError(f"{folder} is already in use. Give -o a new folder{remedy}.")
         (folder / LAUNCHES).mkdir(parents=True, exist_ok=True)
         write_json(folder / HEADER, Header(FORMAT))
+
+
+@contextmanager
+def filling_run(folder: Path) -> Iterator[None]:
+    """Make a run folder, and take it back if filling it fails, so that its name stays free."""
+    was_there = folder.exists()
+    create_run(folder)
+    try:
+        with _writing_in(folder):
+            yield
+    except BaseException:
+        shutil.rmtree(folder / LAUNCHES, ignore_errors=True)
+        (folder / HEADER).unlink()
+        if not was_there:
+            folder.rmdir()
+        raise
+
+
+def create_launch(run: Path, launch: Launch) -> Path:
+    """Number the launch, and make its folder.
+
+    The members of a job start at once and never confer, so each counts only what came before them.
+    """
+    with _writing_in(run):
+        earlier = [
+            each for each in list_launches(run).values() if not _is_sibling(each, launch.job)
+        ]
+        launch.repeat = 1 + max((each.repeat for each in earlier), default=0)
+        host = launch.machine.host or "unknown"
+        folder = run.resolve() / LAUNCHES / f"{launch.repeat}-{host}-{os.getpid()}"
+        folder.mkdir()
+        write_json(folder / LAUNCH, launch)
+    return folder
+
+
+def list_launches(run: Path) -> dict[Path, Launch]:
+    """By folder."""
+    paths = sorted((run / LAUNCHES).glob(f"*/{LAUNCH}"))
+    return {path.parent: read_json(path, Launch) for path in paths}
+
+
+def _is_sibling(launch: Launch, job: Job | None) -> bool:
+    if job is None or launch.job is None or (launch.job == job and launch.ended_ns is not None):
+        return False
+    return (launch.job.name, launch.job.attempt) == (job.name, job.attempt)
+
+
+def _is_open_to(job: Job, folder: Path) -> bool:
+    if not (folder / LAUNCHES).is_dir():
+        return False
+    return all(
+        launch.job is not None
+        and launch.job.name == job.name
+        and (launch.job != job or launch.ended_ns is None)
+        for launch in list_launches(folder).values()
+    )
+
+
+@contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise ProfilerError(
             f"Cannot write to {folder}: {error.strerror}. Choose another output folder."
         ) from error
-
-
-def next_repeat(folder: Path) -> int:
-    numbers = (path.name.partition("-")[0] for path in (folder / LAUNCHES).iterdir())
-    return max((int(number) for number in numbers if number.isdecimal()), default=0) + 1
 
 
 def check_format(folder: Path) -> None:
@@ -83,9 +148,13 @@ def write_json(path: Path, record: object) -> None:
     write_whole(path, msgspec.json.encode(record))
 
 
+def write_notes(path: Path, notes: Iterable[AnyNote]) -> None:
+    write_whole(path, b"".join(msgspec.json.encode(note) + b"\n" for note in notes))
+
+
 def write_whole(path: Path, data: bytes) -> None:
     """Replace the file in one move, so that no reader meets half of it."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial = path.with_name(f".{path.name}.{platform.node()}.{os.getpid()}")
     try:
         partial.write_bytes(data)
         partial.replace(path)

@@ -8,6 +8,9 @@ from ..capture.protocol import Stack
 
 FORMAT = 1
 
+# Where a launch's records came from.
+CAPTURED, IMPORTED, ATTACHED = "run", "trace", "attach"
+
 
 class Header(Struct):
     """`run.json`, which makes a folder a run."""
@@ -23,24 +26,35 @@ class Caution(Struct, frozen=True):
 
 
 class Machine(Struct):
-    host: str
-    system: str
-    processor: str
-    cores: int  # those that this process may run on
-    memory_bytes: int
+    host: str | None = None
+    system: str | None = None
+    processor: str | None = None
+    cores: int | None = None  # those that the launcher may run on
+    memory_bytes: int | None = None
+    gpus: list[str] = []  # looked for only when training was on the CPU
+
+
+class Job(Struct, frozen=True):
+    """A job whose nodes or tasks each have a launch."""
+
+    name: str
+    attempt: str
+    member: str
 
 
 class Launch(Struct, kw_only=True):
     """`launch.json`: one command run once on one machine. It is rewritten when the command ends."""
 
-    repeat: int  # launches with the same number are the nodes of one job
+    repeat: int = 1  # launches with the same number are the nodes of one job
+    origin: str = CAPTURED
+    job: Job | None = None
     command: list[str]
     directory: str
     created: str  # ISO 8601
     version: str
     machine: Machine
-    window_start: int
-    window_stop: int | None  # None: the first epoch
+    window_start: int = 0
+    window_stop: int | None = None  # None: the first epoch
     assignments: list[tuple[str, str]] = []
     started_ns: int
     ended_ns: int | None = None
@@ -69,17 +83,19 @@ class Note(Struct, tag_field="note", kw_only=True):
 
 
 class ProcessNote(Note, tag="process"):
+    """A later one replaces an earlier one."""
+
     pid: int
-    thread_id: int
-    rank: int | None
-    world_size: int | None
-    python: str
-    torch: str
-    torch_threads: int
-    variables: dict[str, str]
-    capture_folder: str
-    library_folders: list[str]
-    main_file: str | None
+    thread_id: int = 0
+    rank: int | None = None
+    world_size: int | None = None
+    python: str | None = None
+    torch: str | None = None
+    torch_threads: int | None = None
+    variables: dict[str, str] = {}
+    capture_folder: str = "<none>"
+    library_folders: list[str] = []
+    main_file: str | None = None
 
     def is_user_file(self, file: str) -> bool:
         """Whether the file is the user's own code, and not a library's or ours."""
@@ -105,7 +121,7 @@ class Site(Note, tag="site"):
     code: int
     kind: str
     name: str = ""  # of the data set's class, the module's class or the function
-    phase: str | None = None  # assigned
+    phase: str | None = None  # assigned, span
     block: bool = False  # assigned: a `with` block, not a function
     fetch: int | None = None  # open: the site of the loader's fetches
     loader: Loader | None = None  # fetch

@@ -52,8 +52,8 @@ class Process:
     def facts(self) -> dict[str, Any]:
         return {fact.name: fact.value for fact in self.notes_of(Fact)}
 
-    def read_marks(self) -> Marks:
-        path = self.file(".marks")
+    def read_marks(self, suffix: str = ".marks") -> Marks:
+        path = self.file(suffix)
         return unpack_marks(path.read_bytes() if path.is_file() else b"")
 
     def read_window_samples(self) -> Samples | None:
@@ -81,20 +81,32 @@ class Run:
 
 
 def open_run(folder: Path) -> Run:
-    layout.check_format(folder)
+    """A run may also hold, or consist of, the folders that a job's other nodes wrote."""
+    nodes = [header.parent for header in sorted(folder.glob(f"*/{layout.HEADER}"))]
+    nodes = [node for node in nodes if _is_of_several_nodes(node)]
+    if (folder / layout.HEADER).exists() or not nodes:
+        nodes.append(folder)
+    launches: dict[str, tuple[Path, Launch]] = {}
+    for node in nodes:
+        layout.check_format(node)
+        launches |= {path.name: (path, each) for path, each in layout.list_launches(node).items()}
+
     repeats: dict[int, Repeat] = {}
-    for path in sorted((folder / layout.LAUNCHES).glob(f"*/{layout.LAUNCH}")):
-        launch = layout.read_json(path, Launch)
+    for path, launch in launches.values():
         repeat = repeats.setdefault(launch.repeat, Repeat([], []))
         repeat.launches.append(launch)
-        for notes_file in sorted(path.parent.glob("*.notes")):
+        for notes_file in sorted(path.glob("*.notes")):
             notes = NoteReader(notes_file).read_new()
-            about = next((note for note in notes if isinstance(note, ProcessNote)), None)
+            about = next((note for note in reversed(notes) if isinstance(note, ProcessNote)), None)
             if about is not None:
                 repeat.processes.append(Process(notes_file.with_suffix(""), launch, about, notes))
     if not repeats:
         raise ProfilerError(f"{folder} holds no records: its command never started. Run it again.")
     return Run(folder, [repeats[number] for number in sorted(repeats)])
+
+
+def _is_of_several_nodes(run: Path) -> bool:
+    return any(launch.job is not None for launch in layout.list_launches(run).values())
 
 
 def unpack_marks(data: bytes) -> Marks:

@@ -1,0 +1,27 @@
+"""`trainprof import`"""
+
+from pathlib import Path
+
+import click
+
+from .usage import output_option, summarise
+
+
+@click.command("import")
+@click.argument(
+    "traces", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="TRACE..."
+)
+@output_option
+def command(traces: tuple[Path, ...], output: Path | None) -> None:
+    """Turn torch.profiler traces into a run.
+
+    A TRACE is a .json or .json.gz file, or a folder with one for each rank.
+    """
+    from trainprof.profiler.importing import find_traces, import_traces
+    from trainprof.profiler.store.folder import default_folder, filling_run
+
+    files = find_traces(traces)
+    folder = output or default_folder()
+    with filling_run(folder):
+        import_traces(files, folder)
+    summarise(folder)

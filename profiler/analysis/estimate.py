@@ -1,0 +1,99 @@
+"""Estimates the phases of a job that was only sampled, from what its stacks show."""
+
+import re
+from collections import Counter, defaultdict
+from functools import cached_property
+
+from ..capture import protocol
+from ..capture.protocol import Stack
+from ..store.records import Samples
+from .loading import name_loading_part
+from .placement import Sample
+from .report import PhaseTime, Split, Window
+from .sampled import Sampled
+from .stacks import WORKER_ROOT, expand_stacks, from_worker_root
+from .subject import Subject
+
+# (phase, part, pattern for a frame's `file:function`). The first row that a frame matches decides.
+_SIGNS = [
+    (phase, part, re.compile(pattern))
+    for phase, part, pattern in (
+        ("plotting", "", r"/(matplotlib|seaborn)/|torchvision/utils|add_(figure|images?)$"),
+        ("checkpoint", "", r"torch/serialization.*save$|/safetensors/.*save|save_checkpoint$"),
+        ("data", "", r"torch/utils/data/"),
+        ("compute", "communication", r"torch/distributed/distributed_c10d"),
+        ("logging", "", r"/logging/__init__|/(tensorboardX?|wandb|mlflow|rich|loguru)/"),
+        ("logging", "", r"/tqdm/.*[:.](refresh|update|set_postfix|close)$"),
+        ("compute", "backward", r"torch/autograd/.*:(backward|grad)$"),
+        ("compute", "forward", r"torch/nn/"),
+        ("compute", "optimizer", r"torch/optim/(?!lr_scheduler)"),
+    )
+]
+_NAMES_OF_VALIDATION = re.compile(
+    r"(^|\.)_*(val(id\w*)?|eval\w*|test|score)($|[_.])", re.IGNORECASE
+)
+
+
+class EstimatedSubject(Subject):
+    """With no clock there are no iterations, only shares of the time that was sampled."""
+
+    @cached_property
+    def sampled(self) -> Sampled:
+        samples = self.process.read_window_samples() or Samples(1, [], [])
+        trainers, workers = [], {}
+        for thread in samples.threads:
+            counts = expand_stacks(samples, thread)
+            if not any(function == WORKER_ROOT for stack in counts for _, _, function in stack):
+                trainers.append(counts)
+                continue
+            workers[f"data worker {len(workers)}"] = [
+                Sample("data", name_loading_part(stack), stack, count / samples.per_second)
+                for stack, count in from_worker_root(counts).items()
+            ]
+        counts = max(trainers, key=_signs_of_training, default=Counter())
+        launch = self.process.launch
+        seconds = ((launch.ended_ns or launch.started_ns) - launch.started_ns) / 1e9
+        window = [
+            Sample(*estimate_phase(stack), stack, seconds * count / counts.total())
+            for stack, count in counts.items()
+        ]
+        return Sampled(window, [], workers, counts.total(), dropped=0)
+
+    @cached_property
+    def window(self) -> Window:
+        parts: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        for sample in self.sampled.window:
+            parts[sample.phase][sample.part] += sample.seconds
+        total = sum(sample.seconds for sample in self.sampled.window)
+        phases = {}
+        for phase in protocol.PHASES:
+            seconds = sum(parts[phase].values(), 0.0)
+            ranked = sorted(parts[phase].items(), key=lambda part: -part[1])
+            named = {name: each for name, each in ranked if name}
+            phases[phase] = PhaseTime(seconds, seconds / total if total else None, None, named)
+        if not parts["data"]:
+            phases["data"] = PhaseTime(None, None, None, {})
+        return Window(0, total, phases, 0, 0)
+
+    @cached_property
+    def whole_run(self) -> Split:
+        """The rest of the run was not seen."""
+        return Split(0, 0.0, dict.fromkeys(protocol.PHASES, PhaseTime(None, None, None, {})))
+
+
+def estimate_phase(stack: Stack) -> tuple[str, str]:
+    frames = [f"{file}:{function}".replace("\\", "/") for file, _, function in stack]
+    signs = (row[:2] for row in _SIGNS if any(map(row[2].search, frames)))
+    phase, part = next(signs, ("other", ""))
+    if phase in protocol.CLAIMS or part in ("backward", "optimizer"):
+        return phase, part
+    if any(_NAMES_OF_VALIDATION.search(name) for file, _, name in stack if "/torch/" not in file):
+        return "validation", {"data": "data", "compute": part}.get(phase, "metrics")
+    return phase, name_loading_part(stack) if phase == "data" else part
+
+
+def _signs_of_training(counts: Counter[Stack]) -> tuple[int, int]:
+    """Under a launcher such as torchrun, the trainer is a descendant of the process named."""
+    training = ("data", "compute", "validation")
+    seen = sum(count for stack, count in counts.items() if estimate_phase(stack)[0] in training)
+    return seen, len(counts)

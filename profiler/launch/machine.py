@@ -1,0 +1,62 @@
+"""Describes the machine and the launch, for the run's records."""
+
+import contextlib
+import os
+import platform
+import shutil
+import subprocess
+import time
+from datetime import datetime
+
+import psutil
+
+from ..store.masking import mask_command
+from ..store.records import Launch, Machine
+from ..version import VERSION
+
+_GPU_QUERY_SECONDS = 5
+
+
+def describe_launch(command: list[str]) -> Launch:
+    return Launch(
+        command=mask_command([_printable(argument) for argument in command]),
+        directory=_printable(os.getcwd()),
+        created=datetime.now().astimezone().isoformat(timespec="seconds"),
+        version=VERSION,
+        machine=_describe_machine(),
+        started_ns=time.perf_counter_ns(),
+    )
+
+
+def list_gpus() -> list[str]:
+    """Asked of the driver from outside: starting CUDA in a trainer would break its forks."""
+    program = shutil.which("nvidia-smi")
+    if program is None or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return []
+    try:
+        query = [program, "--query-gpu=name", "--format=csv,noheader"]
+        names = subprocess.check_output(
+            query, stderr=subprocess.DEVNULL, text=True, timeout=_GPU_QUERY_SECONDS
+        )
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return [name.strip() for name in names.splitlines() if name.strip()]
+
+
+def _printable(text: str) -> str:
+    return os.fsencode(text).decode(errors="replace")
+
+
+def _describe_machine() -> Machine:
+    processor = platform.machine()
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+        processor = next(models, processor)
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return Machine(
+        host=platform.node(),
+        system=f"{platform.system()} {platform.release()}",
+        processor=processor,
+        cores=len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1,
+        memory_bytes=psutil.virtual_memory().total,
+    )

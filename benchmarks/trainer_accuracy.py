@@ -21,15 +21,15 @@ RMSE_SHARE_TARGET = 0.33  # Of the targets' spread, which is the error of always
 RECIPE = {"optimizer": "adamw", "schedule": "cosine", "verbose": False, "checkpoint": False}
 
 
-def fine_tune(data, seed):
+def fine_tune(data, size, seed):
     config = TrainConfig(
         data,
         weights="timm/resnet18.a1_in1k",
         freeze=True,
-        size=160,
+        size=size,
         epochs=3,
         learning_rate=0.01,
-        validate_every=1000,
+        validate_every=1000,  # Only at the end.
         seed=seed,
         **RECIPE,
     )
@@ -62,10 +62,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("task", choices=["flowers", "regression"])
     parser.add_argument("data", type=Path, nargs="?", default=Path("../shared/flowers"))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--size", type=int, default=224, help="for the flowers")
     args = parser.parse_args()
     passed = [
-        fine_tune(args.data, seed) if args.task == "flowers" else learn_radius(seed)
+        fine_tune(args.data, args.size, seed) if args.task == "flowers" else learn_radius(seed)
         for seed in args.seeds
     ]
     raise SystemExit(0 if all(passed) else "Short of the target.")

@@ -36,7 +36,7 @@ def load_resized(
     """Give the pixels of torchvision's `Resize((size, size))`, or of `Resize(size)`.
 
     Unless `exact`, a large JPEG is decoded at a reduced scale, which is several times faster. That
-    stays at twice `size` or more, so the result differs by about one level in 255.
+    stays at twice `size` or more, so little is lost.
     """
     image, (width, height) = _decode(path, None if exact else 2 * size)
     if not keep_aspect:

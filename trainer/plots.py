@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -60,7 +61,8 @@ class ProgressPlot:
         if self._window:
             import matplotlib.pyplot as plt
 
-            plt.close(self._window)
+            with suppress(Exception):  # A window that has gone already must not fail the run.
+                plt.close(self._window)
 
     def _find_open_window(self) -> Figure | None:
         if self._window:

@@ -25,7 +25,7 @@ class Side(Struct, frozen=True, kw_only=True):
     samples_per_iteration: float | None  # over all ranks
     samples_per_second: float | None
     setup_seconds: float | None
-    peak_memory_bytes: int | None
+    peak_memory_bytes: int | None  # of the process and its workers
     peak_device_bytes: int | None
 
 
@@ -91,6 +91,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     phases: dict[str, PhaseChange]
     functions: list[Mover] | None  # the largest change first
     operators: list[Mover] | None
+    operator_clock: Literal["host", "device"] = "host"  # whose time the operators show
     findings: FindingChanges
     prediction: Prediction | None
     next_steps: list[Finding]  # the best first

@@ -1,0 +1,146 @@
+"""Says where a comparison may mislead."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from ..store.records import Caution
+from .differences import HARDWARE, WORK, find_mixed
+from .footing import Footing, Levelled
+from .records import Difference
+from .statistics import ENOUGH_RUNS
+from .timing import has_loader
+
+_LEAST_SHARE = 0.01  # of an iteration, for a phase to be worth a warning
+# A run's own warnings that bear on its time.
+_CARRIED_OVER = ("incomplete", "capture-fault", "drifting", "prefetch-drained")
+
+_Sides = dict[str, list[Levelled]]
+
+
+def find_cautions(footing: Footing, differences: list[Difference]) -> list[Caution]:
+    sides = {"before": footing.before, "after": footing.after}
+    return [
+        *_on_runs(sides),
+        *_on_differences(differences),
+        *_on_work(footing),
+        *_on_unseen_phases(footing, sides),
+        *_on_loading(footing, sides),
+        *_carry_over(sides),
+    ]
+
+
+def _on_runs(sides: _Sides) -> Iterator[Caution]:
+    counts = [len(side) for side in sides.values()]
+    remedy = (
+        "To measure it, run the two commands in turn, five times each, with "
+        "`trainprof run --append -o FOLDER`."
+    )
+    if min(counts) < ENOUGH_RUNS:
+        number = {1: "one run", 2: "two runs"}[min(counts)]
+        which = "a side" if counts[0] == counts[1] else list(sides)[counts.index(min(counts))]
+        yield Caution(
+            "single-run" if min(counts) == 1 else "few-runs",
+            f"With {number} {which}, run-to-run noise is assumed, and the interval is widened "
+            f"to allow for it. {remedy}",
+        )
+    launches = [[run.costs.analysis.subject.process.launch for run in s] for s in sides.values()]
+    times = sorted([launch.created for launch in side] for side in launches)
+    if any(launch in launches[1] for launch in launches[0] if launch.started_ns):
+        yield Caution("same-run", "Both sides hold the same run.")
+    elif min(counts) >= ENOUGH_RUNS and max(times[0]) < min(times[1]):
+        yield Caution(
+            "not-alternated",
+            "All of one side ran before the other, so a change in the machine's load between them "
+            "would pass for yours. Run the two commands in turn, with --append.",
+        )
+    for name, side in sides.items():
+        if mixed := find_mixed([run.costs for run in side]):
+            yield Caution(
+                "mixed-runs",
+                f"The runs {name} differ among themselves in {', '.join(mixed)}, which counts as "
+                "noise. Keep one command to a folder.",
+            )
+
+
+def _on_differences(differences: list[Difference]) -> Iterator[Caution]:
+    for id, names, effect in (
+        ("different-hardware", HARDWARE, "which may be the cause of any change in speed"),
+        ("different-work", WORK, "so they may not train or score the model alike"),
+    ):
+        if found := [each.name for each in differences if each.name in names]:
+            yield Caution(id, f"The runs differ in {' and '.join(found)}, {effect}.")
+
+
+def _on_work(footing: Footing) -> Iterator[Caution]:
+    before, after = (side[0].costs.workload for side in (footing.before, footing.after))
+    if footing.is_per_sample:
+        guessed = not all(each.loader and each.loader.batch_size for each in (before, after))
+        source = " A batch's size was taken from the first dimension of the input." * guessed
+        yield Caution(
+            "different-batch-size",
+            f"An iteration had {before.nominal_samples:.0f} samples before and "
+            f"{after.nominal_samples:.0f} after, so samples a second are compared. Another batch "
+            f"size also changes how the model learns.{source}",
+        )
+    elif before.samples is None or after.samples is None:
+        yield Caution(
+            "unknown-batch-size",
+            "The batch size was not recorded on both sides, so iterations are compared as if it "
+            "were the same.",
+        )
+
+
+def _on_unseen_phases(footing: Footing, sides: _Sides) -> Iterator[Caution]:
+    runs = [*footing.before, *footing.after]
+    least = _LEAST_SHARE * fmean(run.total for run in runs)
+    for phase in footing.left_out:
+        if max(run.recurring[phase].seconds_per_iteration * run.scale for run in runs) >= least:
+            name = next(
+                n for n, s in sides.items() if any(not r.recurring[phase].seconds for r in s)
+            )
+            yield Caution(
+                "phase-left-out",
+                f"The run {name} was too short to show its {_name_work(phase)}, so that is left "
+                "out of both sides. To count it, profile for longer, or without --stop.",
+            )
+    for name, side in sides.items():
+        for phase, seconds in side[0].unseen.items():
+            if seconds >= least:
+                yield Caution(
+                    "phase-not-seen",
+                    f"The run {name} had no {_name_work(phase)} in "
+                    f"{side[0].recurring[phase].period:.0f} iterations. It counts as none, and "
+                    "the interval allows for it coming just after.",
+                )
+
+
+def _name_work(phase: str) -> str:
+    return "restart of workers" if phase == "data" else phase
+
+
+def _on_loading(footing: Footing, sides: _Sides) -> Iterator[Caution]:
+    for name, side in sides.items():
+        if side is footing.from_storage:
+            megabytes = fmean(run.costs.storage_bytes or 0 for run in side) / 1e6
+            yield Caution(
+                "page-cache",
+                f"The run {name} read {megabytes:.2g} MB an iteration from storage, while the "
+                "other was served from the page cache. So the data phase gets no verdict, and the "
+                f"interval allows for the cache being the cause. Make the run {name} again.",
+            )
+        if not has_loader(side) and any(map(has_loader, sides.values())):
+            yield Caution(
+                "no-loader",
+                f"Loading was not measured {name}, and is inside `other` there. The total is "
+                "fair, but those two phases get no verdict.",
+            )
+
+
+def _carry_over(sides: _Sides) -> Iterator[Caution]:
+    for name, side in sides.items():
+        warnings = [each for run in side for each in run.costs.analysis.report.warnings]
+        for id in _CARRIED_OVER:
+            found = [each for each in warnings if each.id == id]
+            # One run in several that drifts is noise, which the interval already holds.
+            if found and (id != "drifting" or 2 * len(found) > len(side)):
+                yield Caution(id, f"{name.capitalize()}: {found[0].message}")

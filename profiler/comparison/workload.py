@@ -1,0 +1,75 @@
+"""How much work an iteration does, so that runs with other batch sizes can be compared."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..analysis.assemble import Analysis
+from ..analysis.labels import VALIDATION_DATA, WAIT, Label
+from ..analysis.subject import Subject
+from ..capture import protocol
+from ..store.records import Loader, Site
+
+
+@dataclass(frozen=True)
+class Workload:
+    loader: Loader | None
+    validation_loader: Loader | None
+    facts: dict[str, Any]  # of the training loader: its transforms and its root
+    input_shape: list[int] | None
+    ranks: int
+    batch_size: int | None
+    batches: float  # per iteration, in each rank
+    fullness: float  # of the window's mean batch: an epoch's last may be short
+
+    @property
+    def nominal_samples(self) -> float | None:
+        return self.batch_size * self.batches * self.ranks if self.batch_size else None
+
+    @property
+    def samples(self) -> float | None:
+        """Per iteration, over all ranks."""
+        return self.nominal_samples * self.fullness if self.nominal_samples else None
+
+
+def measure_workload(analysis: Analysis, start: int, stop: int) -> Workload:
+    subject = analysis.subject
+    facts, fetched = subject.process.facts, subject.timeline.batches
+    site, validation_site = _find_loader(subject, WAIT), _find_loader(subject, VALIDATION_DATA)
+    loader, shape = site.loader if site else None, facts.get("input_shape")
+    earlier, batches = int(fetched[:start].sum()), int(fetched[start:stop].sum())
+    return Workload(
+        loader=loader,
+        validation_loader=validation_site.loader if validation_site else None,
+        facts=facts.get(f"loader:{site.code}", {}) if site else {},
+        input_shape=shape,
+        ranks=max(subject.process.about.world_size or 1, len(analysis.peers)),
+        batch_size=(loader.batch_size if loader else None) or (shape[0] if shape else None),
+        batches=(batches or _count_backward_passes(subject, start, stop)) / (stop - start) or 1,
+        fullness=_measure_fullness(loader, earlier, batches) if loader and batches else 1.0,
+    )
+
+
+def _find_loader(subject: Subject, label: Label) -> Site | None:
+    sites = subject.timeline.sites_labelled(label, subject.process.sites)
+    return next((site for site in sites if site.loader), None)
+
+
+def _count_backward_passes(subject: Subject, start: int, stop: int) -> int:
+    """Without a loader, they are the only sign of accumulated batches."""
+    sites, timeline = subject.process.sites, subject.timeline
+    codes = [
+        code for code, site in sites.items() if sites[site.origin or code].kind == protocol.BACKWARD
+    ]
+    return int(np.isin(timeline.marks.codes[timeline.stretches(start, stop)], codes).sum())
+
+
+def _measure_fullness(loader: Loader, earlier: int, batches: int) -> float:
+    if not (loader.samples and loader.batches and loader.batch_size):
+        return 1.0
+    missing = loader.batches * loader.batch_size - loader.samples
+    if not 0 < missing < loader.batch_size:
+        return 1.0
+    short = (earlier + batches) // loader.batches - earlier // loader.batches
+    return 1 - short * missing / (batches * loader.batch_size)

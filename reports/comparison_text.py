@@ -1,0 +1,232 @@
+"""A comparison in words, which every format shares, and in the terminal."""
+
+from typing import IO
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from trainprof.profiler.analysis.findings import Finding, Ratio
+from trainprof.profiler.comparison.records import Comparison, Mover, PhaseChange
+
+from .terminal import open_console
+from .units import NOT_MEASURED, duration, milliseconds, plain
+
+_MOST_MOVERS = 5
+_VERDICT_STYLES = {"faster": "green", "slower": "red"}
+
+Rows = list[tuple[str, ...]]
+
+
+def describe_ratio(ratio: Ratio) -> str:
+    return f"{ratio.value:.2f}x ({ratio.low:.2f} to {ratio.high:.2f})"
+
+
+def headline(comparison: Comparison) -> str:
+    speedup, before, after = comparison.speedup, comparison.before, comparison.after
+    if comparison.unit == "sample":
+        change = f"{before.samples_per_second:,.1f} to {after.samples_per_second:,.1f}"
+        change += " samples a second"
+    else:
+        change = " to ".join(duration(side.iteration_ms / 1e3) for side in (before, after))
+        change += " an iteration"
+    opening = {
+        "faster": "Faster",
+        "slower": f"Slower by {comparison.slowdown_percent:.0f}%",
+        "same": "The same",
+        "inconclusive": "Inconclusive",
+    }[comparison.verdict]
+    return f"{opening}: {describe_ratio(speedup)}, from {change}."
+
+
+def explain_cause(comparison: Comparison) -> str | None:
+    if comparison.verdict == "inconclusive":
+        return "These runs cannot tell the change from noise."
+    if comparison.cause is None:
+        return None
+    phase = comparison.phases[comparison.cause]
+    change = "saving" if comparison.verdict == "faster" else "loss"
+    before, after = (duration((ms or 0) / 1e3) for ms in (phase.before_ms, phase.after_scaled_ms))
+    scaled = " for the same number of samples" if comparison.unit == "sample" else ""
+    return f"The largest {change} is in {comparison.cause}: {before} to {after}{scaled}."
+
+
+def describe_runs(comparison: Comparison) -> str:
+    sides = [
+        f"{plain(side.name)} ({side.runs} run{'s' * (side.runs != 1)})"
+        for side in (comparison.before, comparison.after)
+    ]
+    return f"{sides[0]} against {sides[1]}, with a 95% interval."
+
+
+def describe_prediction(comparison: Comparison) -> str | None:
+    if (prediction := comparison.prediction) is None:
+        return None
+    if prediction.held:
+        outcome = "The ranges overlap."
+    elif prediction.measured.value > prediction.predicted.value:
+        outcome = "That is more than was predicted."
+    else:
+        outcome = "That is less than was predicted."
+    return (
+        f"Predicted for {', '.join(prediction.findings)}: {describe_ratio(prediction.predicted)}. "
+        f"Measured: {describe_ratio(prediction.measured)}. {outcome}"
+    )
+
+
+def describe_gain(finding: Finding) -> str:
+    if finding.speedup:
+        return describe_ratio(finding.speedup)
+    if finding.seconds_per_start:
+        return f"{duration(finding.seconds_per_start)} a start"
+    return _megabytes(finding.saved_bytes) if finding.saved_bytes else ""
+
+
+def describe_phase_verdict(phase: PhaseChange) -> str:
+    words = [phase.verdict or "no verdict"] if phase.counted else ["left out"]
+    before, after = (round(each or 0) for each in (phase.before_every, phase.after_every))
+    if before and after and before != after:
+        words.append(f"every {after} iterations, was {before}")
+    return "; ".join(words)
+
+
+def describe_gate(comparison: Comparison, percent: float) -> str:
+    slowdown = comparison.slowdown_percent
+    if comparison.is_slower_by(percent):
+        return f"Failed: {slowdown:.1f}% slower, and the limit is {percent:g}%."
+    if comparison.verdict == "inconclusive" and (1 / comparison.speedup.low - 1) * 100 > percent:
+        return (
+            f"Passed, but a slowdown of over {percent:g}% is not ruled out. More runs would tell."
+        )
+    return f"Passed: not shown to be more than {percent:g}% slower."
+
+
+def list_phase_rows(comparison: Comparison) -> Rows:
+    """The heading, a row for each phase that took any time, and the total."""
+    is_scaled = comparison.unit == "sample"
+    after = "After, for the same samples" if is_scaled else "After"
+    rows: Rows = [("ms/iteration", "Before", after, "Change", "Interval", "")]
+    for name, phase in comparison.phases.items():
+        if not phase.before_ms and not phase.after_ms:
+            continue
+        change = phase.change_ms
+        rows.append(
+            (
+                name,
+                _ms(phase.before_ms),
+                _ms(phase.after_scaled_ms),
+                _signed(change.value) if change else "",
+                f"{_signed(change.low)} to {_signed(change.high)}" if change else "",
+                describe_phase_verdict(phase),
+            )
+        )
+    before_ms = comparison.before.iteration_ms
+    after_ms = sum(p.after_scaled_ms or 0 for p in comparison.phases.values() if p.counted)
+    total = (_ms(before_ms), _ms(after_ms), _signed(after_ms - before_ms))
+    return [*rows, ("total", *total, "", comparison.verdict)]
+
+
+def list_resource_rows(comparison: Comparison) -> Rows:
+    """The heading, and a row for each figure that was measured on some side."""
+    sides = (comparison.before, comparison.after)
+    rows: Rows = [
+        ("samples a second", *(_rate(side.samples_per_second) for side in sides)),
+        ("setup", *(duration(side.setup_seconds) for side in sides)),
+        ("peak memory", *(_megabytes(side.peak_memory_bytes) for side in sides)),
+        ("peak device memory", *(_megabytes(side.peak_device_bytes) for side in sides)),
+    ]
+    return [("", "Before", "After"), *(row for row in rows if set(row[1:]) != {NOT_MEASURED})]
+
+
+def list_mover_tables(comparison: Comparison, most: int | None = None) -> list[Rows]:
+    clock = "device" if comparison.operator_clock == "device" else "self"
+    tables = (
+        ("Functions that moved most (self ms)", comparison.functions),
+        (f"Operators that moved most ({clock} ms, traced)", comparison.operators),
+    )
+    return [
+        [(title, "Before", "After", "Change", "Phase"), *map(_mover_row, movers[:most])]
+        for title, movers in tables
+        if movers
+    ]
+
+
+def list_finding_groups(comparison: Comparison) -> list[tuple[str, list[Finding]]]:
+    findings = comparison.findings
+    groups = (("Resolved", findings.resolved), ("Remaining", findings.remaining))
+    return [group for group in (*groups, ("New", findings.new)) if group[1]]
+
+
+def _mover_row(mover: Mover) -> tuple[str, ...]:
+    name = f"{mover.name} ({mover.where})" if mover.where else mover.name
+    change = _signed(mover.after_ms - mover.before_ms)
+    return name, _ms(mover.before_ms), _ms(mover.after_ms), change, mover.phase or ""
+
+
+def _ms(value: float | None) -> str:
+    return NOT_MEASURED if value is None else milliseconds(value / 1e3)
+
+
+def _signed(value: float) -> str:
+    return "0" if abs(value) < 0.005 else ("+" if value > 0 else "-") + _ms(abs(value))
+
+
+def _rate(value: float | None) -> str:
+    return NOT_MEASURED if value is None else f"{value:,.1f}"
+
+
+def _megabytes(size: int | None) -> str:
+    return NOT_MEASURED if size is None else f"{size / 2**20:,.0f} MiB"
+
+
+def print_comparison(comparison: Comparison, stream: IO[str]) -> None:
+    console = open_console(stream)
+    style = f"bold {_VERDICT_STYLES.get(comparison.verdict, '')}"
+    console.print(headline(comparison), style=style, soft_wrap=True)
+    for sentence in (explain_cause(comparison), describe_prediction(comparison)):
+        if sentence:
+            console.print(plain(sentence))
+    console.print(describe_runs(comparison), style="dim", soft_wrap=True)
+    _print_table(console, list_phase_rows(comparison), figures=4)
+    _print_table(console, list_resource_rows(comparison), figures=2)
+    for rows in list_mover_tables(comparison, _MOST_MOVERS):
+        _print_table(console, rows, figures=3)
+    differences = [(each.name, each.before, each.after) for each in comparison.differences]
+    _print_table(console, [("What differs", "Before", "After"), *differences], figures=0)
+    _print_findings(console, comparison)
+    if comparison.warnings:
+        console.print()
+    for warning in comparison.warnings:
+        text = Text.assemble(("Warning: ", "yellow"), plain(warning.message))
+        console.print(text, soft_wrap=True)
+
+
+def _print_table(console: Console, rows: Rows, figures: int) -> None:
+    """The `figures` columns after the first are numbers."""
+    if len(rows) < 2:
+        return
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for column, header in enumerate(rows[0]):
+        table.add_column(
+            header, justify="right" if 0 < column <= figures else "left", overflow="fold"
+        )
+    for row in rows[1:]:
+        styles = (_VERDICT_STYLES.get(cell.partition(";")[0], "") for cell in row)
+        table.add_row(*map(Text, map(plain, row), styles))
+    console.print()
+    console.print(table)
+
+
+def _print_findings(console: Console, comparison: Comparison) -> None:
+    groups = list_finding_groups(comparison)
+    rows = [
+        ("" if row else label.lower(), finding.title, describe_gain(finding))
+        for label, findings in groups
+        for row, finding in enumerate(findings)
+    ]
+    _print_table(console, [("Findings", "", "Predicted"), *rows], figures=0)
+    if comparison.next_steps:
+        console.print("\nTry next", style="bold")
+    for number, finding in enumerate(comparison.next_steps, 1):
+        where = f" ({finding.where})" if finding.where else ""
+        console.print(plain(f"{number}. {finding.action or finding.title}{where}"), soft_wrap=True)

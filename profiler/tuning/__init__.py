@@ -1,0 +1,1 @@
+"""Tests the advice on the user's own script, by timing trials of it."""

@@ -1,0 +1,124 @@
+"""`trainprof tune`"""
+
+import math
+import re
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trainprof.profiler.errors import ProfilerError
+from trainprof.profiler.tuning.inside.settings import ON_REQUEST
+
+from .usage import UsageError, parsed_by, window_option
+
+if TYPE_CHECKING:
+    from trainprof.profiler.tuning.changes import Change
+
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def _parse_budget(text: str | None) -> float | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*(|s|m|min|h)\s*", text)
+    if match is None or not 0 < float(match[1]) < math.inf:
+        raise ProfilerError(f"{text!r} is not a budget. Give a time, such as 90s, 10m or 1h.")
+    return float(match[1]) * _SECONDS_IN[match[2]]
+
+
+def _parse_tries(texts: tuple[str, ...]) -> "list[Change]":
+    from trainprof.profiler.tuning.changes import parse_tries
+
+    return parse_tries(texts)
+
+
+@click.command("tune", context_settings={"allow_interspersed_args": False})
+@window_option
+@click.option(
+    "--try",
+    "tries",
+    multiple=True,
+    metavar="'ARGS'",
+    callback=parsed_by(_parse_tries),
+    help="Try the script's own flags, as in --try '--validate-every 50'.",
+)
+@click.option(
+    "--also",
+    multiple=True,
+    type=click.Choice(ON_REQUEST),
+    help="Try a change that alters the numbers.",
+)
+@click.option(
+    "--budget",
+    metavar="TIME",
+    callback=parsed_by(_parse_budget),
+    help="Finish within this time, as in 10m.  [default: 5m, or 15 runs if that is longer]",
+)
+@click.option("--keep-changed", is_flag=True, help="Keep a winner even if it changes the losses.")
+@click.option(
+    "--writable",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Let trials write to this folder for real, as to a cache.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="A new or empty folder.  [default: trainprof-runs/DATE-TIME]",
+)
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
+def command(
+    window: tuple[int, int | None],
+    tries: "list[Change]",
+    also: tuple[str, ...],
+    budget: float | None,
+    keep_changed: bool,
+    writable: tuple[Path, ...],
+    as_json: bool,
+    output: Path | None,
+    words: tuple[str, ...],
+) -> None:
+    """Time the advice on your own script, and keep what wins."""
+    if not words:
+        raise UsageError("No command was given. Try: trainprof tune -- python train.py")
+
+    import msgspec
+
+    from trainprof.profiler.launch.command import resolve_command
+    from trainprof.profiler.launch.signals import exit_as
+    from trainprof.profiler.store.folder import default_folder
+    from trainprof.profiler.tuning.tuner import Request, tune
+    from trainprof.reports.tuning_text import TuningProgress, print_tuning
+
+    program, folder = resolve_command(list(words)), output or default_folder()
+    request = Request(program, folder, window, tries, also, budget, keep_changed, writable)
+    # A scheduler's SIGTERM keeps the results so far, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        tuning = tune(request, _prepare, TuningProgress(sys.stderr))
+    except KeyboardInterrupt:
+        click.echo("Interrupted before any change was tried.", err=True)
+        exit_as(-signal.SIGINT)
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(tuning)))
+    else:
+        print_tuning(tuning, sys.stdout)
+    if not tuning.complete:
+        sys.stdout.flush()
+        exit_as(-signal.SIGINT)
+
+
+def _prepare(data: Path, **options: Any) -> object:
+    from trainprof.trainer import TrainerError, prepare
+
+    try:
+        return prepare(data, **options)
+    except TrainerError as error:
+        raise ProfilerError(str(error)) from error

@@ -1,0 +1,138 @@
+"""How much faster a change's runs are than the baseline's.
+
+On a shared machine whole runs differ by more than most changes gain. But that luck falls on all of
+a run's phases alike, so the phases that a change leaves alone can serve as the run's own clock.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from ..analysis.findings import Ratio
+from ..comparison.statistics import ASSUMED_NOISE, LEAST_EFFECT, estimate_speedup
+from .measurement import COMPUTE, VALIDATION_DATA, Measurement
+
+Phases = dict[str, float]
+
+_CLEAR_MOVE = 1.35  # beyond what identical runs differ by
+_LEAST_CLOCK = 0.15  # of an iteration
+_WITNESS = 0.05  # of an iteration: enough to show what the machine did
+_PHASE_NOISE = 1.5 * ASSUMED_NOISE  # of one phase against the others
+
+
+@dataclass(frozen=True)
+class Gain:
+    speedup: Ratio
+    before_seconds: float
+    after_seconds: float
+    moved: list[str] | None  # the phases that it was judged on; None: the whole iteration
+    postponed: list[str]  # phases that never came, and are charged as if they were due next
+
+
+def judge_total(
+    baseline: Sequence[Measurement], trial: Sequence[Measurement], may_postpone: bool
+) -> Gain:
+    """By the wall clock alone."""
+    before = [run.total for run in baseline]
+    after = [sum(_level(run, baseline, may_postpone).values()) for run in trial]
+    postponed = list(_charge_postponed(trial[0], baseline)) if may_postpone else []
+    return Gain(estimate_speedup(before, after), fmean(before), fmean(after), None, postponed)
+
+
+def judge_phases(
+    baseline: Sequence[Measurement], trial: Sequence[Measurement], may_postpone: bool
+) -> Gain:
+    """By the phases that the change moved, unless it may have touched compute."""
+    total = judge_total(baseline, trial, may_postpone)
+    before = [run.seconds for run in baseline]
+    after = [_level(run, baseline, may_postpone) for run in trial]
+    moved = _find_moved(before, after)
+    if (
+        not moved
+        or not _is_same_work(baseline[0], trial[0])
+        or _moves_compute(before, after, moved)
+    ):
+        return total
+    shares = [[_sum(run, moved) / sum(run.values()) for run in side] for side in (before, after)]
+    most = max(*shares[0], *shares[1])
+    if most > 1 - _LEAST_CLOCK:
+        return total
+    by_own_clock = [[1 / (1 - share) for share in side] for side in shares]
+    speedup = estimate_speedup(by_own_clock[0], by_own_clock[1], _PHASE_NOISE * most)
+    seconds = total.before_seconds
+    return Gain(speedup, seconds, seconds / speedup.value, moved, total.postponed)
+
+
+def _level(run: Measurement, baseline: Sequence[Measurement], may_postpone: bool) -> Phases:
+    """The run's seconds for the samples of a baseline iteration."""
+    samples = baseline[0].samples
+    scale = 1.0 if has_same_batches(run, baseline[0]) else (samples or 1) / (run.samples or 1)
+    seconds = run.seconds | (_charge_postponed(run, baseline) if may_postpone else {})
+    return {phase: value * scale for phase, value in seconds.items()}
+
+
+def has_same_batches(first: Measurement, second: Measurement) -> bool:
+    # A batch fetched ahead can fall on either side of a window's edge.
+    known = first.samples and second.samples
+    return not known or math.isclose(first.samples or 0, second.samples or 0, rel_tol=0.1)
+
+
+def _charge_postponed(run: Measurement, baseline: Sequence[Measurement]) -> Phases:
+    charges = {}
+    for phase, period in baseline[0].every.items():
+        each_seconds = fmean(other.seconds_in(phase) for other in baseline) * period
+        charge = each_seconds / (run.iterations + 1)
+        if phase not in run.every and charge >= LEAST_EFFECT * run.total:
+            charges[phase] = charge
+    return charges
+
+
+def _find_moved(before: list[Phases], after: list[Phases]) -> list[str]:
+    """The phases that changed clearly, both by the wall clock and beside compute."""
+    machine = _ratio(before, after, [COMPUTE])
+    whole = fmean(sum(run.values()) for run in before)
+    moved = []
+    for phase in before[0]:
+        ratio = _ratio(before, after, [phase])
+        change = abs(_mean(before, [phase]) - _mean(after, [phase]))
+        if _is_clear(ratio) and _is_clear(ratio / machine) and change >= LEAST_EFFECT * whole:
+            moved.append(phase)
+    # Less validation is less of its loading too, however small a part that is.
+    if "validation" in moved and VALIDATION_DATA not in moved:
+        moved.append(VALIDATION_DATA)
+    return moved
+
+
+def _is_same_work(baseline: Measurement, trial: Measurement) -> bool:
+    is_as_crowded = (baseline.workers, baseline.threads) == (trial.workers, trial.threads)
+    return is_as_crowded and has_same_batches(baseline, trial)
+
+
+def _moves_compute(before: list[Phases], after: list[Phases], moved: list[str]) -> bool:
+    """Whether compute changed by more than noise, and not because the whole machine did."""
+    compute = estimate_speedup(*([_sum(run, [COMPUTE]) for run in s] for s in (before, after)))
+    if compute.low <= 1 <= compute.high:
+        return False
+    others = [phase for phase in before[0] if phase != COMPUTE and phase not in moved]
+    if _mean(before, others) < _WITNESS * _mean(before, list(before[0])):
+        return True
+    beside_others = compute.value / _ratio(before, after, others)
+    return abs(math.log(beside_others)) > _PHASE_NOISE
+
+
+def _is_clear(ratio: float) -> bool:
+    return not 1 / _CLEAR_MOVE < ratio < _CLEAR_MOVE
+
+
+def _ratio(before: list[Phases], after: list[Phases], phases: list[str]) -> float:
+    return _mean(before, phases) / _mean(after, phases)
+
+
+def _mean(runs: list[Phases], phases: list[str]) -> float:
+    return fmean(_sum(run, phases) for run in runs)
+
+
+def _sum(run: Phases, phases: list[str]) -> float:
+    """Never quite 0, so that it can be divided by."""
+    return sum(run.get(phase, 0.0) for phase in phases) + 1e-12

@@ -1,0 +1,133 @@
+"""Runs the command for real, once, with a change applied and its files guarded."""
+
+import os
+import re
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from ..analysis.assemble import Analysis, NoTrainingError, analyse
+from ..launch.launcher import Outcome, launch
+from ..launch.options import Options
+from ..store.folder import create_run
+from ..store.run import open_run
+from .changes import BASELINE, Change
+from .measurement import Measurement, measure
+from .observations import Observations, read_observations
+from .sandbox import Sandbox
+from .search import TrialFailedError
+
+TRIALS = "trials"
+
+_TAIL_BYTES = 20_000
+_LAST_WORDS = re.compile(r"^(?:\[rank\d+\]: )?(\S*(?:Error|Exception)\b.*|.*: error: .*)$", re.M)
+
+
+class CommandRunner:
+    def __init__(
+        self, command: list[str], folder: Path, sandbox: Sandbox, on_run: Callable[[str], None]
+    ) -> None:
+        self.window: tuple[int, int | None] = Options().window
+        self.runs = 0
+        self._command = command
+        self._folder = folder
+        self._sandbox = sandbox
+        self._on_run = on_run
+        self._names: dict[str, str] = {}
+
+    def run(self, change: Change, limit_seconds: float, attempt: int | None) -> Measurement:
+        return self.run_in(self.folder_of(change, attempt), change, limit_seconds)[0]
+
+    def folder_of(self, change: Change, attempt: int | None) -> Path:
+        if attempt is not None:
+            side = "before" if change is BASELINE else "after"
+            return self._folder / TRIALS / f"final-{attempt}-{side}"
+        stem = re.sub(r"[^A-Za-z0-9]+", "-", change.id).strip("-")[:40]
+        name = self._names.setdefault(change.id, f"{len(self._names) + 1}-{stem}")
+        return self._folder / TRIALS / name
+
+    def run_in(
+        self, run: Path, change: Change, limit_seconds: float
+    ) -> tuple[Measurement, Analysis]:
+        self.runs += 1
+        self._on_run(change.title)
+        create_run(run, append=True)
+        log = run / f"output-{self.runs}.log"
+        started = time.monotonic()
+        with self._sandbox.open_cell(run, change.tweaks) as cell, log.open("ab") as output:
+            outcome = launch(
+                [*self._command, *change.arguments],
+                run,
+                Options(self.window, stop=True, trace=False),
+                variables=cell.variables,
+                log=output,
+                limit_seconds=limit_seconds,
+                before_exec=cell.before_exec,
+            )
+            observations = read_observations(cell.notes)
+        try:
+            if outcome.interrupted:
+                raise KeyboardInterrupt
+            is_late = time.monotonic() - started >= limit_seconds
+            if fault := _explain_ending(
+                outcome, observations, log, limit_seconds if is_late else 0
+            ):
+                raise TrialFailedError(f"{fault} Its output is in {log}.")
+            analysis = _analyse(run, log)
+            applied = {note.tweak for note in observations.of_kind("applied")}
+            if change.tweaks and not applied:
+                raise TrialFailedError("The script does nothing that this change could apply to.")
+        except BaseException:
+            # A comparison of the folder must not count a run that broke off.
+            outcome.folder.rename(run / f"failed-{self.runs}")
+            raise
+        return measure(analysis, observations, time.monotonic() - started), analysis
+
+
+def _analyse(run: Path, log: Path) -> Analysis:
+    try:
+        analysis = analyse(open_run(run).repeats[-1])
+    except NoTrainingError:
+        analysis = None
+    if analysis is None or not analysis.report.window.seconds:
+        raise TrialFailedError(f"No training was seen. Its output is in {log}.")
+    if faults := [each for each in analysis.report.warnings if each.id == "capture-fault"]:
+        raise TrialFailedError(faults[0].message)
+    return analysis
+
+
+def _explain_ending(
+    outcome: Outcome, observations: Observations, log: Path, passed_limit: float
+) -> str | None:
+    for note in observations.of_kind("ended"):
+        where = f" at {show_place(*note.place)}" if note.place else ""
+        return f"It was ended{where}: {note.reason}."
+    if outcome.return_code == 0:
+        return None
+    if passed_limit:
+        return f"It was ended after {passed_limit:.0f} s, without having reached the window's end."
+    if outcome.return_code in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        return "It was killed, most likely for want of memory."
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
+        tail = file.read().decode(errors="replace")
+    # torchrun's own error follows that of the script.
+    errors = [line for line in _LAST_WORDS.findall(tail) if "ChildFailedError" not in line]
+    words = (errors or tail.strip().splitlines() or ["no output"])[-1].strip()[:300]
+    fault = f"It failed with exit code {outcome.return_code} ({words})."
+    if "permission denied" in tail.lower():
+        fault += (
+            " A trial's native code and programs may write nowhere: name a folder that they "
+            "need with --writable."
+        )
+    return fault
+
+
+def show_place(file: str, line: int) -> str:
+    return f"{show_path(file)}:{line}"
+
+
+def show_path(path: str | Path) -> str:
+    """From the current folder, if it lies there."""
+    return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else str(path)

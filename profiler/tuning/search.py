@@ -1,0 +1,220 @@
+"""Races the changes against the baseline, then measures the winners together, within a budget."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..comparison.statistics import LEAST_EFFECT, judge_speedup
+from .changes import BASELINE, Change, combine
+from .contenders import Contender
+from .measurement import Measurement
+
+MOST_ROUNDS = 5
+LEAST_PAIRS, MOST_PAIRS = 3, 8  # of the final measurement
+_USUAL_PAIRS = 5
+_NARROW = 1.3  # the high end of an interval over its low end
+_MARGIN = 1.1  # on the estimate of a run's length
+_HANG_FACTOR, _HANG_SECONDS = 3, 30.0
+
+
+class TrialFailedError(Exception):
+    """The message says why, in a sentence."""
+
+
+class Runner(Protocol):
+    def run(self, change: Change, limit_seconds: float, attempt: int | None) -> Measurement:
+        """Run the command once. `attempt` numbers a final measurement, and is None before."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    deadline: float
+    now: Callable[[], float] = time.monotonic
+
+    @property
+    def left(self) -> float:
+        return self.deadline - self.now()
+
+
+class _OutOfRunsError(Exception):
+    """The message says why no further run can be made."""
+
+
+class Search:
+    def __init__(
+        self,
+        runner: Runner,
+        changes: Sequence[Change],
+        budget: Budget,
+        run_seconds: float,
+        keep_changed: bool = False,
+    ) -> None:
+        """`run_seconds` is what a run of the baseline is expected to take."""
+        self.contenders = [Contender(change) for change in changes]
+        self.final: Contender | None = None
+        self.attempts = 0  # at a final measurement
+        self.cut_short: str | None = None  # why the search did not come to its own end
+        self.was_interrupted = False
+        self._runner = runner
+        self._budget = budget
+        self._run_seconds = run_seconds
+        self._keep_changed = keep_changed
+        for each in self.contenders:
+            if each.change.skip_reason:
+                each.close("skipped", each.change.skip_reason)
+
+    @property
+    def kept(self) -> list[Contender]:
+        """The best first."""
+        winners = [each for each in self.contenders if each.outcome == "kept"]
+        return sorted(winners, key=lambda each: -each.speedup)
+
+    def run(self) -> None:
+        try:
+            self._race()
+            self._close_race("Noise could explain it.")
+            self._confirm()
+        except (KeyboardInterrupt, _OutOfRunsError) as error:
+            self.was_interrupted = isinstance(error, KeyboardInterrupt)
+            self.cut_short = "Tuning was interrupted." if self.was_interrupted else str(error)
+            self._close_race(self.cut_short)
+            self._settle_for_what_ran()
+
+    def _race(self) -> None:
+        for number in range(MOST_ROUNDS):
+            entered = self._fit_round(number)
+            if not entered:
+                return
+            # The baseline runs in the middle, nearest to all, and the order turns each round.
+            order: list[Contender | None] = [*entered]
+            order.insert(len(order) // 2, None)
+            self._run_round(order[::-1] if number % 2 else order, attempt=None)
+            for each in self._open:
+                each.review(self._keep_changed, is_last_chance=False)
+
+    def _run_round(self, order: list[Contender | None], attempt: int | None) -> None:
+        """None stands for the baseline. Runs count only with a baseline beside them."""
+        baseline: Measurement | None = None
+        done: list[tuple[Contender, Measurement]] = []
+        try:
+            for each in order:
+                if each is None:
+                    if any(other and other.outcome is None for other in order):
+                        baseline = self._run_baseline(attempt)
+                    continue
+                try:
+                    done.append((each, self._run(each.change, attempt)))
+                except TrialFailedError as error:
+                    each.close("failed", str(error))
+        finally:
+            for each, run in done if baseline else ():
+                each.runs.append(run)
+                each.baseline.append(baseline)  # type: ignore[arg-type]
+
+    def _run_baseline(self, attempt: int | None) -> Measurement:
+        try:
+            run = self._run(BASELINE, attempt)
+        except TrialFailedError as error:
+            raise _OutOfRunsError(f"The unchanged command failed this time. {error}") from error
+        self._run_seconds = run.wall_seconds
+        return run
+
+    def _run(self, change: Change, attempt: int | None) -> Measurement:
+        patience = _HANG_FACTOR * self._run_seconds + _HANG_SECONDS + change.warm_up_seconds
+        left = self._budget.left
+        try:
+            if left > 0:
+                return self._runner.run(change, min(patience, left), attempt)
+        except TrialFailedError:
+            if self._budget.left > 0:
+                raise
+        raise _OutOfRunsError("The budget ran out.")
+
+    @property
+    def _open(self) -> list[Contender]:
+        return [each for each in self.contenders if each.outcome is None]
+
+    def _fit_round(self, number: int) -> list[Contender]:
+        """The open contenders that there is time for, with some left to confirm the winners."""
+        entered = sorted(self._open, key=lambda each: -each.speedup)
+        pairs = min(number, LEAST_PAIRS) if self.kept or number > 1 else 0
+        quickest = min((self._expect(each) for each in (*self.kept, *entered)), default=0)
+        spare = self._budget.left / _MARGIN - pairs * (self._run_seconds + quickest)
+        while entered and self._run_seconds + sum(map(self._expect, entered)) > spare:
+            self._close(entered.pop(), "The budget ran out.")
+        return [each for each in self._open if each in entered]
+
+    def _expect(self, contender: Contender) -> float:
+        if not contender.runs:
+            return self._run_seconds
+        # The first run may have filled a cache, as torch.compile's does.
+        return min(run.wall_seconds for run in contender.runs[-2:])
+
+    def _close(self, contender: Contender, reason: str) -> None:
+        contender.review(self._keep_changed, is_last_chance=True)
+        if contender.outcome is None:
+            contender.close("unclear" if contender.runs else "skipped", reason)
+
+    def _close_race(self, reason: str) -> None:
+        for each in self._open:
+            self._close(each, reason)
+        for place, each in enumerate(kept := self.kept):
+            rivals = [x for x in kept[:place] if x.outcome == "kept" and x.is_rival_of(each)]
+            if rivals:
+                each.close("outdone", f"{rivals[0].change.id} sets the same thing, and is faster.")
+
+    def _confirm(self) -> None:
+        """Fresh runs measure the winners, whose own were picked for looking good."""
+        while kept := self.kept:
+            self.attempts += 1
+            self.final = final = Contender(combine([each.change for each in kept]), is_final=True)
+            while final.outcome is None and self._wants_pair(final):
+                self._run_round(
+                    [final, None] if len(final.runs) % 2 else [None, final], self.attempts
+                )
+            if self._accept(final):
+                return
+
+    def _wants_pair(self, final: Contender) -> bool:
+        pairs = len(final.runs)
+        if pairs >= LEAST_PAIRS and (gain := final.gain):
+            is_clear = judge_speedup(gain.speedup) != "inconclusive"
+            is_narrow = gain.speedup.high <= _NARROW * gain.speedup.low
+            if pairs >= MOST_PAIRS or (is_clear and (is_narrow or pairs >= _USUAL_PAIRS)):
+                return False
+        own = self._expect(final) if pairs else min(map(self._expect, self.kept))
+        if _MARGIN * (self._run_seconds + own) <= self._budget.left:
+            return True
+        if pairs < LEAST_PAIRS:
+            raise _OutOfRunsError("The budget ran out.")
+        return False
+
+    def _accept(self, final: Contender) -> bool:
+        """If the winners fail together, leave the best of them. If that fails, leave none."""
+        kept, gain, learning = self.kept, final.gain, final.learning
+        best = kept[0].gain
+        if final.outcome == "failed" or gain is None or best is None:
+            objection = f"failed. {final.reason}"
+        elif learning and final.has_changed_losses and not self._keep_changed:
+            objection = f"changed the losses. {learning.detail}"
+        elif gain.speedup.value < 1 + LEAST_EFFECT or (
+            len(kept) > 1 and gain.speedup.high < best.speedup.low
+        ):
+            objection = f"measured {gain.speedup.value:.2f}x."
+        else:
+            return True
+        self.final = None
+        if len(kept) == 1:
+            kept[0].close("unclear", f"It won at first, but fresh runs {objection}")
+        for each in kept[1:]:
+            each.close("outdone", f"It won alone, but the winners together {objection}")
+        return False
+
+    def _settle_for_what_ran(self) -> None:
+        """Nothing is kept together that never ran together."""
+        if self.final is not None and self.final.runs and self._accept(self.final):
+            return
+        self.final = None
+        for each in self.kept[1:]:
+            each.close("outdone", "It won alone, but was never run with the best of the winners.")

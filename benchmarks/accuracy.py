@@ -48,9 +48,11 @@ def find_loops():
     flowers = [SHARED / "workloads" / "flowers_loop.py", SHARED / "flowers"]
     loops = {"flowers": Loop(flowers, target_points=2)}
     for script in sorted((HERE / "loops").glob("*.py")):
-        if script.stem != "common":
+        if script.stem not in ("common", "planted"):
             loops[script.stem] = Loop([script])
     loops["no_loader"].options = ("--phase", "data=get_batch")
+    for script in sorted((HERE / "frameworks").glob("with_*.py")):
+        loops[script.stem] = Loop([script], target_points=5)
     return loops
 
 

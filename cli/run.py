@@ -67,8 +67,9 @@ def command(
     try:
         if await_siblings(folder, outcome.folder):
             summarise(folder, sys.stderr)
-    except ProfilerError as error:
-        click.echo(f"Error: {error}", err=True)
+    except Exception as error:
+        cause = error if isinstance(error, ProfilerError) else f"The report failed: {error!r}"
+        click.echo(f"Error: {cause}", err=True)
         # Training that went well keeps its exit code, even if its report could not be written.
         exit_as(outcome.return_code or int(not outcome.has_trained))
     exit_as(outcome.return_code)

@@ -30,7 +30,7 @@ _SIGNS = [
     )
 ]
 _NAMES_OF_VALIDATION = re.compile(
-    r"(^|\.)_*(val(id\w*)?|eval\w*|test|score)($|[_.])", re.IGNORECASE
+    r"(^|[._])(val(id\w*)?|eval\w*|test|score)($|[_.])", re.IGNORECASE
 )
 
 

@@ -46,7 +46,7 @@ def place_samples(
     own = process.about.capture_folder
     in_window = _measure_slots(timeline, process, timeline.stretches(start, stop))
     # Sampling runs a little past both ends of the window.
-    around = timeline.stretches(max(0, start - 1), min(timeline.iterations, stop + 1))
+    around = timeline.stretches(max(0, start - 2), min(timeline.iterations, stop + 1))
     sampled = _measure_slots(timeline, process, around)
     finder = _SlotFinder(list(sampled), own)
 

@@ -1,6 +1,6 @@
 """Sums the timeline into phases, over the window or the whole run."""
 
-from collections import Counter
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
@@ -33,14 +33,14 @@ def traced_iterations(process: Process, iterations: int) -> range:
 
 def split_window(timeline: Timeline, start: int, stop: int, samples: list[Sample]) -> Window:
     split = split_iterations(timeline, timeline.seconds.loc[start + 1 : stop])
-    sampled: Counter[str] = Counter()
+    sampled: dict[str, float] = defaultdict(float)
     for sample in samples:
-        if sample.phase == "data":
-            sampled[sample.part] += sample.seconds  # type: ignore[assignment]
+        if sample.phase == "data" and sample.part:
+            sampled[sample.part] += sample.seconds
     if sampled:
         data = split.phases["data"]
-        parts = dict(sampled.most_common())
-        split.phases["data"] = PhaseTime(data.seconds, data.share, data.occurrences, dict(parts))
+        parts = dict(sorted(sampled.items(), key=lambda part: -part[1]))
+        split.phases["data"] = PhaseTime(data.seconds, data.share, data.occurrences, parts)
     return Window(split.iterations, split.seconds, split.phases, start, stop)
 
 

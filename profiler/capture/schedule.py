@@ -67,8 +67,8 @@ class Schedule:
         now_ns, start = self._loop.clock.now(), self._settings.window_start
         iteration_ns = now_ns - self._previous_ns if self._previous_ns else 0
         self._previous_ns = now_ns
-        # The window's first fetch cannot be told beforehand, so recording starts one update early.
-        if completed + 1 >= start:
+        # The window's first fetch cannot be told beforehand, so recording starts a little early.
+        if completed + 2 >= start:
             length = (self._window_stop or start) - start
             self._open_window(is_brief=iteration_ns * length < _BRIEF_WINDOW_NS)
 

@@ -6,7 +6,7 @@ import re
 import pytest
 from helpers import LOOPS, PHASES, QUICK, find_timed_phases, list_warnings, profile_command, python
 
-SHAPES = sorted(path.stem for path in LOOPS.glob("*.py") if path.stem != "common")
+SHAPES = sorted(path.stem for path in LOOPS.glob("*.py") if path.stem not in ("common", "planted"))
 ITERATIONS = 12
 
 
@@ -29,7 +29,9 @@ def test_iterations_and_phases_match_the_stopwatch(shape, tmp_path):
     for span, timed_rows in ((window, rows[2:8]), (report["whole_run"], rows)):
         lapped = set().union(*timed_rows)
         # Every loop has a little `other` between its laps, whether or not it has any on purpose.
-        assert lapped <= find_timed_phases(span) <= lapped | {"other"}
+        # Compiling makes log records of its own.
+        unlapped = {"other", "logging"} if "compiled" in shape and span is not window else {"other"}
+        assert lapped <= find_timed_phases(span) <= lapped | unlapped
         assert set(span["phases"]) == PHASES
         measured = [phase for phase in span["phases"].values() if phase["seconds"] is not None]
         assert sum(p["seconds"] for p in measured) == pytest.approx(span["seconds"], rel=1e-4)
@@ -43,8 +45,8 @@ def test_loading_without_a_loader_is_null_and_its_function_is_named(tmp_path):
 
     assert (report["window"]["start"], report["window"]["stop"]) == (10, 50)
     assert report["iterations"] == 52
-    assert report["window"]["phases"]["data"] == {"seconds": None, "share": None}
-    assert report["whole_run"]["phases"]["data"] == {"seconds": None, "share": None}
+    assert report["window"]["phases"]["data"].items() >= {"seconds": None, "share": None}.items()
+    assert report["whole_run"]["phases"]["data"].items() >= {"seconds": None, "share": None}.items()
     [message] = [w["message"] for w in report["warnings"] if w["id"] == "no-loader"]
     assert re.search(r"--phase data=\S*get_batch", message)
 

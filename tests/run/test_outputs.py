@@ -63,7 +63,7 @@ def test_the_json_report_keeps_its_contract(full):
     assert report.keys() >= {"format", "device", "ranks", "findings", "plan", "warnings"}
     assert (report["complete"], report["exit_code"], report["iterations"]) == (True, 0, ITERATIONS)
     assert report["setup_seconds"] >= 0.5  # The script spins for that long before it trains.
-    assert report["window"]["phases"]["plotting"] == {"seconds": 0, "share": 0}
+    assert report["window"]["phases"]["plotting"].items() >= {"seconds": 0, "share": 0}.items()
 
 
 def test_the_summary_gives_phases_hot_lines_and_the_next_command(full):

@@ -1,0 +1,1 @@
+../loops/common.py

@@ -1,0 +1,85 @@
+"""What the phase clock adds to an iteration of about 1 ms, by interleaved blocks in one process.
+
+    python benchmarks/overhead.py [--rounds N]
+
+Each round times a block of iterations in each state, in random order, and the medians of the
+rounds' differences are printed. A block's time is its median iteration, and the flushing that
+it caused is added to it.
+"""
+
+import argparse
+import random
+import statistics
+import tempfile
+import time
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+from trainprof.profiler.capture.session import Session
+from trainprof.profiler.capture.settings import Settings
+
+BLOCK, WARM_UP = 60, 15
+WINDOWS = {
+    "plain": None,
+    "plain again": None,
+    "outside the window": (0, 1),
+    "inside it": (0, 10**9),
+}
+
+
+def make_block():
+    """The model and loop of the tiny_loop.py workload."""
+    torch.set_num_threads(1)
+    layers = [layer for _ in range(6) for layer in (nn.Linear(64, 64), nn.ReLU())]
+    model = nn.Sequential(*layers, nn.Linear(64, 5))
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
+    batch = torch.randn(32, 64), torch.randint(5, (32,))
+
+    def time_block():
+        times, last = [], time.perf_counter()
+        for inputs, labels in DataLoader([batch] * (WARM_UP + BLOCK), batch_size=None):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(inputs), labels).backward()
+            optimizer.step()
+            now = time.perf_counter()
+            times.append(now - last)
+            last = now
+        return statistics.median(times[WARM_UP:])
+
+    return time_block
+
+
+def time_captured(time_block, window):
+    with tempfile.TemporaryDirectory() as folder:
+        session = Session(torch, Settings(folder, 0, *window, trace=False), lambda: None)
+        session.install()
+        seconds = time_block()
+        marks = len(session.journal.marks)
+        started = time.thread_time()
+        session.journal.flush()
+        flushing = time.thread_time() - started
+        assert not session.is_over, "capture failed"
+        session.restore()
+    return seconds + (flushing / (WARM_UP + BLOCK) if marks else 0)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rounds", type=int, default=100)
+    time_block = make_block()
+    times = {state: [] for state in WINDOWS}
+    for _ in range(parser.parse_args().rounds):
+        for state, window in random.sample(list(WINDOWS.items()), len(WINDOWS)):
+            times[state].append(time_captured(time_block, window) if window else time_block())
+    plain = times.pop("plain")
+    print(f"plain: {statistics.median(plain) * 1e6:.0f} µs an iteration")
+    for state, seconds in times.items():
+        added = [(each - base) * 1e6 for each, base in zip(seconds, plain, strict=True)]
+        low, median, high = statistics.quantiles(added, n=4)
+        print(f"{state}: {median:+.1f} µs (quartiles {low:+.0f} to {high:+.0f})")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""The types of the facts that the probes note. One that does not fit its type counts as absent."""
+
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from ..capture.protocol import Stack
+
+T = TypeVar("T")
+
+
+class Resize(Struct, frozen=True):
+    name: str
+    sides: list[int]  # what it makes: the height and width, or the shorter side alone
+    size: int  # the least at which images could be stored for it
+    keep_aspect: bool
+    crop_area: float | None = None  # the mean share of the image that a random crop takes
+
+
+class Fetches(Struct, frozen=True):
+    """`fetches:SITE`: a loader's first fetches, in the training thread."""
+
+    seconds: float
+    cpu_seconds: float
+    queued_seconds: float | None  # ready to run, but without a core
+    files: list[str] = []
+    resize: Resize | None = None
+
+
+class Dataset(Struct, frozen=True):
+    """`loader:SITE`."""
+
+    package: str = ""
+    transforms: list[str] = []
+    root: str | None = None
+    resize: Resize | None = None
+    crops_first: bool = False  # in pixels, so that smaller files would give other inputs
+    files: list[str] = []
+
+
+class Settings(Struct, frozen=True):
+    threads: int
+    cudnn_benchmark: bool
+
+
+class Graphs(Struct, frozen=True):
+    """Of the autograd graphs of earlier iterations, how many were watched and are still alive."""
+
+    watched: int
+    alive: int
+
+
+class Figures(Struct, frozen=True):
+    open: int
+    rises: int  # iterations in which more were open than ever before
+    stack: Stack
+
+
+class Failure(Struct, frozen=True):
+    """`out_of_memory`."""
+
+    message: str
+    stack: Stack
+
+
+class ModuleCalls(Struct, frozen=True):
+    """`modules`."""
+
+    modules: list[tuple[str, str, str, int]]  # name, class, file and line of `forward`
+    calls: list[tuple[int, int, int, int, int]]  # module, start, end, sequence numbers at both
+
+
+def convert_fact(value: object, kind: type[T]) -> T | None:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        return None
+
+
+def read_datasets(facts: dict[str, Any]) -> dict[int, Dataset]:
+    """By fetch site. What the fetches were seen to do fills in what the attributes did not say."""
+    datasets = {}
+    for name, value in facts.items():
+        kind, _, site = name.partition(":")
+        if kind == "loader" and site.isdecimal() and (dataset := convert_fact(value, Dataset)):
+            seen = convert_fact(facts.get(f"fetches:{site}"), Fetches) or Fetches(0, 0, None)
+            datasets[int(site)] = msgspec.structs.replace(
+                dataset,
+                files=dataset.files or seen.files,
+                resize=None if dataset.crops_first else dataset.resize or seen.resize,
+            )
+    return datasets

@@ -1,0 +1,65 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from helpers import LOOPS, list_warnings, load_report, trainprof
+
+from trainprof.profiler.analysis.estimate import estimate_phase
+
+JOB = """
+import torch
+from common import evaluate, make_loader, make_model
+model = make_model()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+held_out = make_loader(2)
+for step, (x, y) in enumerate(make_loader(10**5, takes=16, num_workers=1)):
+    torch.nn.functional.cross_entropy(model(x), y).backward()
+    optimizer.step()
+    evaluate(model, held_out)
+    if step == 0:
+        print(flush=True)
+"""
+
+
+def test_a_running_job_is_estimated_and_left_running(tmp_path):
+    with subprocess.Popen([sys.executable, "-c", JOB], cwd=LOOPS, stdout=subprocess.PIPE) as job:
+        try:
+            job.stdout.readline()
+            result = trainprof("attach", job.pid, "--seconds", 3, "-o", tmp_path / "run")
+            assert job.poll() is None
+        finally:
+            job.terminate()
+    assert result.returncode == 0, result.stderr
+    assert "estimate" in result.stdout
+    report = load_report(tmp_path / "run")
+    assert (report["origin"], list_warnings(report)) == ("attach", ["estimate"])
+    assert all(report["window"]["phases"][name]["share"] for name in ("compute", "validation"))
+    profiles = json.loads((tmp_path / "run/profile.speedscope.json").read_text())["profiles"]
+    assert "data worker 0" in [profile["name"] for profile in profiles]
+
+
+def test_a_process_that_is_not_python_is_refused(tmp_path):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as job:
+        result = trainprof("attach", job.pid, "--seconds", 0.5, "-o", tmp_path / "run")
+    assert result.returncode == 1
+    assert "Python process" in result.stderr
+    assert not (tmp_path / "run").exists()
+    assert "No process" in trainprof("attach", job.pid, "-o", tmp_path / "run").stderr
+
+
+@pytest.mark.parametrize(
+    ("frames", "phase"),
+    [
+        (["a.py:train", "/torch/utils/data/dataloader.py:__next__", "/torch/nn/m.py:f"], "data"),
+        (["a.py:train", "a.py:run_validation", "/torch/nn/m.py:f"], "validation"),
+        (["a.py:evaluate", "/matplotlib/pyplot.py:plot"], "plotting"),
+        (["a.py:interval", "a.py:value_loss", "/torch/nn/m.py:f"], "compute"),
+        (["a.py:test", "/torch/autograd/__init__.py:backward"], "compute"),
+        (["a.py:train", "/torch/serialization.py:_save"], "checkpoint"),
+        (["a.py:train"], "other"),
+    ],
+)
+def test_a_stack_tells_its_phase(frames, phase):
+    stack = tuple((file, 1, name) for file, name in (frame.split(":") for frame in frames))
+    assert estimate_phase(stack)[0] == phase

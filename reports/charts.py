@@ -1,24 +1,132 @@
-"""The charts, as SVG to put inside a page."""
+"""The charts, as SVG to put inside a page.
+
+matplotlib draws the marks and chooses the ticks; the page sets the words. So a chart stretches to
+any width while its labels keep their size, and it takes its colours from the page's theme. Nothing
+here writes to rcParams or touches pyplot, as this also runs inside the user's own process.
+"""
 
 import io
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-import matplotlib
-from matplotlib.figure import Figure
+import numpy as np
+from markupsafe import Markup, escape
+from numpy.typing import ArrayLike, NDArray
 
-from trainprof.profiler.analysis.report import Split
+from .backend import tolerating_any_backend
 
-from .palette import PHASE_COLOURS
+with tolerating_any_backend():
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
+    from matplotlib.figure import Figure
+    from matplotlib.patches import PathPatch
+    from matplotlib.path import Path
+    from matplotlib.ticker import MaxNLocator
+    from matplotlib.transforms import Affine2D
+
+_POINTS = 1000  # the width and height of a drawing, before the page stretches it
+_MOST_SPACED_COLUMNS = 150
 
 
-def phase_bar(split: Split) -> str:
-    figure = Figure(figsize=(9, 0.5))
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, 1))
-    axes.set_axis_off()
+class Tick(NamedTuple):
+    position: float  # along the axis, from 0 to 1
+    label: str
+
+
+class Chart(NamedTuple):
+    svg: Markup
+    ticks: list[Tick]  # of the axis of time
+    limit_seconds: float  # the end of that axis
+
+
+class _Drawing:
+    """Rectangles in the units of the data. Each call makes one group with its own CSS classes."""
+
+    def __init__(self, width: float, height: float) -> None:
+        inches = _POINTS / 72
+        self._figure = Figure((inches, inches), frameon=False, layout="none")
+        self._to_figure = Affine2D().scale(1 / (width or 1), 1 / (height or 1))
+
+    def add(self, classes: str, x: ArrayLike, y: ArrayLike, dx: ArrayLike, dy: ArrayLike) -> None:
+        left, bottom, width, height = np.broadcast_arrays(*map(np.atleast_1d, (x, y, dx, dy)))
+        right, top = left + width, bottom + height
+        corners = np.array([[left, bottom], [right, bottom], [right, top], [left, top]])
+        shown = corners.transpose(2, 0, 1)[(width > 0) & (height > 0)]
+        if len(shown):
+            patch = PathPatch(Path.make_compound_path_from_polys(shown), gid=classes, snap=False)
+            patch.set_transform(self._to_figure + self._figure.transFigure)
+            # A style such as xkcd's, if the user has one on, would bend the bars.
+            patch.set_sketch_params(None)
+            patch.set_path_effects([])
+            self._figure.add_artist(patch)
+
+    def finish(self, description: str) -> Markup:
+        text = io.StringIO()
+        FigureCanvasSVG(self._figure).print_svg(text)  # type: ignore[no-untyped-call]
+        body = text.getvalue().partition("</defs>")[2]
+        body = re.sub(r' (style|clip-path)="[^"]*"', "", body).replace(' id="', ' class="')
+        body = re.sub(r"\s+", " ", re.sub(r"(\.\d)\d+", r"\1", body))
+        return Markup(
+            f'<svg class="matplotlib" viewBox="0 0 {_POINTS} {_POINTS}" preserveAspectRatio="none" '
+            f'role="img" aria-label="{escape(description)}">{body}'
+        )
+
+
+def draw_phase_bar(seconds: Mapping[str, float], limit_seconds: float | None = None) -> Markup:
+    """The phases end to end, in a bar that would be full at `limit_seconds`."""
+    drawing = _Drawing(limit_seconds or sum(seconds.values()), 1)
     left = 0.0
-    for name, phase in split.phases.items():
-        axes.barh(0, phase.share or 0, left=left, color=PHASE_COLOURS[name])
-        left += phase.share or 0
-    text = io.StringIO()
-    with matplotlib.rc_context({"svg.fonttype": "none"}):
-        figure.savefig(text, format="svg", transparent=True)
-    return text.getvalue()[text.getvalue().index("<svg") :]
+    for phase, length in seconds.items():
+        drawing.add(f"mark {phase}", left, 0, length, 1)
+        left += length
+    return drawing.finish("Time by phase")
+
+
+def draw_columns(
+    phases: Sequence[str], seconds: NDArray[np.float64], ceiling_seconds: float, description: str
+) -> Chart:
+    """A stacked column for each row of `seconds`. What passes the top is cut off."""
+    limit = ceiling_seconds * 1.04
+    drawing = _Drawing(len(seconds), limit)
+    gap = 0.16 if len(seconds) <= _MOST_SPACED_COLUMNS else 0
+    lefts = np.arange(len(seconds)) + gap / 2
+    tops = np.minimum(seconds.cumsum(axis=1), limit)
+    heights = np.diff(tops, axis=1, prepend=0)
+    for phase, top, height in zip(phases, tops.T, heights.T, strict=True):
+        visible = np.where(height > limit / _POINTS, height, 0)
+        drawing.add(f"mark {phase}", lefts, top - height, 1 - gap, visible)
+    return Chart(drawing.finish(description), _choose_time_ticks(limit), limit)
+
+
+def draw_pairs(seconds: Mapping[str, tuple[float, float]]) -> Chart:
+    """A row for each phase, with its bar from before above its bar from after."""
+    limit = max((max(pair) for pair in seconds.values()), default=0) * 1.04
+    drawing = _Drawing(limit, len(seconds))
+    for row, (phase, (before, after)) in enumerate(reversed(list(seconds.items()))):
+        drawing.add(f"mark before {phase}", 0, row + 0.52, before, 0.28)
+        drawing.add(f"mark after {phase}", 0, row + 0.2, after, 0.28)
+    svg = drawing.finish("Time in each phase, before and after")
+    return Chart(svg, _choose_time_ticks(limit), limit)
+
+
+def choose_count_ticks(first: int, last: int) -> list[Tick]:
+    """For equal columns numbered from `first` through `last`."""
+    values = MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]).tick_values(first, last + 1)
+    return [
+        Tick((value - first + 0.5) / (last - first + 1), f"{value:,.0f}")
+        for value in values
+        if first <= value <= last
+    ]
+
+
+def _choose_time_ticks(limit_seconds: float) -> list[Tick]:
+    if not limit_seconds:
+        return []
+    scale, unit = (1e-3, "ms") if limit_seconds < 2 else (1, "s")
+    limit = limit_seconds / scale
+    values = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(0, limit)
+    return [
+        Tick(value / limit, f"{value:,g} {unit}" if value else "0")
+        for value in values
+        if 0 <= value <= limit
+    ]

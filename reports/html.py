@@ -1,32 +1,146 @@
-"""The report as one self-contained page."""
+"""A run or a comparison as one self-contained page."""
 
-from pathlib import Path
+import base64
+import hashlib
+import shlex
+from datetime import datetime
+from functools import cache
+from pathlib import Path, PurePath
 
 import jinja2
 from markupsafe import Markup, escape
 
 from trainprof.profiler.analysis.assemble import Analysis
+from trainprof.profiler.analysis.disturbance import measure_disturbance
+from trainprof.profiler.analysis.flames import build_differential, gather_scopes
+from trainprof.profiler.comparison.records import Comparison
+from trainprof.profiler.version import VERSION
 
-from . import charts, sentences, units
-from .palette import PHASE_COLOURS
+from . import charts, exhibits, palette, sentences, units
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")), autoescape=True
-)
-_TEMPLATES.filters.update(duration=units.duration, percent=units.percent)
+_FOLDER = Path(__file__).with_name("templates")
+_SCRIPTS = ("page.js", "tables.js", "flames.js")
 
 
 def render(analysis: Analysis) -> str:
-    report = analysis.report
-    return _TEMPLATES.get_template("run.html.j2").render(
+    report, subject = analysis.report, analysis.subject
+    window = report.window
+    phase_seconds = subject.timeline.phase_seconds()
+    views = exhibits.list_flame_views(analysis)
+    timed = {name: phase.seconds for name, phase in window.phases.items() if phase.seconds}
+    return _fill(
+        "report.html.j2",
         report=report,
-        headline=sentences.headline(report),
-        phase_bar=Markup(charts.phase_bar(report.window)),
-        colours=PHASE_COLOURS,
+        code=subject.code,
+        subject_rank=subject.process.about.rank,
+        phase_bar=charts.draw_phase_bar(timed),
+        timelines=exhibits.draw_timelines(analysis, phase_seconds),
+        rank_chart=exhibits.draw_ranks(report.ranks),
+        flame_views=[view.name for view in views],
+        flames=exhibits.pack_flames(views),
+        functions=exhibits.list_function_rows(analysis),
+        disturbance=measure_disturbance(
+            phase_seconds, window.start, window.stop, subject.disturbed
+        ),
+    )
+
+
+def render_comparison(comparison: Comparison, before: Analysis, after: Analysis) -> str:
+    from trainprof.profiler.comparison.movers import scale_samples
+
+    from . import comparison_text
+
+    pairs = {
+        name: ((change.before_ms or 0) / 1e3, (change.after_scaled_ms or 0) / 1e3)
+        for name, change in comparison.phases.items()
+        if change.before_ms or change.after_scaled_ms
+    }
+    sides = [
+        {name: pair[side] for name, pair in pairs.items() if comparison.phases[name].counted}
+        for side in (0, 1)
+    ]
+    totals = [sum(side.values()) for side in sides]
+    flames = None
+    if all("window" in gather_scopes(each.subject.sampled) for each in (before, after)):
+        tree = build_differential(
+            scale_samples(before, comparison, "before"),
+            before.subject.code,
+            scale_samples(after, comparison, "after"),
+            after.subject.code,
+        )
+        view = exhibits.FlameView("", "", "Times are for one iteration.", tree)
+        flames = exhibits.pack_flames([view], is_differential=True)
+    return _fill(
+        "comparison.html.j2",
+        comparison=comparison,
+        words=comparison_text,
+        reports=[before.report, after.report],
+        bars=[charts.draw_phase_bar(side, max(totals)) for side in sides],
+        totals=totals,
+        pairs=pairs,
+        pair_chart=charts.draw_pairs(pairs),
+        flames=flames,
     )
 
 
 def embed(page: str) -> str:
     """The page in a frame, whose styles and scripts stay apart from a notebook's."""
     style = "width: 100%; height: 720px; border: 0"
-    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{escape(page)}"></iframe>'
+    return (
+        f'<iframe title="trainprof report" sandbox="allow-scripts" style="{style}" '
+        f'srcdoc="{escape(page)}"></iframe>'
+    )
+
+
+def _fill(template: str, **values: object) -> str:
+    script = "\n".join((_FOLDER / name).read_text("utf-8") for name in _SCRIPTS)
+    style = (_FOLDER / "page.css").read_text("utf-8") + palette.write_css()
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = _load_templates().get_template(template)
+    return page.render(values, script=Markup(script), script_digest=digest, style=Markup(style))
+
+
+@cache
+def _load_templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_FOLDER),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_keep_plain,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.globals.update(sentences=sentences, version=VERSION)
+    templates.filters.update(
+        count=units.count,
+        duration=units.duration,
+        factor=units.factor,
+        percent=units.percent,
+        size=units.size,
+        command=shlex.join,
+        short_command=_shorten_command,
+        date=_write_date,
+        length_css=lambda share: f"{100 * share:.2f}%",
+        phase_class=lambda name: name if name in palette.PAGE_COLOURS else "",
+        scope_name=exhibits.name_scope,
+    )
+    return templates
+
+
+def _keep_plain(value: object) -> object:
+    """Escaping stops markup, but not the controls that reorder the text around them."""
+    if type(value) is str:
+        return "\n".join(map(units.plain, value.split("\n")))
+    return value
+
+
+def _shorten_command(command: list[str]) -> str:
+    return shlex.join([*(PurePath(program).name for program in command[:1]), *command[1:]])
+
+
+def _write_date(text: str) -> str:
+    try:
+        return f"{datetime.fromisoformat(text):%Y-%m-%d %H:%M}"
+    except ValueError:
+        return text

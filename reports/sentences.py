@@ -1,8 +1,13 @@
 """The sentences that the terminal and the HTML report share."""
 
-from trainprof.profiler.analysis.report import Report, Split
+from typing import NamedTuple
 
-from .units import duration, percent
+from trainprof.profiler.analysis.findings import Finding, Ratio
+from trainprof.profiler.analysis.report import Device, Line, Rank, Report, Split
+from trainprof.profiler.analysis.resources import Footprint, Memory
+from trainprof.profiler.store.records import ATTACHED, IMPORTED
+
+from .units import count, duration, factor, percent, size
 
 _OCCASIONAL = {
     "validation": "Validation",
@@ -10,16 +15,81 @@ _OCCASIONAL = {
     "logging": "Logging",
     "checkpoint": "Checkpointing",
 }
+_LEAST_LINE_SHARE = 0.02  # of the window
+_LEAST_SETUP_SHARE = 0.2
+_LINES_PER_PHASE = 2
+_LONGEST_PATH = 28
+_LEAST_GROWTH_SHARE = 0.001  # of the peak, in each iteration, for growth to be worth a mention
+
+
+class Gain(NamedTuple):
+    figure: str  # empty where there is no sound prediction
+    detail: str
 
 
 def headline(report: Report) -> str:
     window = report.window
-    if not window.iterations:
-        return "The run ended before its first iteration did."
     shares = {name: phase.share or 0 for name, phase in window.phases.items()}
     ranked = sorted(shares, key=shares.__getitem__, reverse=True)
-    named = [f"{percent(shares[name])} {name}" for name in ranked if shares[name] >= 0.05]
-    return f"An iteration takes {duration(window.seconds / window.iterations)}: {', '.join(named)}."
+    named = ", ".join(f"{percent(shares[name])} {name}" for name in ranked if shares[name] >= 0.05)
+    if report.origin == ATTACHED:
+        return f"An estimate from stacks alone: {named}." if named else "No stack was sampled."
+    if not window.iterations:
+        return "The run ended before its first iteration did."
+    return f"An iteration takes {duration(window.seconds / window.iterations)}: {named}."
+
+
+def extent(report: Report) -> str:
+    """How much of a run the report stands on."""
+    if report.origin == ATTACHED:
+        samples = count(report.instruments.samples, "sample")
+        return f"{samples} over {duration(report.window.seconds)}; iterations were not counted."
+    iterations = count(report.iterations, "iteration")
+    if report.origin == IMPORTED:
+        return f"{iterations}, from an imported trace."
+    if report.setup_seconds is None:
+        return f"{iterations}."
+    return f"{iterations}, after {duration(report.setup_seconds)} of setup."
+
+
+def out_of_memory(report: Report) -> str | None:
+    failure = report.memory.out_of_memory if report.memory else None
+    return failure.message if failure else None
+
+
+def outlook(report: Report) -> str | None:
+    """What following the advice should give, or why there is none."""
+    plan = report.plan
+    if plan is not None and plan.findings:
+        numbers = [str(n) for n, each in enumerate(report.findings, 1) if each.id in plan.findings]
+        if len(numbers) < 2:
+            fixes = f"Fix {''.join(numbers)}" if len(report.findings) > 1 else "One fix"
+        elif len(numbers) == len(report.findings):
+            fixes = f"These {len(numbers)} fixes together"
+        else:
+            fixes = f"Fixes {', '.join(numbers[:-1])} and {numbers[-1]} together"
+        gains = []
+        if plan.speedup.value >= 1.005:
+            gains.append(f"make it {factor(plan.speedup.value)}x faster ({span(plan.speedup)})")
+        if plan.seconds_per_start:
+            gains.append(f"save {duration(plan.seconds_per_start)} at each start")
+        if gains:
+            return f"{fixes} should {' and '.join(gains)}."
+    return report.verdict.summary if report.verdict else None
+
+
+def span(ratio: Ratio) -> str:
+    return f"{factor(ratio.low)} to {factor(ratio.high)}"
+
+
+def gain(finding: Finding) -> Gain:
+    if finding.speedup is not None:
+        return Gain(f"{factor(finding.speedup.value)}x", span(finding.speedup))
+    if finding.seconds_per_start:
+        return Gain(duration(finding.seconds_per_start), "at each start")
+    if finding.saved_bytes:
+        return Gain(size(finding.saved_bytes), "of memory")
+    return Gain("", "gain not predicted")
 
 
 def occurrences(split: Split) -> list[str]:
@@ -40,3 +110,75 @@ def occurrences(split: Split) -> list[str]:
                 f"{subject} happened {phase.occurrences} times, {pace}, at {cost} each."
             )
     return sentences
+
+
+def choose_lines(report: Report) -> list[tuple[str, str, Line]]:
+    """The user's lines that are worth a row, each after its phase and its cost."""
+    chosen = []
+    for phase in report.window.phases:
+        for line in report.lines.get(phase, [])[:_LINES_PER_PHASE]:
+            if line.seconds > _LEAST_LINE_SHARE * report.window.seconds:
+                chosen.append((phase, percent(line.seconds / report.window.seconds), line))
+    for line in report.lines.get("setup", [])[:_LINES_PER_PHASE]:
+        if line.seconds > _LEAST_SETUP_SHARE * (report.setup_seconds or 0):
+            chosen.append(("setup", duration(line.seconds), line))
+    return chosen
+
+
+def shorten(where: str) -> str:
+    """A long path gives way to its file's name."""
+    return where if len(where) <= _LONGEST_PATH else where.replace("\\", "/").rpartition("/")[2]
+
+
+def list_footprints(memory: Memory | None) -> dict[str, Footprint]:
+    if memory is None:
+        return {}
+    named = {"process": memory.process, "workers": memory.workers, "device": memory.device}
+    return {name: each for name, each in named.items() if each is not None}
+
+
+def memory_use(memory: Memory | None) -> str | None:
+    peaks = []
+    for name, each in list_footprints(memory).items():
+        text = f"{name} {size(each.peak_bytes)}"
+        if name == "device" and each.limit_bytes:
+            text += f" of {size(each.limit_bytes)}"
+        growth = each.growth_bytes_per_iteration
+        if growth and growth > _LEAST_GROWTH_SHARE * each.peak_bytes:
+            text += f" (+{size(growth)} an iteration)"
+        peaks.append(text)
+    return f"At peak: {', '.join(peaks)}." if peaks else None
+
+
+def device_use(device: Device | None) -> str | None:
+    if device is None:
+        return None
+    name = device.name or "The device"
+    if device.busy_seconds is None or not device.span_seconds:
+        return f"{name}. Its busy time was not measured: that needs a trace of its kernels."
+    text = f"{name} was busy for {percent(device.busy_seconds / device.span_seconds)} of the trace."
+    if device.idle_seconds and (idle := device.idle_seconds_by_phase):
+        worst = max(idle, key=idle.__getitem__)
+        text += f" {percent(idle[worst] / device.idle_seconds)} of its idle time came from {worst}."
+    return text
+
+
+def rank_spread(ranks: list[Rank]) -> str | None:
+    timed = [each for each in ranks if each.window.seconds and each.window.iterations]
+    if len(timed) < 2:
+        return None
+    lengths = [each.window.seconds / each.window.iterations for each in timed]
+    text = f"{len(ranks)} ranks take {duration(min(lengths))} to {duration(max(lengths))}"
+    text += " an iteration."
+    waits = {
+        each.rank: each.communication_seconds / each.window.seconds
+        for each in timed
+        if each.communication_seconds is not None
+    }
+    if len(waits) > 1 and any(waits.values()):
+        least, most = min(waits, key=waits.__getitem__), max(waits, key=waits.__getitem__)
+        text += (
+            f" Communication takes from {percent(waits[least])} (rank {least}) "
+            f"to {percent(waits[most])} (rank {most})."
+        )
+    return text

@@ -1,23 +1,30 @@
-"""The summary in the terminal."""
+"""The summary in the terminal. The fixes come last, where the eye is when a command ends."""
 
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from trainprof.profiler.analysis.findings import Finding
 from trainprof.profiler.analysis.report import Report, Split
 from trainprof.profiler.store.folder import REPORT
+from trainprof.profiler.store.records import IMPORTED
 
+from . import sentences
 from .palette import PHASE_COLOURS
-from .sentences import headline, occurrences
-from .units import NOT_MEASURED, duration, milliseconds, percent, plain
+from .units import NOT_MEASURED, milliseconds, percent, plain
 
+_COLUMNS = 80  # of a summary that goes to a file or a pipe
+_MOST_COLUMNS = 100
 _BAR_COLUMNS = 20
-_LEAST_SHARE = 0.01  # of the window, for a part or a line to be worth a row
-_LINES_PER_PHASE = 3
+_LEAST_SHARE = 0.02  # of the window, for a part to be worth a row
+_FULL_FINDINGS = 3
+_MOST_FINDINGS = 8
+_MOST_FIX_LINES = 6
 
 
 def open_console(stream: IO[str]) -> Console:
@@ -30,83 +37,152 @@ def open_console(stream: IO[str]) -> Console:
 
 def print_summary(report: Report, folder: Path, stream: IO[str]) -> None:
     console = open_console(stream)
-    console.print()
-    console.print(headline(report), style="bold")
-    if report.window.iterations:
-        console.print(
-            f"{report.iterations} iterations, after {duration(report.setup_seconds)} of setup."
+    console.width = min(console.width, _MOST_COLUMNS) if stream.isatty() else _COLUMNS
+    with console.capture() as captured:
+        for block in _list_blocks(report, console.options.ascii_only):
+            console.print()
+            console.print(block, crop=False)
+        console.print()
+        # Left for the terminal to wrap, so that a remedy or a path can be copied whole.
+        for warning in report.warnings:
+            text = Text.assemble(("Warning: ", "yellow"), plain(warning.message))
+            console.print(text, soft_wrap=True)
+        if report.warnings:
+            console.print()
+        console.print(f"Report: {plain(str(folder / REPORT))}", soft_wrap=True)
+        if report.origin != IMPORTED:  # A trace has no stacks to view.
+            verb = f"trainprof view {shlex.quote(str(folder))}"
+            console.print(f"Next:   {plain(verb)}", soft_wrap=True)
+    output = "".join(line.rstrip() + "\n" for line in captured.get().splitlines())
+    if console.options.ascii_only:
+        output = output.replace("…", "~")
+    stream.write(output.encode(console.encoding, "replace").decode(console.encoding))
+    stream.flush()
+
+
+def _list_blocks(report: Report, ascii_only: bool) -> Iterator[RenderableType]:
+    if failure := sentences.out_of_memory(report):
+        yield Text(plain(failure), "bold red")
+    yield Group(Text(sentences.headline(report), "bold"), sentences.extent(report))
+    if report.window.seconds:
+        yield _tabulate_phases(report, ascii_only)
+    if occurrences := sentences.occurrences(report.whole_run):
+        yield "\n".join(occurrences)
+    if (lines := _tabulate_lines(report)).row_count:
+        yield Group(Text("Your hottest lines", "bold"), lines)
+    if (resources := _tabulate_resources(report)).row_count:
+        yield resources
+    if outlook := sentences.outlook(report):
+        yield Text(plain(outlook), "bold")
+    for number, finding in enumerate(report.findings[:_FULL_FINDINGS], 1):
+        yield Group(_name_finding(number, finding), *_explain_finding(finding))
+    if len(report.findings) > _FULL_FINDINGS:
+        numbered = enumerate(report.findings[_FULL_FINDINGS:_MOST_FINDINGS], _FULL_FINDINGS + 1)
+        yield Group(
+            *(_name_finding(number, finding) for number, finding in numbered),
+            Text(f"The report explains all {len(report.findings)}.", "dim"),
         )
-        console.print()
-        console.print(_phase_table(report, console.options.ascii_only))
-        if sentences := occurrences(report.whole_run):
-            console.print("\n" + "\n".join(sentences))
-    lines = _line_table(report)
-    if lines.row_count:
-        console.print()
-        console.print(lines)
-    if report.warnings:
-        console.print()
-    for warning in report.warnings:
-        text = Text.assemble(("Warning: ", "yellow"), plain(warning.message))
-        console.print(text, soft_wrap=True)
-    console.print(f"\nReport: {plain(str(folder / REPORT))}", soft_wrap=True)
-    console.print(f"Next:   trainprof view {plain(shlex.quote(str(folder)))}", soft_wrap=True)
 
 
-def _phase_table(report: Report, ascii_only: bool) -> Table:
-    window = report.window
+def _tabulate_phases(report: Report, ascii_only: bool) -> Table:
+    window, whole = report.window, report.whole_run
+    if not window.iterations:
+        splits = {"Estimated\nms": window}
+    elif whole.iterations in (0, window.iterations):
+        splits = {f"Window {window.start}:{window.stop}\nms/iteration": window}
+    else:
+        splits = {
+            f"Window {window.start}:{window.stop}\nms/iteration": window,
+            "Whole run\nms/iteration": whole,
+        }
     table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column("\nPhase", no_wrap=True, max_width=32)
-    for header in (f"Window {window.start}:{window.stop}", "Whole run"):
-        table.add_column(f"{header}\nms/iteration", justify="right")
-        table.add_column("", justify="right")
-    table.add_column("", no_wrap=True, overflow="crop")
+    table.add_column("\nPhase", no_wrap=True, max_width=22)
+    for header in splits:
+        table.add_column(header, justify="right", no_wrap=True)
+        table.add_column("", justify="right", no_wrap=True)
+    # The one column that may wrap is the one that gives way in a narrow terminal.
+    table.add_column("")
     for name, phase in window.phases.items():
-        if phase.seconds == 0 and not report.whole_run.phases[name].seconds:
+        if phase.seconds == 0 and not whole.phases[name].seconds:
             continue
         bar = ("#" if ascii_only else "█") * round((phase.share or 0) * _BAR_COLUMNS)
-        cells = (*_cells(window, name), *_cells(report.whole_run, name))
-        table.add_row(name, *cells, Text(bar, PHASE_COLOURS[name]))
+        cells = [cell for split in splits.values() for cell in _describe_phase(split, name)]
+        table.add_row(name, *cells, Text(bar, PHASE_COLOURS[name], no_wrap=True, overflow="crop"))
         for part, seconds in phase.parts.items():
             share = seconds / window.seconds
-            if share >= _LEAST_SHARE and part != "wait":
-                each = milliseconds(seconds / window.iterations)
-                table.add_row(f"  {plain(part)}", each, percent(share), style="dim")
-    totals = [milliseconds(each.seconds / each.iterations) for each in (window, report.whole_run)]
-    table.add_row("total", totals[0], "", totals[1], style="bold")
+            if share >= _LEAST_SHARE and part not in ("", "wait"):
+                table.add_row(
+                    f"  {plain(part)}", _each(seconds, window), percent(share), style="dim"
+                )
+    totals = [cell for split in splits.values() for cell in (_each(split.seconds, split), "")]
+    table.add_row("total", *totals, style="bold")
     return table
 
 
-def _cells(split: Split, name: str) -> tuple[str, str]:
+def _describe_phase(split: Split, name: str) -> tuple[str, str]:
     phase = split.phases[name]
     if phase.seconds is None:
         return NOT_MEASURED, ""
-    return milliseconds(phase.seconds / split.iterations), percent(phase.share)
+    return _each(phase.seconds, split), percent(phase.share)
 
 
-def _line_table(report: Report) -> Table:
-    table = Table(
-        box=None,
-        pad_edge=False,
-        show_header=False,
-        title="Your hottest lines",
-        title_justify="left",
-        title_style="bold",
-        expand=True,
-    )
+def _each(seconds: float, split: Split) -> str:
+    return milliseconds(seconds / (split.iterations or 1))
+
+
+def _tabulate_lines(report: Report) -> Table:
+    table = Table(box=None, pad_edge=False, show_header=False, expand=True)
     table.add_column(no_wrap=True)
     table.add_column(justify="right", no_wrap=True)
-    table.add_column(overflow="fold", max_width=40)
+    table.add_column(overflow="fold", max_width=44)
     table.add_column(no_wrap=True, style="dim", ratio=1)
-    for phase in (*report.window.phases, "setup"):
-        is_setup = phase == "setup"
-        whole = (report.setup_seconds or 0) * 10 if is_setup else report.window.seconds
-        lines = [
-            each for each in report.lines.get(phase, []) if each.seconds >= _LEAST_SHARE * whole
-        ]
-        for row, line in enumerate(lines[:_LINES_PER_PHASE]):
-            cost = duration(line.seconds) if is_setup else percent(line.seconds / whole)
-            table.add_row(
-                "" if row else phase, cost, plain(line.where), plain(line.source or line.function)
-            )
+    previous = None
+    for phase, cost, line in sentences.choose_lines(report):
+        where, code = sentences.shorten(line.where), line.source or line.function
+        table.add_row("" if phase == previous else phase, cost, plain(where), plain(code))
+        previous = phase
+    return table
+
+
+def _tabulate_resources(report: Report) -> Table:
+    table = Table(box=None, pad_edge=False, show_header=False)
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for label, sentence in (
+        ("Device", sentences.device_use(report.device)),
+        ("Ranks", sentences.rank_spread(report.ranks)),
+        ("Memory", sentences.memory_use(report.memory)),
+    ):
+        if sentence:
+            table.add_row(label, plain(sentence))
+    return table
+
+
+def _name_finding(number: int, finding: Finding) -> Table:
+    gain = sentences.gain(finding)
+    title = Text(plain(finding.title), "bold")
+    if gain.figure:
+        detail = f"({gain.detail})" if finding.speedup else gain.detail
+        title = Text.assemble(title, ": ", (gain.figure, "bold green"), f" {detail}")
+    return _hang(f"{number}.", title)
+
+
+def _explain_finding(finding: Finding) -> Iterator[RenderableType]:
+    where = f"{finding.where}: " if finding.where else ""
+    yield _hang("", Text(plain(where + finding.evidence), "dim"))
+    if advice := " ".join(filter(None, (finding.action, finding.trade_off))):
+        yield _hang("", Text(plain(advice)))
+    lines = finding.fix.splitlines()
+    if len(lines) > _MOST_FIX_LINES:  # Half of a fix would be worse than none.
+        yield _hang("", Text("The report has the code.", "dim"))
+        return
+    for line in lines:
+        yield Text(f"     {plain(line)}", "cyan", no_wrap=True, overflow="ignore")
+
+
+def _hang(label: str, text: Text) -> Table:
+    table = Table.grid()
+    table.add_column(width=3)
+    table.add_column(overflow="fold")
+    table.add_row(label, text)
     return table

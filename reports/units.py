@@ -30,6 +30,24 @@ def percent(share: float | None) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
+def size(count_bytes: float | None) -> str:
+    if count_bytes is None:
+        return NOT_MEASURED
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if abs(count_bytes) >= 2**power:
+            value = count_bytes / 2**power
+            return f"{value:,.{0 if abs(value) >= 100 else 1}f} {unit}"
+    return f"{count_bytes:.0f} B"
+
+
+def factor(value: float) -> str:
+    return f"{value:.{2 if value < 10 else 1}f}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def plain(text: str) -> str:
     """Text from a run, with nothing left that a terminal would obey."""
     return _CONTROLS.sub(" ", text)

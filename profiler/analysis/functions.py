@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from .lines import Code
+from .lines import Code, Frame
 from .placement import Sample
 
 _CONTEXT_LINES = 3
@@ -23,6 +23,8 @@ class FunctionTime:
     total_seconds: float = 0.0  # with every function that it called
     phases: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # total seconds
     lines: dict[int, float] = field(default_factory=lambda: defaultdict(float))  # total seconds
+    # For a library's function: the user's lines that led to it, with its total seconds under each.
+    origins: dict[Frame, float] = field(default_factory=lambda: defaultdict(float))
 
     @property
     def phase(self) -> str:
@@ -38,11 +40,20 @@ def tabulate_functions(samples: Iterable[Sample], code: Code) -> list[FunctionTi
     """One row a function, by falling total time. Recursion counts once."""
     rows: dict[tuple[str, str], FunctionTime] = {}
     for sample in samples:
-        for path, name in dict.fromkeys(frame[::2] for frame in sample.stack):
-            if (path, name) not in rows:
-                rows[path, name] = FunctionTime(name, code.shorten(path), path, code.is_users(path))
-            rows[path, name].total_seconds += sample.seconds
-            rows[path, name].phases[sample.phase] += sample.seconds
+        origin = None
+        counted = set()
+        for frame in sample.stack:
+            path, name = key = frame[::2]
+            if key not in rows:
+                rows[key] = FunctionTime(name, code.shorten(path), path, code.is_users(path))
+            row = rows[key]
+            origin = frame if row.is_users else origin
+            if key not in counted:
+                counted.add(key)
+                row.total_seconds += sample.seconds
+                row.phases[sample.phase] += sample.seconds
+                if origin is not None and not row.is_users:
+                    row.origins[origin] += sample.seconds
         for path, line, name in dict.fromkeys(sample.stack):
             rows[path, name].lines[line] += sample.seconds
         if sample.stack:
@@ -50,17 +61,28 @@ def tabulate_functions(samples: Iterable[Sample], code: Code) -> list[FunctionTi
     return sorted(rows.values(), key=lambda row: -row.total_seconds)
 
 
+def choose_functions(rows: list[FunctionTime], most: int) -> list[FunctionTime]:
+    """The first of the user's, the first by total and the first by self time; by self time."""
+    by_self = sorted(rows, key=lambda row: -row.self_seconds)
+    users = [row for row in rows if row.is_users]
+    chosen = {id(row) for ranking in (users, rows, by_self) for row in ranking[:most]}
+    return [row for row in by_self if id(row) in chosen]
+
+
 def choose_source_lines(function: FunctionTime, code: Code) -> list[int]:
     """The numbers of the lines worth showing. Without source, they are the sampled ones."""
     source = code.sources.get(function.path, [])
-    sampled = sorted(function.lines)
-    if not source or sampled[0] < 1 or sampled[-1] > len(source):
-        return sampled
+    # A frame that is just starting has the line 0, and a file may be stored only in part.
+    sampled = sorted(line for line in function.lines if 0 < line <= len(source))
+    if not sampled:
+        return sorted(function.lines)
+    reach = range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)
+    near = {line + step for line in sampled for step in reach}
+    if not function.is_users:  # Of a library, no more than this is stored.
+        return [line for line in sorted(near) if 0 < line <= len(source)]
     first, last = _find_extent(source, function.name, sampled[0], sampled[-1])
     if last - first < _LONGEST_WHOLE:
         return list(range(first, last + 1))
-    reach = range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)
-    near = {line + step for line in sampled for step in reach}
     return sorted({first} | {line for line in near if first <= line <= last})
 
 

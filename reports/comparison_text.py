@@ -85,8 +85,9 @@ def describe_gain(finding: Finding) -> str:
 def describe_phase_verdict(phase: PhaseChange) -> str:
     words = [phase.verdict or "no verdict"] if phase.counted else ["left out"]
     before, after = (round(each or 0) for each in (phase.before_every, phase.after_every))
-    if before and after and before != after:
-        words.append(f"every {after} iterations, was {before}")
+    if before and after and before != after and phase.verdict != "same":
+        pace = "every iteration" if after == 1 else f"every {after} iterations"
+        words.append(f"{pace}, was {before}")
     return "; ".join(words)
 
 
@@ -131,6 +132,7 @@ def list_resource_rows(comparison: Comparison) -> Rows:
     sides = (comparison.before, comparison.after)
     rows: Rows = [
         ("samples a second", *(_rate(side.samples_per_second) for side in sides)),
+        ("device busy, ms/iteration", *(_ms(side.device_busy_ms) for side in sides)),
         ("setup", *(duration(side.setup_seconds) for side in sides)),
         ("peak memory", *(_megabytes(side.peak_memory_bytes) for side in sides)),
         ("peak device memory", *(_megabytes(side.peak_device_bytes) for side in sides)),

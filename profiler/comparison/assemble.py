@@ -35,7 +35,7 @@ def assemble(
     earlier, later = _by_typicality(footing.before), _by_typicality(footing.after)
     findings = follow_findings([each.report for each in earlier], [each.report for each in later])
     differences = list_differences(before_costs, after_costs)
-    warnings = find_cautions(footing, differences)
+    warnings = find_cautions(footing, phases, differences)
     if skipped := len(before) + len(after) - len(before_costs) - len(after_costs):
         message = f"{skipped} of the runs ended too early to be compared, and were left out."
         warnings.append(Caution("runs-left-out", message))
@@ -88,6 +88,7 @@ def _describe_side(name: str, side: list[Levelled]) -> Side:
     host = _mean(each.process.peak_bytes for each in memories if each.process)
     workers = _mean(each.workers.peak_bytes for each in memories if each.workers)
     device = _mean(each.device.peak_bytes for each in memories if each.device)
+    busy = _mean(run.costs.device_seconds for run in side)
     return Side(
         name=name,
         runs=len(side),
@@ -95,6 +96,7 @@ def _describe_side(name: str, side: list[Levelled]) -> Side:
         runs_ms=runs_ms,
         samples_per_iteration=samples,
         samples_per_second=None if samples is None else samples / fmean(runs_ms) * 1e3,
+        device_busy_ms=None if busy is None else busy * 1e3,
         setup_seconds=_mean(report.setup_seconds for report in reports),
         peak_memory_bytes=None if host is None else round(host + (workers or 0)),
         peak_device_bytes=None if device is None else round(device),

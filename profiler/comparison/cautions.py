@@ -6,8 +6,8 @@ from statistics import fmean
 from ..store.records import Caution
 from .differences import HARDWARE, WORK, find_mixed
 from .footing import Footing, Levelled
-from .records import Difference
-from .statistics import ENOUGH_RUNS
+from .records import Difference, PhaseChange
+from .statistics import ENOUGH_RUNS, SAME_WITHIN
 from .timing import has_loader
 
 _LEAST_SHARE = 0.01  # of an iteration, for a phase to be worth a warning
@@ -17,7 +17,9 @@ _CARRIED_OVER = ("incomplete", "capture-fault", "drifting", "prefetch-drained")
 _Sides = dict[str, list[Levelled]]
 
 
-def find_cautions(footing: Footing, differences: list[Difference]) -> list[Caution]:
+def find_cautions(
+    footing: Footing, phases: dict[str, PhaseChange], differences: list[Difference]
+) -> list[Caution]:
     sides = {"before": footing.before, "after": footing.after}
     return [
         *_on_runs(sides),
@@ -25,6 +27,7 @@ def find_cautions(footing: Footing, differences: list[Difference]) -> list[Cauti
         *_on_work(footing),
         *_on_unseen_phases(footing, sides),
         *_on_loading(footing, sides),
+        *_on_overlap(footing, phases),
         *_carry_over(sides),
     ]
 
@@ -32,8 +35,7 @@ def find_cautions(footing: Footing, differences: list[Difference]) -> list[Cauti
 def _on_runs(sides: _Sides) -> Iterator[Caution]:
     counts = [len(side) for side in sides.values()]
     remedy = (
-        "To measure it, run the two commands in turn, five times each, with "
-        "`trainprof run --append -o FOLDER`."
+        "To measure it, run the two commands in turn, five times each, with trainprof run --append."
     )
     if min(counts) < ENOUGH_RUNS:
         number = {1: "one run", 2: "two runs"}[min(counts)]
@@ -131,9 +133,31 @@ def _on_loading(footing: Footing, sides: _Sides) -> Iterator[Caution]:
         if not has_loader(side) and any(map(has_loader, sides.values())):
             yield Caution(
                 "no-loader",
-                f"Loading was not measured {name}, and is inside `other` there. The total is "
+                f"Loading was not measured {name}, and is counted as other there. The total is "
                 "fair, but those two phases get no verdict.",
             )
+
+
+def _on_overlap(footing: Footing, phases: dict[str, PhaseChange]) -> Iterator[Caution]:
+    """Why compute can grow when loading shrinks, though nobody touched the model."""
+    if (phases["data"].verdict, phases["compute"].verdict) != ("faster", "slower"):
+        return
+    before, after = footing.before[0], footing.after[0]
+    busy = [(run.costs.device_seconds or 0) * run.scale for run in (before, after)]
+    workers = [getattr(run.costs.workload.loader, "workers", 0) for run in (before, after)]
+    if all(busy) and abs(busy[1] / busy[0] - 1) <= SAME_WITHIN:
+        yield Caution(
+            "overlap",
+            f"Compute takes longer, but the device's own work does not ({busy[0] * 1e3:.3g} ms, "
+            f"then {busy[1] * 1e3:.3g} ms). Time that was spent waiting for data is now spent "
+            "waiting for the device, or on the host.",
+        )
+    elif workers[1] > workers[0]:
+        yield Caution(
+            "overlap",
+            "Compute takes longer now that there are more loader workers. They may be taking its "
+            "cores, so judge them by the total and not by the data phase.",
+        )
 
 
 def _carry_over(sides: _Sides) -> Iterator[Caution]:

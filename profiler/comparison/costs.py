@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..analysis import memory
 from ..analysis.assemble import Analysis
 from ..analysis.labels import VALIDATION_DATA, WORKER_START
+from ..analysis.memory import storage_read_bytes
 from .recurrence import Recurrence, find_recurrence
 from .statistics import ASSUMED_NOISE
 from .workload import Workload, measure_workload
@@ -40,6 +40,19 @@ class Costs:
     def has_finished(self) -> bool:
         return self.analysis.subject.has_finished
 
+    @property
+    def traced_iterations(self) -> int:
+        """Those that the operators and the device's figures cover. An import disturbs none."""
+        subject = self.analysis.subject
+        return len(subject.disturbed) or len(subject.traced.iterations if subject.traced else ())
+
+    @property
+    def device_seconds(self) -> float | None:
+        device = self.analysis.report.device
+        if device is None or device.busy_seconds is None or not self.traced_iterations:
+            return None
+        return device.busy_seconds / self.traced_iterations
+
 
 def measure_costs(analysis: Analysis) -> Costs:
     subject, timeline = analysis.subject, analysis.subject.timeline
@@ -64,7 +77,7 @@ def measure_costs(analysis: Analysis) -> Costs:
 
     validation = analysis.report.whole_run.phases["validation"]
     assumed = _assume_noise(analysis)
-    read = getattr(memory, "storage_read_bytes", lambda _: None)(subject)
+    read = storage_read_bytes(subject)
     return Costs(
         analysis=analysis,
         workload=workload,

@@ -77,7 +77,7 @@ def choose_operator_clock(footing: Footing) -> Literal["host", "device"]:
 
 def compare_operators(footing: Footing) -> list[Mover] | None:
     sides = [
-        [run for run in side if run.costs.analysis.report.operators and _count_traced(run)]
+        [run for run in side if run.costs.analysis.report.operators and run.costs.traced_iterations]
         for side in (footing.before, footing.after)
     ]
     if not all(sides):
@@ -87,17 +87,12 @@ def compare_operators(footing: Footing) -> list[Mover] | None:
 
 
 def _list_operators(run: Levelled, on_device: bool) -> Iterator[_Row]:
-    scale = run.scale / _count_traced(run)
+    scale = run.scale / run.costs.traced_iterations
     for operator in run.costs.analysis.report.operators or []:
         # Whether a few traced iterations hold a validation is chance.
         if operator.phase not in OCCASIONAL:
             seconds = operator.device_seconds if on_device else operator.self_seconds
             yield (operator.name, None), operator.phase, (seconds or 0) * scale
-
-
-def _count_traced(run: Levelled) -> int:
-    subject = run.costs.analysis.subject
-    return len(subject.disturbed) or len(subject.traced.iterations if subject.traced else ())
 
 
 def _rank(

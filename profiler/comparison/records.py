@@ -24,6 +24,7 @@ class Side(Struct, frozen=True, kw_only=True):
     runs_ms: list[float]  # that of each run, in the order they ran
     samples_per_iteration: float | None  # over all ranks
     samples_per_second: float | None
+    device_busy_ms: float | None = None  # in the traced iterations
     setup_seconds: float | None
     peak_memory_bytes: int | None  # of the process and its workers
     peak_device_bytes: int | None

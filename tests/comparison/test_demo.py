@@ -1,0 +1,97 @@
+"""The demo from end to end, what it refuses, and its download."""
+
+import hashlib
+import io
+import tarfile
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import pytest
+from helpers import trainprof
+
+from trainprof.cli.demo_flowers import Archive, fetch_photos
+from trainprof.cli.demo_setup import Setup, apply_finding
+from trainprof.profiler import ProfilerError
+from trainprof.profiler.analysis.findings import Finding
+from trainprof.profiler.comparison import compare
+from trainprof.trainer.synthetic import generate_photos
+
+
+def test_the_demo_applies_its_findings_and_compares(tmp_path):
+    photos = generate_photos(tmp_path / "photos", images_per_class=20, width=800, height=600)
+    demo = tmp_path / "demo"
+    result = trainprof("demo", "--data", photos, "-o", demo)
+    assert result.returncode == 0, result.stderr
+    for page in ("before/report.html", "after/report.html", "comparison.html"):
+        assert (demo / page).stat().st_size
+
+    comparison = compare(demo / "before", demo / "after")
+    assert {"resize-offline", "plot-less"} <= {each.id for each in comparison.findings.resolved}
+    assert "resize-offline" in comparison.prediction.findings
+    assert comparison.phases["plotting"].before_ms > comparison.phases["plotting"].after_ms == 0
+    assert any("PIL" in each.where and each.phase == "data" for each in comparison.functions)
+    assert comparison.operators is not None
+    assert comparison.before.peak_memory_bytes > 10**8
+    # It trains the same thing, augmentation included.
+    assert "different-work" not in [each.id for each in comparison.warnings]
+
+
+def test_workers_are_used_if_advised_and_other_findings_change_nothing(tmp_path):
+    setup = Setup(tmp_path, tmp_path)
+    advised, _ = apply_finding(
+        setup, Finding("loader-workers", "", None, "", "", {"workers": 3}, None)
+    )
+    assert "--workers 3" in " ".join(advised.command)
+    assert apply_finding(setup, Finding("other", "", None, "", "", {}, None)) == (setup, None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "cause"),
+    [
+        ("--data absent", 1, "There is no absent"),
+        ("-o used", 1, "already in use"),
+        ("--data used -o used/demo", 1, "lies inside"),
+        ("--data used --flowers", 2, "only one"),
+    ],
+)
+def test_bad_requests_write_nothing(tmp_path, arguments, code, cause):
+    (tmp_path / "used").mkdir()
+    (tmp_path / "used" / "mine").touch()
+    result = trainprof("demo", *arguments.split(), cwd=tmp_path)
+    assert (result.returncode, cause in result.stderr) == (code, True), result.stderr
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["mine", "used"]
+
+
+@pytest.fixture
+def served(tmp_path):
+    """An archive on a local server."""
+    packed = tmp_path / "photos.tgz"
+    with tarfile.open(packed, "w:gz") as archive:
+        for name in ("photos/roses/1.jpg", "photos/../stray", "stray"):
+            member = tarfile.TarInfo(name)
+            member.size = 4
+            archive.addfile(member, io.BytesIO(b"rose"))
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        url = f"http://127.0.0.1:{server.server_port}/{packed.name}"
+        yield Archive(url, hashlib.sha256(packed.read_bytes()).hexdigest(), "photos")
+        server.shutdown()
+
+
+def test_photos_are_downloaded_once(served, tmp_path):
+    cache = tmp_path / "cache"
+    photos = fetch_photos(served, cache)
+    assert [path for path in cache.rglob("*") if path.is_file()] == [photos / "roses" / "1.jpg"]
+    (tmp_path / "photos.tgz").unlink()
+    assert fetch_photos(served, cache) == photos
+
+
+@pytest.mark.parametrize(("content", "cause"), [(b"cut", "checksum"), (None, "Cannot download")])
+def test_a_failed_download_leaves_nothing(served, tmp_path, content, cause):
+    packed = tmp_path / "photos.tgz"
+    packed.write_bytes(content) if content else packed.unlink()
+    with pytest.raises(ProfilerError, match=cause):
+        fetch_photos(served, tmp_path / "cache")
+    assert not any((tmp_path / "cache").iterdir())

@@ -1,8 +1,5 @@
 """Says what to change, where, and how much it will gain."""
 
-from ..analysis.assemble import Analysis
+from .engine import advise
 
-
-def advise(analysis: Analysis) -> Analysis:
-    """The analysis with its report's findings and plan."""
-    return analysis
+__all__ = ["advise"]

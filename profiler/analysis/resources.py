@@ -56,6 +56,8 @@ class ModuleTime(Struct, frozen=True):
     total_seconds: float  # forward and backward, with the modules that it calls
     share: float  # of all modules' time, for its own forward and backward
     operators: float  # those that its own forward called
+    operator_seconds: float = 0.0  # in those operators; the rest of its forward is Python
+    caller: str | None = None  # the name of the module that calls it
 
 
 class Verdict(Struct, frozen=True):

@@ -1,0 +1,194 @@
+"""Compute that goes on overhead rather than arithmetic: in one layer, or in every iteration."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from ..analysis.labels import Label
+from ..analysis.resources import ModuleTime
+from ..capture.protocol import Stack
+from .case import OWN_TRAINER, Case
+from .changes import Estimate, save
+from .proposal import Proposal
+from .wording import format_bytes, format_seconds
+
+_LEAST_STAKE = 0.25
+_MANY_OPERATORS = 60
+_MANY_CALLS = 8
+_TINY_SECONDS = 100e-6
+_LEAST_PYTHON_SECONDS = 1e-3
+_LEAST_BREAKS = 2
+
+# A traced operator that takes no longer than this is all dispatch, whatever the batch's size.
+_DISPATCH_SECONDS = 10e-6
+_DOMINANT = 0.6
+_FACTOR = 4
+_LEAST_BATCHES = 8
+_ROOMY = 0.25
+_BUSY = 0.6
+_PASSES = ("to device", "forward", "loss and the rest", "backward")
+
+
+def slow_module(case: Case) -> Proposal | None:
+    modules = case.report.modules or []
+    kinds: dict[tuple[str, str], list[ModuleTime]] = defaultdict(list)
+    for module in modules:
+        if module.where:
+            kinds[module.kind, module.where].append(module)
+    passes = sum(case.costs.get(Label("compute", part), 0.0) for part in _PASSES) / case.seconds
+    found = []
+    for (kind, where), group in kinds.items():
+        names = {module.name: module.calls for module in group}
+        # The layers that it calls over and over are part of its loop.
+        looped = [
+            m for m in modules if m.caller in names and m.calls >= _MANY_CALLS * names[m.caller]
+        ]
+        members, calls = [*group, *looped], sum(names.values())
+        stake = sum(module.share for module in members) * passes
+        operators = sum(module.operators for module in members)
+        forward = sum(module.forward_seconds for module in members)
+        python = forward - sum(module.operator_seconds for module in members)
+        if operators >= _MANY_OPERATORS * calls and forward < _TINY_SECONDS * operators:
+            cause = (
+                f"Each call runs {operators / calls:.0f} operators of about "
+                f"{format_seconds(forward / operators)} each."
+            )
+        elif python > forward / 2 and python >= _LEAST_PYTHON_SECONDS * calls:
+            cause = f"Its forward spends {python / forward:.0%} of its time outside any operator."
+        else:
+            continue
+        found.append((stake, kind, where, cause))
+    if not found or max(found)[0] < _LEAST_STAKE:
+        return _graph_breaks(case)
+    stake, kind, where, cause = max(found)
+    inside = [
+        sample
+        for sample in case.samples("compute")
+        if (frame := case.subject.code.user_frame(sample.stack)) and frame[2].startswith(f"{kind}.")
+    ]
+    return Proposal(
+        title=f"{kind} spends its time on overhead",
+        where=case.locate(case.hottest_frame(inside)) or where,
+        evidence=f"{kind} takes about {stake:.0%} of the run, with its backward pass. {cause}",
+        action="Replace its Python loop with operators on whole tensors, or a built-in layer. "
+        "Failing that, compile it.",
+        fix=f"{kind}.forward = torch.compile({kind}.forward)  # if the loop must stay",
+        trade_off="Compiling unrolls the loop, which can take minutes at each start.",
+        params={"module": kind},
+        stake=stake,
+    )
+
+
+def batch_size(case: Case) -> Proposal | None:
+    feed = next((feed for feed in case.feeds if feed.is_training), None)
+    shape = case.fact("input_shape", list[int])
+    present = (feed and feed.loader.batch_size) or (shape and shape[0])
+    if feed is None or not present or not _has_room(case):
+        return None
+    if (feed.loader.batches or np.inf) < _LEAST_BATCHES * _FACTOR:
+        return None
+    size, change = present * _FACTOR, None
+    if case.is_on_device:
+        evidence, stake = _describe_idle_device(case), case.share("compute") / 2
+    else:
+        fixed = _measure_fixed_costs(case)
+        stake = sum(each.likely for each in fixed.values()) / case.seconds
+        if stake < _DOMINANT:
+            return None
+        evidence = (
+            f"About {stake:.0%} of the run goes on costs that are the same for any batch: Python, "
+            f"dispatching operators, and the optimizer. A batch is {present} samples."
+        )
+        saved = {x: Estimate(*(s * (1 - 1 / _FACTOR) for s in each)) for x, each in fixed.items()}
+        change = save(case.costs, saved)
+    if evidence is None:
+        return None
+    fixes = {
+        "transformers": f"TrainingArguments(..., per_device_train_batch_size={size})",
+        OWN_TRAINER: f"trainprof train ... --batch-size {size}",
+    }
+    return Proposal(
+        title="Batches are too small to be efficient",
+        where=case.locate_loader(feed),
+        evidence=evidence,
+        action=f"Try batches of {size}. The speed-up is in samples a second.",
+        fix=fixes.get(case.framework or "", f"DataLoader(..., batch_size={size})"),
+        trade_off=f"An epoch makes 1/{_FACTOR} as many updates, so the learning rate needs tuning "
+        "again and the final accuracy may change.",
+        params={"batch_size": size},
+        change=change,
+        stake=stake,
+        is_planned=False,
+    )
+
+
+def _graph_breaks(case: Case) -> Proposal | None:
+    """Compiled code has no time per module, but samples show what is left outside the graphs."""
+    breaks = [stack for stack in case.fact("graph_breaks", list[Stack]) or [] if case.where(stack)]
+    if len(breaks) < _LEAST_BREAKS:
+        return None
+    files = {frame[0] for stack in breaks for frame in stack}
+    forward = [sample for sample in case.samples("compute") if sample.part == "forward"]
+    outside = [
+        sample
+        for sample in forward
+        if sample.stack and (sample.stack[-1][0] in files or "_dynamo" in sample.stack[-1][0])
+    ]
+    stake = sum(sample.seconds for sample in outside) / (case.subject.window.seconds or np.inf)
+    if stake < _LEAST_STAKE / 2:
+        return None
+    places = [case.where(stack) for stack in breaks]
+    return Proposal(
+        title="Graph breaks leave the compiled model in Python",
+        where=max(places, key=places.count),
+        evidence=f"torch.compile broke its graph {len(breaks)} times, and {stake:.0%} of the run is "
+        "spent between the pieces.",
+        action="Move .item(), print and branches on a tensor's value out of forward.",
+        fix="model = torch.compile(model, fullgraph=True)  # fails at each break, with its reason",
+        stake=stake,
+    )
+
+
+def _has_room(case: Case) -> bool:
+    memory = case.report.memory
+    footprint = memory and (memory.device or memory.process)
+    if memory is None or footprint is None or footprint.limit_bytes is None:
+        return False
+    more = (_FACTOR - 1) * (memory.split.activations_bytes or footprint.peak_bytes)
+    return footprint.peak_bytes + 2 * more < footprint.limit_bytes
+
+
+def _describe_idle_device(case: Case) -> str | None:
+    memory, device = case.report.memory, case.report.device
+    used = memory and memory.device
+    if not used or not used.limit_bytes or not device or not device.span_seconds:
+        return None
+    idle = (device.idle_seconds_by_phase or {}).get("compute", 0.0) / device.span_seconds
+    if used.peak_bytes > _ROOMY * used.limit_bytes or idle < 1 - _BUSY:
+        return None
+    return (
+        f"The device idles {idle:.0%} of the time while the host prepares its work, and uses only "
+        f"{format_bytes(used.peak_bytes)} of its {format_bytes(used.limit_bytes)}."
+    )
+
+
+def _measure_fixed_costs(case: Case) -> dict[Label, Estimate]:
+    """The optimizer, and whatever of the passes is not arithmetic inside an operator."""
+    calls = case.calls
+    if calls is None or not (rows := calls.within("compute", "forward", "backward")).any():
+        return {}
+    iterations = len(np.unique(calls.iteration_of[calls.within("compute", "backward")])) or 1
+    arithmetic = np.maximum(0, calls.seconds - _DISPATCH_SECONDS)
+    fixed = {}
+    for label, cost in case.costs.items():
+        if label.phase == "compute" and label.part in _PASSES:
+            rows = calls.within(*label)
+            each = np.bincount(calls.iteration_of[rows], arithmetic[rows], 1)
+            # The quickest iteration is the one that the machine disturbed least.
+            varying = float(each[each > 0].min()) if (each > 0).sum() >= iterations else 0.0
+            varying = min(cost, varying * case.iterations)
+            # Arithmetic gets cheaper too, as larger matrices use the cores better.
+            fixed[label] = Estimate(cost - varying, (cost - varying) * 0.75, cost - varying / 3)
+        elif label == Label("compute", "optimizer"):
+            fixed[label] = Estimate.exactly(cost)
+    return fixed

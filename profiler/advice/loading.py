@@ -1,0 +1,138 @@
+"""Loaders that are slow in one place: a line or transform of their own, or the storage."""
+
+import os
+import shlex
+
+from ..analysis.lines import Frame
+from ..analysis.loading import COLLATE, LOADER, READ, WAITING, name_loading_part
+from ..analysis.memory import read_in_window
+from ..analysis.placement import Sample
+from .case import Case
+from .changes import Estimate, chain
+from .feeds import Feed
+from .images import is_image_work, list_data_folders
+from .overlap import lighten, measure_blocked_share
+from .prediction import is_worthwhile
+from .proposal import Proposal
+from .wording import format_bytes
+
+_LEAST_WAIT = 0.15
+_DOMINANT = 0.5
+_LEAST_SAMPLED_SECONDS = 0.2
+_SAMPLE_SECONDS = 0.01
+_NETWORKS = ("nfs", "cifs", "smb", "fuse", "lustre", "ceph", "gpfs", "beegfs", "9p", "virtiofs")
+# Indexing an array takes about a hundredth of the time that indexing a data frame does.
+_ARRAY_COST = Estimate(0.01, 0.1, 0.0)
+_LOCAL_WAIT = Estimate(0.02, 0.2, 0.0)
+
+
+def slow_dataset(case: Case) -> Proposal | None:
+    feed = max(case.feeds, key=lambda feed: case.costs.get(feed.wait, 0.0), default=None)
+    if feed is None or (waited := case.costs.get(feed.wait, 0.0) / case.seconds) < _LEAST_WAIT:
+        return None
+    sampled = sum(sample.seconds for sample in feed.samples)
+    if sampled < _LEAST_SAMPLED_SECONDS or not case.subject.sampled.count:
+        return None
+    if (measure_blocked_share(case, feed) or 0.0) >= _DOMINANT:
+        return None
+    groups: dict[str | Frame, list[Sample]] = {}
+    for sample in feed.samples:
+        if culprit := _blame(case, feed, sample):
+            groups.setdefault(culprit, []).append(sample)
+    shares = {key: sum(s.seconds for s in group) / sampled for key, group in groups.items()}
+    culprit = max(shares, key=shares.__getitem__, default="")
+    share = shares.get(culprit, 0.0)
+    if share < _DOMINANT:
+        return None
+
+    frame = case.hottest_frame(groups[culprit])
+    what = culprit if isinstance(culprit, str) else f"`{case.subject.code.source(culprit)}`"
+    if not isinstance(culprit, str) and not case.subject.code.source(culprit):
+        what = f"One line of {culprit[2]}"
+    evidence = f"{what} takes {share:.0%} of loading, and loading {waited:.0%} of the run."
+    if culprit == "pandas":
+        error = (_SAMPLE_SECONDS * share * (1 - share) / sampled) ** 0.5 * 2
+        shown = share, share - error, min(1.0, share + error)
+        kept = (1 - each * (1 - cost) for each, cost in zip(shown, _ARRAY_COST, strict=True))
+        return Proposal(
+            title="A data frame is indexed for every sample",
+            where=case.locate(frame),
+            evidence=f"Indexing {evidence}",
+            action="Take arrays from the data frame once, and index those.",
+            fix="self.rows = frame[columns].to_numpy()  # in __init__\n"
+            "row = self.rows[index]  # in __getitem__, in place of .iloc or .loc",
+            trade_off="The arrays may be a second copy of the table.",
+            change=lighten(feed, Estimate(*kept)),
+        )
+    if isinstance(culprit, str):
+        frame = case.find_in_source(rf"\b{culprit.partition('.')[0]}\(") or frame
+    return Proposal(
+        title="One step of loading dominates it",
+        where=case.locate(frame),
+        evidence=evidence,
+        action="If it gives the same result every time, do it once. If not, do it for a whole "
+        "batch at a time, or on smaller inputs.",
+        fix="# If the step is not random, in __getitem__:\n"
+        "if index not in self.cache:  # self.cache = {} in __init__\n"
+        "    self.cache[index] = ...  # the result of the slow step\n"
+        "value = self.cache[index]",
+        trade_off="A cache holds every sample, once in each worker, and ends with them.",
+        stake=share * waited,
+    )
+
+
+def remote_data(case: Case) -> Proposal | None:
+    blocked = [(feed, measure_blocked_share(case, feed) or 0.0) for feed in case.feeds]
+    slow = [(feed, share) for feed, share in blocked if share >= _DOMINANT]
+    change = chain(
+        [
+            lighten(feed, Estimate(*(1 - share * (1 - left) for left in _LOCAL_WAIT)))
+            for feed, share in slow
+        ]
+    )
+    if not slow or not is_worthwhile(case, change, least=1.1):
+        return None
+    feed, share = slow[0]
+    waited = sum(case.costs.get(each.wait, 0.0) for each, _ in slow) / case.seconds
+    evidence = f"Loading takes {waited:.0%} of the run, and {share:.0%} of it is waiting, not work."
+    if feed.file_system and feed.file_system.startswith(_NETWORKS):
+        evidence += f" The data lies on a {feed.file_system} mount."
+    elif read := read_in_window(case.subject, case.usage):
+        evidence += f" The window read {format_bytes(read)} from storage."
+    roots = list(dict.fromkeys(each.dataset.root for each, _ in slow if each.dataset.root))
+    commands = [
+        f"trainprof prepare {shlex.quote(folder)} -o "
+        + shlex.quote(f"/tmp/{os.path.basename(folder)}")
+        for folder in list_data_folders(case, roots)
+    ]
+    is_images = any(each.dataset.files for each, _ in slow)
+    copy = [f"cp -r {shlex.quote(folder)} /tmp/" for folder in list_data_folders(case, roots)]
+    return Proposal(
+        title="Reads wait on slow or remote storage",
+        where=case.locate(case.hottest_frame(feed.samples)) or case.where(case.place(feed.site)),
+        evidence=evidence,
+        action="Copy the data to a fast local disk before training.",
+        fix="\n".join([*(commands if is_images else copy), "# Then read from the copy."]),
+        trade_off="The copy takes local space, and one pass over the data on each new machine.",
+        params={"roots": roots},
+        change=change,
+    )
+
+
+def _blame(case: Case, feed: Feed, sample: Sample) -> str | Frame | None:
+    """The library, transform or line of the user's that a sample of loading is in."""
+    depth = next(
+        n for n, (file, _, _) in enumerate(sample.stack) if "torch" in file and "data" in file
+    )
+    inside = sample.stack[depth:]
+    files = [file.replace("\\", "/") for file, _, _ in inside]
+    if any("/pandas/core/" in file for file in files) and not any(
+        "/pandas/io/" in f for f in files
+    ):
+        return "pandas"
+    if feed.trial is not None and is_image_work(case, sample):
+        return None
+    part, frame = name_loading_part(sample.stack), case.subject.code.user_frame(inside)
+    if any(transform.startswith(f"{part}(") for transform in feed.dataset.transforms):
+        return part
+    return frame or (None if part in (LOADER, WAITING, READ, COLLATE) else part.partition(".")[0])

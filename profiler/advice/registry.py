@@ -1,0 +1,33 @@
+"""Every finding's id and rule.
+
+A plan applies their changes in this order, so those that remove work come before those that hide
+what is left of it.
+"""
+
+from collections.abc import Callable
+
+from . import cadences, habits, images, layers, leaks, loading, shapes, start, workers
+from .case import Case
+from .proposal import Proposal
+
+RULES: dict[str, Callable[[Case], Proposal | None]] = {
+    "anomaly-mode": habits.anomaly_mode,
+    "gc-in-loop": habits.gc_in_loop,
+    "validate-less": cadences.validate_less,
+    "plot-less": cadences.plot_less,
+    "log-less": cadences.log_less,
+    "checkpoint-less": cadences.checkpoint_less,
+    "resize-offline": images.resize_offline,
+    "slow-dataset": loading.slow_dataset,
+    "remote-data": loading.remote_data,
+    "varying-shapes": shapes.varying_shapes,
+    "slow-module": layers.slow_module,
+    "batch-size": layers.batch_size,
+    "threads": habits.threads,
+    "persistent-workers": workers.persistent_workers,
+    "loader-workers": workers.loader_workers,
+    "cache-statistics": start.cache_statistics,
+    "retained-graph": leaks.retained_graph,
+    "validation-grad": leaks.validation_grad,
+    "figure-leak": leaks.figure_leak,
+}

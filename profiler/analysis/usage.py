@@ -1,0 +1,101 @@
+"""A process's use of cores, memory and storage, as the launcher read them."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from ..store.usage import SUFFIX, AnyRow, Limits, Reading, read_rows
+from .labels import OVERHEAD, Label
+from .subject import Subject
+from .timeline import Timeline
+
+R = TypeVar("R")
+
+# CPU time is counted in hundredths of a second, so a shorter stretch would be mostly rounding.
+_LEAST_NS = 2 * 10**8
+
+
+@dataclass(frozen=True)
+class Load:
+    """Means over the window, in cores."""
+
+    trainer: float
+    workers: float
+    workers_queued: float | None  # workers that were ready to run, but had no core
+    idle: float
+
+
+@dataclass(frozen=True)
+class Usage:
+    rows: list[AnyRow]
+
+    def rows_of(self, kind: type[R]) -> list[R]:
+        return [row for row in self.rows if isinstance(row, kind)]
+
+    @property
+    def limits(self) -> Limits | None:
+        return next(iter(self.rows_of(Limits)), None)
+
+    def rise(self, field: str, start_ns: int, end_ns: int) -> float | None:
+        """How much a running total rose between two instants."""
+        known = [(r.time_ns, getattr(r, field)) for r in self.rows_of(Reading)]
+        known = [pair for pair in known if pair[1] is not None]
+        if len(known) < 2:
+            return None
+        times_ns, totals = np.array(known, float).T
+        # A worker that has ended is missing from the total until its parent collects it.
+        start, end = np.interp([start_ns, end_ns], times_ns, np.maximum.accumulate(totals))
+        return float(end - start)
+
+    def load(self, start_ns: int, end_ns: int) -> Load | None:
+        readings = self.rows_of(Reading)
+        if not readings:
+            return None
+        start_ns, end_ns = max(start_ns, readings[0].time_ns), min(end_ns, readings[-1].time_ns)
+        if end_ns - start_ns < _LEAST_NS:
+            return None
+
+        def mean(field: str) -> float | None:
+            seconds = self.rise(field, start_ns, end_ns)
+            return None if seconds is None else seconds * 1e9 / (end_ns - start_ns)
+
+        return Load(
+            trainer=mean("cpu_seconds") or 0.0,
+            workers=mean("workers_cpu_seconds") or 0.0,
+            workers_queued=mean("workers_queued_seconds"),
+            idle=mean("idle_seconds") or 0.0,
+        )
+
+
+def read_usage(subject: Subject) -> Usage:
+    return Usage(read_rows(subject.process.file(SUFFIX)))
+
+
+def window_ns(subject: Subject) -> tuple[int, int]:
+    """When the window opened and closed."""
+    if not subject.window.iterations or not len(subject.timeline.marks.times_ns):
+        return 0, 0
+    start, end = subject.timeline.marks.times_ns[subject.timeline.cuts[list(subject.bounds)]]
+    return int(start), int(end)
+
+
+def iteration_at(timeline: Timeline, time_ns: int) -> int:
+    """0 is the setup. What follows the last iteration's last event counts as part of it."""
+    if not len(timeline.marks.times_ns):
+        return 0
+    starts_ns = timeline.marks.times_ns[timeline.cuts[:-1]]
+    return int(np.searchsorted(starts_ns, time_ns, side="right"))
+
+
+def label_between(timeline: Timeline, start_ns: int, end_ns: int) -> Label | None:
+    """The label that fills most of this time, or None outside the marks."""
+    times_ns = timeline.marks.times_ns
+    first, last = np.searchsorted(times_ns, [start_ns, end_ns], side="right").tolist()
+    first, last = max(0, first - 1), min(last, len(timeline.label_of), len(times_ns) - 1)
+    if first >= last:
+        return None
+    lengths = np.diff(np.clip(times_ns[first : last + 1], start_ns, end_ns + 1))
+    totals = np.bincount(timeline.label_of[first:last], lengths, len(timeline.labels))
+    totals[timeline.labels.index(OVERHEAD)] = 0
+    return timeline.labels[int(totals.argmax())] if totals.any() else None

@@ -1,0 +1,82 @@
+"""Looks at the autograd graph of the first few backward passes."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from threading import get_ident
+from typing import Any
+
+from . import frames
+from .clock import PASS
+from .loop import Loop
+from .patches import Function
+from .probe_memory import MemoryProbe
+
+_WATCHED_ITERATIONS = 8
+_WEIGHED_ITERATIONS = 2
+# The loss that is kept may be the one before scaling, so the watched node lies below that.
+_WATCHED_DEPTH = 6
+
+
+class _Witness:
+    """Lives in a node's metadata, and so exactly as long as the node."""
+
+
+class GraphProbe:
+    def __init__(self, loop: Loop, memory: MemoryProbe) -> None:
+        self._loop = loop
+        self._memory = memory
+        self._looks = 0
+        self._looked_in = -1
+        self._witnesses: list[weakref.ref[_Witness]] = []
+        self._has_seen_anomaly_mode = False
+
+    def install(self) -> None:
+        self._loop.patches.wrap("torch.autograd:backward", self._wrap_backward)
+
+    def _wrap_backward(self, original: Function) -> Function:
+        loop, clock = self._loop, self._loop.clock
+        is_anomaly_enabled = loop.torch.is_anomaly_enabled
+        look = loop.patches.guard(self._look)
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if loop.is_compiling():
+                return original(*args, **kwargs)
+            if not self._has_seen_anomaly_mode and is_anomaly_enabled():
+                self._has_seen_anomaly_mode = True
+                clock.journal.note("fact", name="anomaly_mode", value=True)
+            if self._looks < _WATCHED_ITERATIONS and clock.level < PASS:  # noqa: SIM102
+                if clock.thread == get_ident() and self._looked_in != loop.counter.count:
+                    look(args[0] if args else kwargs.get("tensors"))
+            return original(*args, **kwargs)
+
+        return wrapper
+
+    def _look(self, outputs: Any) -> None:
+        clock = self._loop.clock
+        self._looks += 1
+        self._looked_in = self._loop.counter.count
+        tensors = outputs if isinstance(outputs, (list, tuple)) else (outputs,)
+        roots = [node for each in tensors if (node := getattr(each, "grad_fn", None)) is not None]
+        if self._looks <= _WEIGHED_ITERATIONS:
+            with clock.overhead():
+                clock.journal.note("fact", name="backward", value=frames.stack_of(sys._getframe()))
+                self._memory.weigh_graph(roots)
+        alive = sum(witness() is not None for witness in self._witnesses)
+        if alive > 1 or self._looks == _WATCHED_ITERATIONS:
+            value = {"watched": len(self._witnesses), "alive": alive}
+            clock.journal.note("fact", name="graphs", value=value)
+        if roots and self._looks < _WATCHED_ITERATIONS:
+            witness = _descend(roots[0]).metadata["trainprof"] = _Witness()
+            self._witnesses.append(weakref.ref(witness))
+
+
+def _descend(node: Any) -> Any:
+    for _ in range(_WATCHED_DEPTH):
+        # Nodes with nothing below them accumulate a weight's gradient, and outlive any iteration.
+        below = [each for each, _ in node.next_functions if each and each.next_functions]
+        if not below:
+            break
+        node = below[-1] if type(node).__name__.startswith("AddBackward") else below[0]
+    return node

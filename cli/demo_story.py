@@ -25,6 +25,7 @@ from .demo_flowers import FLOWERS, fetch_photos, find_cache
 from .demo_setup import WINDOW, Setup, apply_finding, choose_findings
 
 COMPARISON = "comparison.html"
+_IMAGES_PER_CLASS = {"train": 40, "val": 20}
 
 
 def tell_story(data: Path | None, flowers: bool, output: Path | None) -> None:
@@ -81,7 +82,9 @@ def _check_request(data: Path | None, output: Path) -> None:
 def _find_photos(flowers: bool, output: Path) -> Path:
     if not flowers:
         click.echo(f"Generating photos in {plain(str(output / 'photos'))}", err=True)
-        return generate_photos(output / "photos")
+        for seed, (split, count) in enumerate(_IMAGES_PER_CLASS.items()):
+            generate_photos(output / "photos" / split, images_per_class=count, seed=seed)
+        return output / "photos"
     photos = fetch_photos(FLOWERS, find_cache())
     click.echo(f"The photos are CC BY 2.0, and credited in {photos / 'LICENSE.txt'}", err=True)
     return photos

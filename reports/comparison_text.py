@@ -83,7 +83,7 @@ def describe_gain(finding: Finding) -> str:
 
 
 def describe_phase_verdict(phase: PhaseChange) -> str:
-    words = [phase.verdict or "no verdict"] if phase.counted else ["left out"]
+    words: list[str] = [phase.verdict or "no verdict"] if phase.counted else ["left out"]
     before, after = (round(each or 0) for each in (phase.before_every, phase.after_every))
     if before and after and before != after and phase.verdict != "same":
         pace = "every iteration" if after == 1 else f"every {after} iterations"
@@ -144,7 +144,7 @@ def list_mover_tables(comparison: Comparison, most: int | None = None) -> list[R
     clock = "device" if comparison.operator_clock == "device" else "self"
     tables = (
         ("Functions that moved most (self ms)", comparison.functions),
-        (f"Operators that moved most ({clock} ms, traced)", comparison.operators),
+        (f"Operators that moved most ({clock} ms)", comparison.operators),
     )
     return [
         [(title, "Before", "After", "Change", "Phase"), *map(_mover_row, movers[:most])]
@@ -187,7 +187,7 @@ def print_comparison(comparison: Comparison, stream: IO[str]) -> None:
     console.print(headline(comparison), style=style, soft_wrap=True)
     for sentence in (explain_cause(comparison), describe_prediction(comparison)):
         if sentence:
-            console.print(plain(sentence))
+            console.print(plain(sentence), soft_wrap=True)
     console.print(describe_runs(comparison), style="dim", soft_wrap=True)
     _print_table(console, list_phase_rows(comparison), figures=4)
     _print_table(console, list_resource_rows(comparison), figures=2)

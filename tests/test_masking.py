@@ -142,7 +142,7 @@ for batch in torch.utils.data.DataLoader(torch.rand(12, 4)):
 """
 
 
-@pytest.mark.parametrize("options", [(), ("--no-source",)])
+@pytest.mark.parametrize("options", [(), ("--no-source", "--no-trace")])
 def test_a_run_folder_holds_no_secret(tmp_path, options):
     (tmp_path / "train.py").write_text(SCRIPT)
     command = python(tmp_path / "train.py", "--token", "in-an-argument", HUB)
@@ -151,7 +151,7 @@ def test_a_run_folder_holds_no_secret(tmp_path, options):
 
     files = {path: path.read_bytes() for path in run.folder.rglob("*") if path.is_file()}
     stored = b"".join(gzip.decompress(v) if k.suffix == ".gz" else v for k, v in files.items())
-    assert b"traceEvents" in stored
+    assert (b"traceEvents" in stored) == (not options)
     assert b"OPENBLAS_NUM_THREADS" in stored
     for secret in ("in-the-source", "in-an-argument", "in-a-variable", "in-another", HUB):
         assert secret.encode() not in stored + run.stderr.encode()

@@ -33,7 +33,9 @@ def assemble(
     speedup, phases = measure_speedup(footing), compare_phases(footing)
     verdict = judge_speedup(speedup)
     earlier, later = _by_typicality(footing.before), _by_typicality(footing.after)
-    findings = follow_findings([each.report for each in earlier], [each.report for each in later])
+    findings = follow_findings(
+        [each.report for each in earlier], [each.report for each in later], footing.left_out
+    )
     differences = list_differences(before_costs, after_costs)
     warnings = find_cautions(footing, phases, differences)
     if skipped := len(before) + len(after) - len(before_costs) - len(after_costs):
@@ -51,7 +53,7 @@ def assemble(
         operators=compare_operators(footing),
         operator_clock=choose_operator_clock(footing),
         findings=findings,
-        prediction=check_prediction(findings.resolved, earlier[0].report.plan, speedup),
+        prediction=check_prediction(findings.resolved, phases, earlier[0], speedup),
         next_steps=choose_next_steps(findings),
         differences=differences,
         warnings=warnings,

@@ -1,5 +1,7 @@
 """What differs between the two sides, apart from their time."""
 
+import math
+import re
 import shlex
 from collections.abc import Callable
 
@@ -11,6 +13,9 @@ HARDWARE = ("processor", "cores", "machine memory", "device")
 # A change in one of these means that the two runs do not train the same thing.
 WORK = ("transforms", "input size", "training samples", "validation samples")
 
+_DECIMAL = re.compile(r"\d+\.\d+")
+_ALIKE_WITHIN = 0.05
+
 
 def list_differences(before: list[Costs], after: list[Costs]) -> list[Difference]:
     """Only what both sides recorded is compared."""
@@ -19,6 +24,8 @@ def list_differences(before: list[Costs], after: list[Costs]) -> list[Difference
         values = [_describe(read, side) for side in (before, after)]
         if all(values) and values[0] != values[1]:
             differences.append(Difference(name, *values))
+    if transforms := _compare_transforms(before[-1], after[-1]):
+        differences.append(transforms)
     environments = [side[-1].analysis.report.environment for side in (before, after)]
     if all(each.python for each in environments):
         for name in sorted({name for each in environments for name in each.variables}):
@@ -30,7 +37,7 @@ def list_differences(before: list[Costs], after: list[Costs]) -> list[Difference
 
 def find_mixed(side: list[Costs]) -> list[str]:
     """The traits in which the runs of one side differ from each other."""
-    names = ("command", "batch size", *HARDWARE, *WORK)
+    names = [name for name in ("command", "batch size", *HARDWARE, *WORK) if name in _TRAITS]
     return [name for name in names if len(_list_values(_TRAITS[name], side)) > 1]
 
 
@@ -52,9 +59,27 @@ def _device(run: Costs) -> str | None:
     return (report.device and report.device.name) or ", ".join(report.environment.devices)
 
 
-def _transforms(run: Costs) -> str | None:
-    transforms = run.workload.facts.get("transforms")
-    return None if transforms is None else ", ".join(transforms) or "none"
+def _compare_transforms(before: Costs, after: Costs) -> Difference | None:
+    """It shows those that only one side has, or all of them if they changed places."""
+    first, second = (run.workload.facts.get("transforms") for run in (before, after))
+    if first is None or second is None:
+        return None
+    if len(first) == len(second) and all(map(_are_alike, first, second)):
+        return None
+    own = [
+        [each for each in side if not any(_are_alike(each, other) for other in others)]
+        for side, others in ((first, second), (second, first))
+    ]
+    shown = own if any(own) else (first, second)
+    return Difference("transforms", *(", ".join(side) or "not there" for side in shown))
+
+
+def _are_alike(first: str, second: str) -> bool:
+    """Statistics that are taken from the data move a little when it is resized or encoded again."""
+    pairs = zip(_DECIMAL.findall(first), _DECIMAL.findall(second), strict=False)
+    return _DECIMAL.sub("", first) == _DECIMAL.sub("", second) and all(
+        math.isclose(float(a), float(b), rel_tol=_ALIKE_WITHIN) for a, b in pairs
+    )
 
 
 def _input_size(run: Costs) -> str:
@@ -93,7 +118,6 @@ _TRAITS: dict[str, Callable[[Costs], object]] = {
     "persistent workers": _of_loader("persistent_workers"),
     "pinned memory": _of_loader("pin_memory"),
     "data folder": lambda run: run.workload.facts.get("root"),
-    "transforms": _transforms,
     "input size": _input_size,
     "training samples": _of_loader("samples"),
     "validation samples": lambda run: getattr(run.workload.validation_loader, "samples", None),

@@ -2,21 +2,35 @@
 
 from collections import Counter
 
-from ..analysis.findings import Finding, Plan, Ratio
+from ..advice.case import Case
+from ..advice.engine import propose
+from ..advice.prediction import predict
+from ..analysis.assemble import Analysis
+from ..analysis.findings import Finding, Ratio
 from ..analysis.report import Report
-from .records import FindingChanges, Prediction
+from .records import FindingChanges, PhaseChange, Prediction
 
 _MOST_NEXT_STEPS = 3
+_FINDING_ON = {
+    "validation": "validate-less",
+    "plotting": "plot-less",
+    "logging": "log-less",
+    "checkpoint": "checkpoint-less",
+}
 
 
-def follow_findings(before: list[Report], after: list[Report]) -> FindingChanges:
+def follow_findings(
+    before: list[Report], after: list[Report], left_out: list[str]
+) -> FindingChanges:
     """Each side's reports come with the most typical first. Findings are matched by their id."""
     earlier, later = _find_usual(before), _find_usual(after)
     earlier_ids, later_ids = ({each.id for each in side} for side in (earlier, later))
+    # These are missing from a run that was too short to meet their phase, mended or not.
+    unknown = {_FINDING_ON.get(phase) for phase in left_out}
     return FindingChanges(
-        resolved=[each for each in earlier if each.id not in later_ids],
+        resolved=[each for each in earlier if each.id not in later_ids | unknown],
         remaining=[each for each in later if each.id in earlier_ids],
-        new=[each for each in later if each.id not in earlier_ids],
+        new=[each for each in later if each.id not in earlier_ids | unknown],
     )
 
 
@@ -35,31 +49,32 @@ def _find_usual(reports: list[Report]) -> list[Finding]:
 
 
 def check_prediction(
-    resolved: list[Finding], plan: Plan | None, measured: Ratio
+    resolved: list[Finding], phases: dict[str, PhaseChange], before: Analysis, measured: Ratio
 ) -> Prediction | None:
-    promises = {each.id: each.speedup for each in resolved if each.speedup}
-    if not promises:
+    """The findings that were followed are predicted together, as the report's plan is."""
+    gone = {each.id for each in resolved}
+    names = [
+        each.id
+        for each in before.report.findings
+        if each.speedup and (each.id in gone or _is_rare_enough(each, phases))
+    ]
+    if not names:
         return None
-    # A finding outside the plan is another way to the same seconds, and is resolved with it.
-    if plan and (planned := {id: promises[id] for id in plan.findings if id in promises}):
-        promises = planned
-        is_whole = len(planned) == len(plan.findings)
-        predicted = plan.speedup if is_whole else _combine(list(planned.values()), plan.speedup)
-    else:
-        best = max(promises, key=lambda id: promises[id].value)
-        promises, predicted = {best: promises[best]}, promises[best]
+    # A finding outside the plan is another way to the same seconds, and is resolved with them.
+    plan = before.report.plan
+    names = [name for name in names if plan and name in plan.findings] or names[:1]
+    case = Case(before)
+    changes = [each.change for name, each in propose(case).items() if name in names and each.change]
+    predicted = predict(case, changes)
     held = predicted.low <= measured.high and measured.low <= predicted.high
-    return Prediction(list(promises), predicted, measured, held)
+    return Prediction(names, predicted, measured, held)
 
 
-def _combine(speedups: list[Ratio], most: Ratio) -> Ratio:
-    """Savings add up, but some may be the same seconds, so never to more than the whole plan's."""
-
-    def combine(name: str) -> float:
-        left = 1 - sum(1 - 1 / getattr(each, name) for each in speedups)
-        return float(1 / max(left, 1 / getattr(most, name)))
-
-    return speedups[0] if len(speedups) == 1 else Ratio(*map(combine, ("value", "low", "high")))
+def _is_rare_enough(finding: Finding, phases: dict[str, PhaseChange]) -> bool:
+    """Advice to do something less often was followed, even if it is now given again."""
+    periods = [phases[name].after_every for name, id in _FINDING_ON.items() if id == finding.id]
+    advised = finding.params.get("every")
+    return any(advised and period and round(period) >= advised for period in periods)
 
 
 def choose_next_steps(findings: FindingChanges) -> list[Finding]:

@@ -1,7 +1,7 @@
 """The functions and operators whose time changed most."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Literal
 
 from ..analysis.assemble import Analysis
@@ -87,16 +87,25 @@ def compare_operators(footing: Footing) -> list[Mover] | None:
 
 
 def _list_operators(run: Levelled, on_device: bool) -> Iterator[_Row]:
-    scale = run.scale / run.costs.traced_iterations
-    for operator in run.costs.analysis.report.operators or []:
+    """Tracing slows the host, so its time is taken as a share of the phase's by the clock."""
+    analysis = run.costs.analysis
+    traced: dict[str, float] = defaultdict(float)
+    for span in analysis.subject.traced.phases if analysis.subject.traced else ():
+        traced[span.phase] += span.end - span.start
+    for operator in analysis.report.operators or []:
         # Whether a few traced iterations hold a validation is chance.
-        if operator.phase not in OCCASIONAL:
-            seconds = operator.device_seconds if on_device else operator.self_seconds
-            yield (operator.name, None), operator.phase, (seconds or 0) * scale
+        if (phase := operator.phase) in OCCASIONAL:
+            continue
+        if on_device:
+            seconds = (operator.device_seconds or 0) * run.scale / run.costs.traced_iterations
+            yield (operator.name, None), phase, seconds
+        elif phase is not None and traced[phase]:
+            share = operator.self_seconds / traced[phase]
+            yield (operator.name, None), phase, share * run.seconds.get(phase, 0)
 
 
 def _rank(
-    footing: Footing, before: list[Iterable[_Row]], after: list[Iterable[_Row]]
+    footing: Footing, before: list[Iterator[_Row]], after: list[Iterator[_Row]]
 ) -> list[Mover]:
     totals: dict[_Key, list[float]] = defaultdict(lambda: [0.0, 0.0])
     phases: dict[_Key, dict[str | None, float]] = defaultdict(lambda: defaultdict(float))

@@ -8,8 +8,10 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
+from click.testing import CliRunner
 from helpers import trainprof
 
+from trainprof.cli import main
 from trainprof.cli.demo_flowers import Archive, fetch_photos
 from trainprof.cli.demo_setup import Setup, apply_finding
 from trainprof.profiler import ProfilerError
@@ -55,11 +57,12 @@ def test_workers_are_used_if_advised_and_other_findings_change_nothing(tmp_path)
         ("--data used --flowers", 2, "only one"),
     ],
 )
-def test_bad_requests_write_nothing(tmp_path, arguments, code, cause):
+def test_bad_requests_write_nothing(tmp_path, monkeypatch, arguments, code, cause):
     (tmp_path / "used").mkdir()
     (tmp_path / "used" / "mine").touch()
-    result = trainprof("demo", *arguments.split(), cwd=tmp_path)
-    assert (result.returncode, cause in result.stderr) == (code, True), result.stderr
+    monkeypatch.chdir(tmp_path)
+    result = CliRunner().invoke(main, ["demo", *arguments.split()], catch_exceptions=False)
+    assert (result.exit_code, cause in result.output) == (code, True), result.output
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["mine", "used"]
 
 

@@ -153,9 +153,22 @@ def test_differences_are_listed(compare_made):
     assert {each.name: (each.before, each.after) for each in comparison.differences} == {
         "command": ("python train.py", "python train.py 'a b'"),
         "cores": ("2", "8"),
-        "transforms": ("Resize, Flip", "Resize"),
+        "transforms": ("Flip", "not there"),
         "input size": ("3 x 64 x 64", "3 x 32 x 32"),
         "training samples": ("16000", "800"),
         "OMP_NUM_THREADS": ("1", "not set"),
     }
     assert {"different-hardware", "different-work"} <= set(list_warnings(comparison))
+
+
+@pytest.mark.parametrize(
+    ("after", "differs"),
+    [
+        (["Flip(p=0.5)", "Normalize(mean=0.4149)"], False),
+        (["Flip(p=0.1)", "Normalize(mean=0.4153)"], True),
+        (["Normalize(mean=0.4153)", "Flip(p=0.5)"], True),
+    ],
+)
+def test_transforms_differ_by_more_than_the_last_digits(compare_made, after, differs):
+    before = ["Flip(p=0.5)", "Normalize(mean=0.4153)"]
+    assert bool(compare_made({"transforms": before}, {"transforms": after}).differences) == differs

@@ -1,12 +1,11 @@
 """Several runs a side: their noise, their order, and their findings."""
 
 import pytest
-from comparison.builders import list_warnings, record, record_in_turn
+from comparison.builders import every, list_warnings, record, record_in_turn
 
-from trainprof.profiler.analysis.findings import Finding, Plan, Ratio
+from trainprof.profiler.analysis.findings import Finding, Ratio
 from trainprof.profiler.comparison import compare
 from trainprof.profiler.comparison.follow_up import (
-    check_prediction,
     choose_next_steps,
     follow_findings,
 )
@@ -66,28 +65,37 @@ class Reported:
 def test_findings_are_resolved_remaining_or_new():
     a, b, c, d, rare = map(finding, ("a", "b", "c", "d", "rare"), (2, 1.2, None, 1.5, 3))
     changes = follow_findings(
-        [Reported(a, b, rare), Reported(a, b), Reported(b)], [Reported(b, c, d)]
+        [Reported(a, b, rare), Reported(a, b), Reported(b)], [Reported(b, c, d)], left_out=[]
     )
     assert (changes.resolved, changes.remaining, changes.new) == ([a], [b], [c, d])
     assert choose_next_steps(changes) == [d, b, c]
 
 
+SLOW = {"validation": every(10, 500), "plotting": 50}  # a third of the time each
+
+
 @pytest.mark.parametrize(
-    ("resolved", "named", "predicted", "held"),
+    ("mended", "resolved", "predicted", "held"),
     [
-        ("abc", "abc", 3, False),
-        ("ab", "ab", 1 / 0.6, True),  # Each saves a fifth.
-        ("az", "a", 1.25, False),  # z is another way to a's seconds.
-        ("z", "z", 1.25, False),
+        ({"plotting": 0}, {"plot-less"}, 1.5, True),
+        ({"plotting": 0, "validation": every(50, 500)}, {"plot-less", "validate-less"}, 2.5, True),
+        ({"plotting": 0, "compute": 130}, {"plot-less"}, 1.5, False),
     ],
 )
-def test_the_prediction_covers_what_was_resolved(resolved, named, predicted, held):
-    plan = Plan(["a", "b", "c"], Ratio(3, 2.5, 3.5))
-    findings = [finding(id, 1.25) for id in resolved]
-    prediction = check_prediction(findings, plan, measured=Ratio(1.7, 1.6, 1.8))
-    assert (prediction.findings, prediction.held) == (list(named), held)
-    assert prediction.predicted.value == pytest.approx(predicted)
+def test_the_prediction_covers_what_was_resolved(compare_made, mended, resolved, predicted, held):
+    prediction = compare_made({}, mended, **SLOW).prediction
+    assert (set(prediction.findings), prediction.held) == (resolved, held)
+    assert prediction.predicted.value == pytest.approx(predicted, rel=0.1)
 
 
-def test_nothing_is_predicted_of_findings_that_promised_nothing():
-    assert check_prediction([finding("a")], None, Ratio(1, 1, 1)) is None
+def test_advice_that_is_given_again_still_counts_as_followed(compare_made):
+    cheaper = {"validation": every(50, 500), "data": 1, "compute": 9}
+    comparison = compare_made({"validation": every(10, 200)}, cheaper, iterations=200)
+    assert [each.id for each in comparison.findings.remaining] == ["validate-less"]
+    assert "validate-less" in comparison.prediction.findings
+
+
+def test_stopping_early_resolves_nothing(compare_made):
+    short = {"window": (10, 25), "iterations": 25, "stopped": True}
+    comparison = compare_made({"iterations": 150}, short, validation=every(30, 1500))
+    assert (comparison.findings.resolved, comparison.prediction) == ([], None)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..analysis.labels import Label
 from ..capture.probe_habits import CLEANUP
+from ..capture.protocol import Stack
 from ..store.facts import Settings
 from .case import Case
 from .changes import Change, Estimate, chain, keep, save
@@ -27,10 +28,11 @@ def anomaly_mode(case: Case) -> Proposal | None:
     evidence = "Every operator stores a Python traceback, and every gradient is searched for NaN."
     if change is not None:
         evidence += f" That takes {share:.0%} of the run."
+    backward = case.fact("backward", Stack) or ()
     is_lightning = case.framework == "lightning"
     return Proposal(
         title="Anomaly detection is on",
-        where=case.locate(case.find_in_source(r"detect_anomaly(?!\s*[(=]\s*False)"))
+        where=case.locate(case.find_in_source(r"detect_anomaly(?!\s*[(=]\s*False)", backward))
         or case.locate(case.hottest_frame(case.samples("compute"))),
         evidence=evidence,
         action="Turn it off until you are hunting a NaN.",

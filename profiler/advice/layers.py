@@ -1,10 +1,13 @@
 """Compute that goes on overhead rather than arithmetic: in one layer, or in every iteration."""
 
+import re
 from collections import defaultdict
 
 import numpy as np
 
 from ..analysis.labels import Label
+from ..analysis.lines import Frame
+from ..analysis.placement import Sample
 from ..analysis.resources import ModuleTime
 from ..capture.protocol import Stack
 from .case import OWN_TRAINER, Case
@@ -30,53 +33,77 @@ _PASSES = ("to device", "forward", "loss and the rest", "backward")
 
 
 def slow_module(case: Case) -> Proposal | None:
-    modules = case.report.modules or []
     kinds: dict[tuple[str, str], list[ModuleTime]] = defaultdict(list)
-    for module in modules:
+    for module in case.report.modules or []:
         if module.where:
             kinds[module.kind, module.where].append(module)
-    passes = sum(case.costs.get(Label("compute", part), 0.0) for part in _PASSES) / case.seconds
-    found = []
-    for (kind, where), group in kinds.items():
-        names = {module.name: module.calls for module in group}
-        # The layers that it calls over and over are part of its loop.
-        looped = [
-            m for m in modules if m.caller in names and m.calls >= _MANY_CALLS * names[m.caller]
-        ]
-        members, calls = [*group, *looped], sum(names.values())
-        stake = sum(module.share for module in members) * passes
-        operators = sum(module.operators for module in members)
-        forward = sum(module.forward_seconds for module in members)
-        python = forward - sum(module.operator_seconds for module in members)
-        if operators >= _MANY_OPERATORS * calls and forward < _TINY_SECONDS * operators:
-            cause = (
-                f"Each call runs {operators / calls:.0f} operators of about "
-                f"{format_seconds(forward / operators)} each."
-            )
-        elif python > forward / 2 and python >= _LEAST_PYTHON_SECONDS * calls:
-            cause = f"Its forward spends {python / forward:.0%} of its time outside any operator."
-        else:
-            continue
-        found.append((stake, kind, where, cause))
-    if not found or max(found)[0] < _LEAST_STAKE:
-        return _graph_breaks(case)
-    stake, kind, where, cause = max(found)
-    inside = [
-        sample
-        for sample in case.samples("compute")
-        if (frame := case.subject.code.user_frame(sample.stack)) and frame[2].startswith(f"{kind}.")
+    found = [each for group in kinds.values() if (each := _judge_layers(case, group))]
+    return max(found, key=lambda proposal: proposal.stake, default=None) or _graph_breaks(case)
+
+
+def _judge_layers(case: Case, group: list[ModuleTime]) -> Proposal | None:
+    """`group` is the modules of one of the user's classes."""
+    kind, calls_of = group[0].kind, {module.name: module.calls for module in group}
+    # The layers that it calls over and over are part of its loop.
+    members = group + [
+        module
+        for module in case.report.modules or []
+        if module.caller in calls_of and module.calls >= _MANY_CALLS * calls_of[module.caller]
     ]
+    passes = sum(case.costs.get(Label("compute", part), 0.0) for part in _PASSES)
+    stake = sum(module.share for module in members) * passes / case.seconds
+    if stake < _LEAST_STAKE:
+        return None
+    calls, operators = sum(calls_of.values()), sum(module.operators for module in members)
+    forward = sum(module.forward_seconds for module in members)
+    python = forward - sum(module.operator_seconds for module in members)
+    frame = case.hottest_frame(
+        sample for sample in case.samples("compute") if _is_in_forward(case, sample, group[0])
+    )
+    if operators >= _MANY_OPERATORS * calls and forward < _TINY_SECONDS * operators:
+        each = format_seconds(forward / operators)
+        cause = f"Each call runs {operators / calls:.0f} operators of about {each}."
+    elif python > forward / 2 and python >= _LEAST_PYTHON_SECONDS * calls and _loops(case, frame):
+        cause = f"Its forward spends {python / forward:.0%} of its time outside any operator."
+    else:
+        return None
     return Proposal(
-        title=f"{kind} spends its time on overhead",
-        where=case.locate(case.hottest_frame(inside)) or where,
+        title=f"{kind} spends its time in a Python loop",
+        where=case.locate(frame) or group[0].where,
         evidence=f"{kind} takes about {stake:.0%} of the run, with its backward pass. {cause}",
-        action="Replace its Python loop with operators on whole tensors, or a built-in layer. "
+        action="Replace the loop with operators on whole tensors, or with a built-in layer. "
         "Failing that, compile it.",
         fix=f"{kind}.forward = torch.compile({kind}.forward)  # if the loop must stay",
         trade_off="Compiling unrolls the loop, which can take minutes at each start.",
         params={"module": kind},
         stake=stake,
     )
+
+
+def _is_in_forward(case: Case, sample: Sample, module: ModuleTime) -> bool:
+    """Whether the innermost `forward` of the user's is this module's."""
+    code = case.subject.code
+    forwards = [f for f in sample.stack if code.is_users(f[0]) and f[2].endswith("forward")]
+    if not forwards:
+        return False
+    owner = forwards[-1][2].removesuffix("forward")  # Python 3.10 does not name the class.
+    file = (module.where or "").rpartition(":")[0]
+    return owner.endswith(f"{module.kind}.") if owner else code.shorten(forwards[-1][0]) == file
+
+
+def _loops(case: Case, frame: Frame | None) -> bool:
+    """Whether the line is in a loop. Otherwise it may be a call into someone's compiled code."""
+    lines = case.subject.code.sources.get(frame[0], [])[: frame[1]] if frame else []
+    depth = np.inf
+    for line in reversed(lines):
+        indent = len(line) - len(line.lstrip())
+        if line.strip() and indent < depth:
+            if re.search(r"\b(for|while)\b", line.partition("#")[0]):
+                return True
+            if line.lstrip().startswith("def "):
+                return False
+            depth = indent
+    return False
 
 
 def batch_size(case: Case) -> Proposal | None:
@@ -123,7 +150,7 @@ def batch_size(case: Case) -> Proposal | None:
 
 
 def _graph_breaks(case: Case) -> Proposal | None:
-    """Compiled code has no time per module, but samples show what is left outside the graphs."""
+    """Compiled code has no time per module, but samples show what the graphs leave out."""
     breaks = [stack for stack in case.fact("graph_breaks", list[Stack]) or [] if case.where(stack)]
     if len(breaks) < _LEAST_BREAKS:
         return None

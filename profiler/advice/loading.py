@@ -57,7 +57,7 @@ def slow_dataset(case: Case) -> Proposal | None:
         return Proposal(
             title="A data frame is indexed for every sample",
             where=case.locate(frame),
-            evidence=f"Indexing {evidence}",
+            evidence=f"Work in {evidence}",
             action="Take arrays from the data frame once, and index those.",
             fix="self.rows = frame[columns].to_numpy()  # in __init__\n"
             "row = self.rows[index]  # in __getitem__, in place of .iloc or .loc",

@@ -3,6 +3,7 @@
 from ..analysis.findings import Ratio
 from .case import Case
 from .changes import Change, Outlook, chain
+from .device import device_floor
 
 # A fix moves more than it aims at, such as what the caches hold.
 _SIDE_EFFECTS = 1.02
@@ -16,12 +17,13 @@ def predict(case: Case, changes: list[Change]) -> Ratio:
 
     def speedup(outlook: Outlook, drift: float) -> float:
         kept = max(_LEAST_KEPT, sum(change(case.costs, outlook).values()) / case.seconds)
-        return 1 + (1 / kept - 1) * (drift if kept < 1 else 1)
+        return float(1 + (1 / kept - 1) * (drift if kept < 1 else 1))
 
     value = speedup("likely", 1.0)
     low = speedup("worst", 1 / (1 + case.noise)) / _SIDE_EFFECTS
     high = speedup("best", 1 + case.noise) * _SIDE_EFFECTS
-    return Ratio(value, min(low, value), max(high, value))
+    ceiling = 1 / max(_LEAST_KEPT, device_floor(case))
+    return Ratio(*(min(ceiling, each) for each in (value, min(low, value), max(high, value))))
 
 
 def is_worthwhile(case: Case, change: Change, least: float = 1.04) -> bool:

@@ -6,7 +6,7 @@ what is left of it.
 
 from collections.abc import Callable
 
-from . import cadences, habits, images, layers, leaks, loading, shapes, start, workers
+from . import cadences, gpu, habits, images, layers, leaks, loading, ranks, shapes, start, workers
 from .case import Case
 from .proposal import Proposal
 
@@ -25,7 +25,14 @@ RULES: dict[str, Callable[[Case], Proposal | None]] = {
     "batch-size": layers.batch_size,
     "threads": habits.threads,
     "persistent-workers": workers.persistent_workers,
-    "loader-workers": workers.loader_workers,
+    "loader-workers": lambda case: gpu.starved_in_trace(case) or workers.loader_workers(case),
+    "unused-gpu": gpu.unused_gpu,
+    "data-parallel": gpu.data_parallel,
+    "mixed-precision": gpu.mixed_precision,
+    "pin-memory": gpu.pin_memory,
+    "host-sync": gpu.host_sync,
+    "launch-bound": gpu.launch_bound,
+    "straggler": ranks.straggler,
     "cache-statistics": start.cache_statistics,
     "retained-graph": leaks.retained_graph,
     "validation-grad": leaks.validation_grad,

@@ -53,10 +53,13 @@ def varying_shapes(case: Case) -> Proposal | None:
     )
     again = "compiled again" if stalls.is_compiled else "tuned for a new shape"
     each = padding / case.iterations
-    trade_off = f"Padding adds about {format_seconds(each)} to an iteration, and must be masked."
+    trade_off = "Padding is computed too, and must be masked out of the loss."
     gained = stalls.seconds - restalls
     if each > 0:
-        trade_off += f" Past {gained / each:.0f} iterations it costs more than these stalls did."
+        trade_off += (
+            f" It adds about {format_seconds(each)} to an iteration, so past {gained / each:.0f} "
+            "iterations it costs more than these stalls did."
+        )
     widths = ", ".join(
         f"0, -x.shape[{axis + 1}] % {step[axis]}" if axis in axes else "0, 0"
         for axis in range(shapes.shape[1] - 1, int(axes[0]) - 1, -1)
@@ -73,7 +76,7 @@ def varying_shapes(case: Case) -> Proposal | None:
         trade_off=trade_off,
         params={"multiple": [int(step[axis]) for axis in axes], "dimensions": (axes + 1).tolist()},
         change=change if is_whole else None,
-        seconds_per_start=None if is_whole else gained,
+        seconds_per_start=None if is_whole else float(gained),
     )
 
 

@@ -16,6 +16,7 @@ from .usage import Usage, iteration_at, label_between, read_usage, window_ns
 _NEAR_PEAK = 0.98
 _WARM_UP_ITERATIONS = 3
 _LEAST_READINGS = 6
+_GROWTH_POINTS = 32
 # The launcher takes a moment to notice a change of stage.
 _MARGIN_NS = 3 * 10**7
 
@@ -89,6 +90,7 @@ def _describe(subject: Subject, points: list[_Point], limit: int | None) -> Foot
     since_ns, time_ns, _, _ = next(point for point in points if point[3] >= peak * _NEAR_PEAK)
     iteration = iteration_at(timeline, (since_ns + time_ns) // 2)
     label = label_between(timeline, since_ns, time_ns)
+    label = label or label_between(timeline, since_ns - _MARGIN_NS, time_ns + _MARGIN_NS)
     # Without an update, nothing tells the setup from a first iteration that failed.
     phase = label and label.phase if iteration or not timeline.iterations else SETUP
     return Footprint(peak, _measure_growth(subject, points), phase, iteration, limit)
@@ -105,7 +107,10 @@ def _measure_growth(subject: Subject, points: list[_Point]) -> float | None:
         return None
     _, times_ns, used, _ = np.array(steady, float).T
     iterations = np.interp(times_ns, edges_ns, np.arange(len(edges_ns)))
-    half = len(steady) // 2
-    spans = iterations[half : 2 * half] - iterations[:half]
-    slopes = (used[half : 2 * half] - used[:half])[spans > 0] / spans[spans > 0]
-    return float(np.median(slopes)) if len(slopes) else None
+    if iterations[-1] - iterations[0] < 1:
+        return None
+    # Readings crowd where memory rises, so they are first spread evenly over the iterations.
+    even = np.linspace(iterations[0], iterations[-1], _GROWTH_POINTS)
+    level = np.interp(even, iterations, used)
+    earlier, later = np.triu_indices(_GROWTH_POINTS, 1)
+    return float(np.median((level[later] - level[earlier]) / (even[later] - even[earlier])))

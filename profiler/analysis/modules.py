@@ -47,7 +47,7 @@ def measure_modules(subject: Subject) -> list[ModuleTime] | None:
     module, start_ns, end_ns, first, last = calls.T
     count, timeline = len(calls), subject.timeline
     edges_ns = timeline.marks.times_ns[timeline.cuts]
-    iterations = len(np.unique(np.searchsorted(edges_ns, start_ns, side="right")))
+    turn = np.unique(np.searchsorted(edges_ns, start_ns, side="right"), return_inverse=True)[1]
     parents = find_parents(np.zeros(count, np.int32), start_ns, end_ns, parent_rows=count)
 
     length = (end_ns - start_ns) / 1e9
@@ -64,9 +64,9 @@ def measure_modules(subject: Subject) -> list[ModuleTime] | None:
         if parents[row] >= 0:
             total[parents[row]] += total[row]
 
-    whole = float((forward + backward).sum())
     columns = np.ones(count), forward, backward, total, operators, in_operators
-    table = np.array([_sum_by(module, each, len(noted.modules)) / iterations for each in columns])
+    table = np.array([_per_iteration(module, turn, each, len(noted.modules)) for each in columns])
+    whole = float(table[1:3].sum())
     caller_of = dict(zip(module.tolist(), parents.tolist(), strict=True))
     rows = []
     for number, parent in caller_of.items():
@@ -81,7 +81,7 @@ def measure_modules(subject: Subject) -> list[ModuleTime] | None:
                 forward_seconds=own,
                 backward_seconds=None if nodes is None else back,
                 total_seconds=inclusive,
-                share=(own + back) * iterations / whole if whole else 0.0,
+                share=(own + back) / whole if whole else 0.0,
                 operators=launched,
                 operator_seconds=busy,
                 caller=noted.modules[module[parent]][0] if parent >= 0 else None,
@@ -110,6 +110,15 @@ def _find_innermost(starts: Ints, ends: Ints, parents: Ints, points: Ints) -> In
     while (outside := (rows >= 0) & (ends[rows] <= points)).any():
         rows[outside] = parents[rows[outside]]
     return rows
+
+
+def _per_iteration(module: Ints, turn: Ints, values: Floats, modules: int) -> Floats:
+    """The median for a module that runs every time, so that one stall is not laid at its door."""
+    turns = int(turn.max()) + 1
+    cells = module * turns + turn
+    sums = _sum_by(cells, values, modules * turns).reshape(modules, turns)
+    calls = np.bincount(cells, minlength=modules * turns).reshape(modules, turns)
+    return np.where(calls.all(axis=1), np.median(sums, axis=1), sums.mean(axis=1))
 
 
 def _sum_by(rows: Ints, values: Floats, count: int) -> Floats:

@@ -1,4 +1,4 @@
-"""Looks into each loader's first fetches: whether they work or wait, and what images they open."""
+"""Looks into some of each loader's fetches: whether they work or wait, and what images they open."""
 
 from __future__ import annotations
 
@@ -13,38 +13,44 @@ from .patches import Function
 from .probe_datasets import MOST_FILES, describe_resize
 from .probe_shapes import ShapeProbe
 
-_MOST_FETCHES = 48
-# Measuring a fetch costs some 30 microseconds, so brief ones are soon left alone.
+# Measuring a fetch costs some 30 microseconds. So after the first few only one in a stride is
+# measured, and none of a loader whose fetches are brief.
+_FIRST_FETCHES = 16
+_STRIDE = 13
 _BRIEF_FETCHES = 4
 _BRIEF_NS = 3 * 10**6
 _ITERATORS = ("_SingleProcessDataLoaderIter", "_MultiProcessingDataLoaderIter")
 
 
 class _Tally:
-    """One data set's measured fetches. The first is not counted: it imports and warms caches."""
+    """An estimate of one data set's fetches in training. The first is left out, as a warm-up."""
 
     def __init__(self) -> None:
         self.sites: list[int] = []
-        self.fetches = self.written = 0
+        self.fetches = self.written = 0  # those that were measured
+        self.skips = 0  # fetches to let pass before the next is measured; negative for ever
         self.wall_ns = self.cpu_ns = 0
         self.queued_ns: int | None = 0
         self.files: list[str] = []
         self.opened_size: object = None
         self.resized: set[tuple[int, int]] = set()
-        self.is_open = True
 
-    def add(self, before: tuple[int, int, int | None]) -> None:
+    def add(self, before: tuple[int, int, int | None], is_setup: bool) -> None:
         wall_ns, cpu_ns, queued_ns = _read_clocks()
+        if is_setup and self.fetches:
+            return
         self.fetches += 1
-        if self.fetches > 1:
-            self.wall_ns += wall_ns - before[0]
-            self.cpu_ns += cpu_ns - before[1]
-            if self.queued_ns is None or queued_ns is None or before[2] is None:
-                self.queued_ns = None
-            else:
-                self.queued_ns += queued_ns - before[2]
-        is_brief = self.fetches >= _BRIEF_FETCHES and self.wall_ns < _BRIEF_NS * (self.fetches - 1)
-        self.is_open = self.fetches < _MOST_FETCHES and not is_brief
+        weight = _STRIDE if self.fetches > _FIRST_FETCHES else self.fetches > 1
+        self.wall_ns += weight * (wall_ns - before[0])
+        self.cpu_ns += weight * (cpu_ns - before[1])
+        if self.queued_ns is None or queued_ns is None or before[2] is None:
+            self.queued_ns = None
+        else:
+            self.queued_ns += weight * (queued_ns - before[2])
+        if self.fetches >= _BRIEF_FETCHES and self.wall_ns < _BRIEF_NS * (self.fetches - 1):
+            self.skips = -1
+        elif self.fetches >= _FIRST_FETCHES:
+            self.skips = _STRIDE - 1
 
     def describe(self) -> dict[str, Any]:
         sizes = set(self.resized)
@@ -79,7 +85,7 @@ class FetchProbe:
 
     def write(self, is_last: bool) -> None:
         for tally in list(self._tallies.values()):
-            is_due = tally.fetches >= 2 * tally.written or not tally.is_open or is_last
+            is_due = tally.fetches >= 2 * tally.written or is_last
             if is_due and tally.written != tally.fetches:
                 tally.written = tally.fetches
                 for site in tally.sites[:]:
@@ -95,16 +101,20 @@ class FetchProbe:
             if loop.is_compiling() or clock.thread != get_ident():
                 return original(iterator)
             tally = tallies.get(id(iterator._dataset))
-            if tally is None or not tally.is_open:
+            if tally is None:
+                batch = original(iterator)
+            elif tally.skips:
+                tally.skips -= 1
                 batch = original(iterator)
             else:
-                read_device()
+                if tally.fetches < _BRIEF_FETCHES:
+                    read_device()
                 self._current, before = tally, _read_clocks()
                 try:
                     batch = original(iterator)
                 finally:
                     self._current = None
-                tally.add(before)
+                tally.add(before, is_setup=not loop.counter.count)
             if shapes.is_watching:
                 see(batch)
             return batch

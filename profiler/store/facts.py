@@ -19,7 +19,7 @@ class Resize(Struct, frozen=True):
 
 
 class Fetches(Struct, frozen=True):
-    """`fetches:SITE`: a loader's first fetches, in the training thread."""
+    """`fetches:SITE`: a loader's fetches in the training thread, estimated from some of them."""
 
     seconds: float
     cpu_seconds: float

@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := cli profiler reports trainer
 
-.PHONY: demo test lint types
+.PHONY: demo test test-gpu lint types
 
 demo: .venv/installed
 	$(BIN)/trainprof demo
 
 test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+test-gpu: .venv/installed
+	$(BIN)/pytest -m gpu
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -3,8 +3,8 @@
     python benchmarks/overhead.py [--rounds N]
 
 Each round times a block of iterations in each state, in random order, and the medians of the
-rounds' differences are printed. A block's time is its median iteration, and the flushing that
-it caused is added to it.
+rounds' differences are printed. As in tiny_loop.py, a block's time is its 10th-percentile
+iteration, which noise disturbs least. The cost of writing its marks is added to it.
 """
 
 import argparse
@@ -17,10 +17,12 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
+from trainprof.profiler.capture.journal import Journal
 from trainprof.profiler.capture.session import Session
 from trainprof.profiler.capture.settings import Settings
 
-BLOCK, WARM_UP = 60, 15
+BLOCK, WARM_UP = 40, 15
+MARKS_PER_ITERATION = 11
 WINDOWS = {
     "plain": None,
     "plain again": None,
@@ -46,7 +48,7 @@ def make_block():
             now = time.perf_counter()
             times.append(now - last)
             last = now
-        return statistics.median(times[WARM_UP:])
+        return statistics.quantiles(times[WARM_UP:], n=10)[0]
 
     return time_block
 
@@ -56,13 +58,22 @@ def time_captured(time_block, window):
         session = Session(torch, Settings(folder, 0, *window, trace=False), lambda: None)
         session.install()
         seconds = time_block()
-        marks = len(session.journal.marks)
-        started = time.thread_time()
-        session.journal.flush()
-        flushing = time.thread_time() - started
         assert not session.is_over, "capture failed"
         session.restore()
-    return seconds + (flushing / (WARM_UP + BLOCK) if marks else 0)
+    return seconds + time_writing()
+
+
+def time_writing():
+    """An iteration's share of a flush, which comes every 250 iterations or so."""
+    with tempfile.TemporaryDirectory() as folder:
+        journal = Journal(folder)
+        for _ in range(2):  # The first makes the file.
+            journal.marks += [
+                x for n in range(250 * MARKS_PER_ITERATION) for x in (16, 10**15 + n * 99_991)
+            ]
+            started = time.thread_time()
+            journal.flush()
+        return (time.thread_time() - started) / 250
 
 
 def main():

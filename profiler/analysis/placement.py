@@ -120,11 +120,12 @@ def _is_block(site: Site, process: Process) -> bool:
 class _SlotFinder:
     def __init__(self, slots: list[_Slot], own_folder: str) -> None:
         self._own_folder = own_folder
-        self._calls: dict[_Path, list[_Slot]] = defaultdict(list)
+        # By path and wrapper: one line may both fetch a batch and call the model.
+        self._calls: dict[tuple[_Path, str], list[_Slot]] = defaultdict(list)
         self._gaps: list[tuple[_Slot, _Path, _Path]] = []
         for slot in slots:
             if slot.inside:
-                self._calls[self._path_of(slot.inside)].append(slot)
+                self._calls[self._path_of(slot.inside), _wrapper_of(slot.label)].append(slot)
             elif slot.after and slot.before:
                 self._gaps.append((slot, self._path_of(slot.after), self._path_of(slot.before)))
 
@@ -136,10 +137,11 @@ class _SlotFinder:
             is_own = file.startswith(self._own_folder)
             depth += not is_own
             if is_own or _is_step(file, function):
-                entries.append(depth)
-        for depth in reversed(entries):
-            if path[:depth] in self._calls:
-                return self._calls[path[:depth]]
+                entries.append((depth, "loading" if file.endswith("loading.py") else ""))
+        for depth, wrapper in reversed(entries):
+            for key in ((path[:depth], wrapper), (path[:depth], "loading")):
+                if key in self._calls:
+                    return self._calls[key]
         depths = [
             (_enclosing_depth(after, before, path), slot) for slot, after, before in self._gaps
         ]
@@ -151,6 +153,10 @@ class _SlotFinder:
             (file, 0 if _is_step(file, function) else line)
             for file, line, function in without_frames_in(self._own_folder, stack)
         )
+
+
+def _wrapper_of(label: Label) -> str:
+    return "loading" if "data" in label else ""
 
 
 def _is_step(file: str, function: str) -> bool:

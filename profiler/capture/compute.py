@@ -28,6 +28,7 @@ class Compute:
         self._communication = Communication(loop)
         self._forwards: dict[object, int] = {}
         self._steps: list[FrameType] = []  # the open `step()` calls, outermost first
+        self._step_site = loop.clock.site(OPTIMIZER, OPTIMIZER)
         self._level_outside_step = 0
 
     def install(self) -> None:
@@ -44,16 +45,22 @@ class Compute:
 
     def _wrap_forward(self, original: Function) -> Function:
         loop, clock, forwards = self._loop, self._clock, self._forwards
-        is_dynamo_compiling = loop.torch.compiler.is_dynamo_compiling
-        is_compiling, is_grad_enabled = loop.is_compiling, loop.torch.is_grad_enabled
+        is_traced, is_compiling = loop.is_traced, loop.is_compiling
+        is_grad_enabled = loop.torch.is_grad_enabled
+        # torch's `__call__` only chooses between these two, which saves a frame for each layer.
+        names = getattr(getattr(original, "__code__", None), "co_names", ())
+        only_chooses = names == ("_compiled_call_impl", "_call_impl")
         name_site = loop.patches.guard(self._name_forward, fallback=_UNMARKED)
         watch_pass = loop.patches.guard(loop.watch_pass)
 
         def wrapper(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            # Every layer of a model comes through here, and leaves by the second test.
-            if is_dynamo_compiling() or clock.level or is_compiling():
+            if is_traced():
                 return original(module, *args, **kwargs)
-            if clock.thread != get_ident() and not loop.owns_thread():
+            if clock.level:  # Every layer of a model comes this way.
+                if only_chooses and module._compiled_call_impl is None:
+                    return module._call_impl(*args, **kwargs)
+                return original(module, *args, **kwargs)
+            if is_compiling() or (clock.thread != get_ident() and not loop.owns_thread()):
                 return original(module, *args, **kwargs)
             caller = sys._getframe(1)
             grad, training = is_grad_enabled(), getattr(module, "training", True)
@@ -105,6 +112,8 @@ class Compute:
             if clock.thread != get_ident() and not loop.owns_thread(trains=True):
                 return original(*args, **kwargs)
             outputs = args[0] if args else kwargs.get("tensors", kwargs.get("outputs"))
+            if loop.before_backward is not None:
+                loop.before_backward(outputs)
             hook = watch_wait(outputs) if communication.has_ddp else None
             outer = clock.enter(site, PASS)
             try:
@@ -124,7 +133,7 @@ class Compute:
         site = clock.site(ZERO_GRAD, ZERO_GRAD)
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if loop.is_compiling() or clock.level or clock.thread != get_ident():
+            if loop.is_traced() or clock.level or clock.thread != get_ident():
                 return original(*args, **kwargs)
             outer = clock.enter(site, MODULE)
             try:
@@ -153,11 +162,11 @@ class Compute:
         hooks = sys.modules["torch.optim.optimizer"]
 
         def before_step(optimizer: Any, *_: object) -> None:
-            if not loop.is_compiling():
+            if not loop.is_traced():
                 self._begin_step(optimizer, sys._getframe(1))
 
         def after_step(*_: object) -> None:
-            if not loop.is_compiling():
+            if not loop.is_traced():
                 self._end_step(sys._getframe(1))
 
         loop.patches.on_restore(hooks.register_optimizer_step_pre_hook(before_step).remove)
@@ -173,9 +182,10 @@ class Compute:
         if not self._steps:
             if self._hand_updates.is_needed:
                 self._hand_updates.retire()
+            if loop.before_step is not None:
+                loop.before_step(optimizer)
             loop.counter.begin_update(id(optimizer))
-            site = clock.site(OPTIMIZER, OPTIMIZER)
-            self._level_outside_step = clock.enter(site, clock.level)
+            self._level_outside_step = clock.enter(self._step_site, clock.level)
         self._steps.append(frame)
 
     def _end_step(self, frame: FrameType) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import weakref
 from collections import deque
@@ -115,9 +116,12 @@ def _grad_state(parameter: Any) -> object:
 
 def _weight_state(parameter: Any) -> object:
     """`p.data -= ...` leaves the version alone. Off the CPU, reading values would force a sync."""
-    values = parameter.detach()
-    if type(values).__name__ != "Tensor" or not (values.is_cpu and values.is_contiguous()):
-        return parameter._version
-    values = values.view(-1)
-    sample = values[:: max(1, len(values) // _WATCHED_VALUES)].tolist()
+    sample = None
+    # A weight may have no values to read: FSDP frees them, and torch.func wraps them.
+    with contextlib.suppress(RuntimeError):
+        values = parameter.detach()
+        is_plain = type(values).__name__ == "Tensor" and values.is_cpu
+        if is_plain and values.untyped_storage().nbytes() >= values.nbytes:
+            values = values.view(-1)
+            sample = values[:: max(1, len(values) // _WATCHED_VALUES)].tolist()
     return parameter._version, repr(sample)  # As text, NaN equals itself.

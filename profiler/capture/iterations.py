@@ -20,7 +20,7 @@ class IterationCounter:
         self.by_hand = False
         self.fetched = True
         self._clock = clock
-        self._on_boundary = on_boundary
+        self.on_boundary: Callable[[int], None] | None = on_boundary
         self._updaters: set[int] = set()
         self._mark = UPDATE
 
@@ -30,7 +30,8 @@ class IterationCounter:
         else:
             self._mark = UPDATE
             self._updaters.clear()
-            self._on_boundary(self.count)
+            if self.on_boundary is not None:
+                self.on_boundary(self.count)
             self.count += 1
         self._updaters.add(updater)
 
@@ -51,4 +52,5 @@ class IterationCounter:
             self.count = 0
         self.count += 1
         self._clock.mark(STEP)
-        self._on_boundary(self.count)
+        if self.on_boundary is not None:
+            self.on_boundary(self.count)

@@ -72,7 +72,7 @@ class Loading:
         note_feeder = loop.patches.guard(self._note_feeder)
 
         def wrapper(iterator: Any) -> Any:
-            if loop.is_compiling():
+            if loop.is_traced():
                 return original(iterator)
             if clock.thread != get_ident() and not loop.owns_thread():
                 note_feeder(iterator)

@@ -33,8 +33,13 @@ class Loop:
         self.counter = counter
         self.patches = patches
         self.is_compiling: Callable[[], bool] = torch.compiler.is_compiling
+        # Cheaper, and enough for calls that a compiler's later stages never make.
+        self.is_traced: Callable[[], bool] = torch.compiler.is_dynamo_compiling
         self.devices: set[str] = set()
         self.device_timer: DeviceTimer | None = None
+        # For a probe that watches the first few. Each is given the loss or the optimizer.
+        self.before_backward: Callable[[Any], None] | None = None
+        self.before_step: Callable[[Any], None] | None = None
         self._wake = wake
         self._training_code: set[CodeType] = set()
         self._watched_in = -1

@@ -31,6 +31,7 @@ from .settings import Settings
 from .tracing import Tracer
 
 _TICK_SECONDS = 0.25
+_PROBED_ITERATIONS = 8
 _SAMPLED_PERIODS = {"": "setup", protocol.WINDOW_OPEN: "window"}
 
 
@@ -41,6 +42,8 @@ class Session:
     """
 
     def __init__(self, torch: Any, settings: Settings, on_captured: Callable[[], None]) -> None:
+        if not hasattr(getattr(torch, "compiler", None), "is_dynamo_compiling"):
+            raise RuntimeError(f"torch {torch.__version__} is too old: 2.3 or later is needed")
         self.is_over = False
         self.journal = Journal(settings.folder)
         self._settings = settings
@@ -91,8 +94,6 @@ class Session:
 
     def _install(self) -> None:
         loop = self.loop
-        if not hasattr(loop.torch.compiler, "is_dynamo_compiling"):
-            raise RuntimeError(f"torch {loop.torch.__version__} is too old; 2.3 or later is needed")
         compiler.exempt_capture(loop.torch)
         Compute(loop, self._probes.on_model).install()
         self._probes.install()
@@ -137,6 +138,8 @@ class Session:
             self._probe_boundary(completed, self._schedule.stage)
         if self._schedule.stage == protocol.CAPTURED and not self.is_over:
             self._on_captured()
+            if not self._settings.stop and completed > _PROBED_ITERATIONS:
+                self._counter.on_boundary = None  # From here on the clock runs alone.
 
     def _advance_schedule(self, completed: int) -> None:
         if completed < 2:

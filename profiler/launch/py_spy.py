@@ -19,7 +19,8 @@ _HANDLER_SECONDS = 0.05
 
 # A command line may hold anything, newlines too, and is not kept.
 _STACK = re.compile(
-    r'process (\d+):"(?:(?!process \d+:").)*?";thread \((\d+|0x[\dA-Fa-f]+)\)[^;\n]*;([^\n]*) (\d+)$',
+    r'process (\d+):"(?:(?!process \d+:").)*?";'
+    r"thread \((\d+|0x[\dA-Fa-f]+)\)[^;\n]*;([^\n]*) (\d+)$",
     re.MULTILINE | re.DOTALL,
 )
 _FRAME = re.compile(r"(.+?) \((.+?)(?::(\d+))?\)(?:;|$)")

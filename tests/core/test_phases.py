@@ -1,4 +1,4 @@
-"""Exact phases on a fake clock. The window 2:8 has six iterations, and validations after 4 and 8."""
+"""Exact phases on a fake clock. The window 2:8 has six iterations, and two validations."""
 
 import pytest
 from fake_trainer import milliseconds

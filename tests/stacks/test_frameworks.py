@@ -1,4 +1,4 @@
-"""Lightning, the Hugging Face Trainer and Accelerate. benchmarks/accuracy.py measures their shares."""
+"""Lightning, Transformers and Accelerate. benchmarks/accuracy.py measures their shares."""
 
 import pytest
 from helpers import LOOPS, QUICK, profile_command, python

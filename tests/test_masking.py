@@ -107,6 +107,7 @@ def test_a_private_key_is_masked_on_every_line():
         'for name in ("HF_TOKEN", "WANDB_API_KEY"):',
         'rows.sort(key="a_long_column_name_2")',
         "net = Wav2Vec2ForSequenceClassification(config)  # it's 5% slower",
+        "# Pass `token=True`. The hook has this signature: hook(module)",
         'print(f"{tokens} tokens: {loss:.3f}")',
     ],
 )

@@ -12,7 +12,7 @@ MASK = "***"
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_WORDS = re.compile(
     r"(?:passw(?:or)?d|passphrase|secret|credential)s?(?:_|$)"
-    r"|(?:^|_)(?:pwd|auth|authorization|cookie|dsn|sas|sig|signature|webhook(?:_url)?)$"
+    r"|(?:^|_)(?:pwd|auth|authorization|cookie|dsn|sas|sig|webhook(?:_url)?)$"
     r"|(?:^|_)(?:db|ftp|smtp|user|proxy|sql)_pass$"
     r"|(?:token|(?:api|access|account|app|auth|client|comet|encryption|hf|kaggle|license|master"
     r"|neptune|openai|private|service|subscription|wandb)_?key)(?:_(?:value|str|string))?$"
@@ -28,7 +28,7 @@ _KNOWN_SHAPES = re.compile(
     r"(?<=://)[^/\s:@'\"]*:[^/\s'\"]+(?=@)"  # user and password in a URL
     r"|(?:(?<=Bearer )|(?<=Basic )|(?<=Token ))(?=[\w.~+/=-]*[\d=])[\w.~+/=-]{8,}"
     r"|(?<![\w-])(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AKIA|ASIA|AIza|ya29\.|eyJ"
-    r"|pypi-|wandb_v1_|dapi)(?=[\w.-]*(?:[A-Z]|\d[a-z]+\d))[\w.-]{16,}"
+    r"|pypi-|wandb_v1_|dapi)(?=[\w.-]{0,60}(?:[A-Z]|\d[a-z]+\d))[\w.-]{16,}"
 )
 _PRIVATE_KEY = re.compile(r"(?<=PRIVATE KEY-----)(?:(?!-----)[\s\S]){32,8000}(?=-----END)")
 _URL = re.compile(r"://[^\s'\"]+")
@@ -41,7 +41,7 @@ _NAMED = re.compile(
     r"""|(?P<name>[\w.-]+)\\?["']?\]?[ \t]*[=:][ \t]*)"""
 )
 _VALUE = re.compile(
-    r"""(?P<quote>\\?["'])(?P<quoted>[^\n]*?)(?P=quote)|(?:(?:Bearer|Basic|Token) )?[^\s&'"\\]+"""
+    r"""(?P<quote>\\?["'])(?P<quoted>[^\n]*?)(?P=quote)|(?:(?:Bearer|Basic|Token) )?[^\s&`'"\\]+"""
 )
 
 _STRING_OR_COMMENT = re.compile(
@@ -90,7 +90,9 @@ def mask_source(source: str) -> str:
             return mask_text("#".join(map(_mask_aside, match[0].split("#"))))
         quote = match["quote"] or match["mark"]
         text = match[0][len(quote) : -len(quote)]
-        context = source[max(0, match.start() - _CONTEXT_CHARACTERS) : match.start()]
+        context = " ".join(
+            source[max(0, match.start() - _CONTEXT_CHARACTERS) : match.start()].split()
+        )
         return quote + (_blank(text) if _is_named(context, text) else mask_text(text)) + quote
 
     source = _PRIVATE_KEY.sub(lambda match: _blank(match[0]), source)

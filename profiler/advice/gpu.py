@@ -119,7 +119,7 @@ def pin_memory(case: Case) -> Proposal | None:
         fix = f"# Keep samples on the CPU, and copy each batch once.\n{fix}"
         evidence = f"An iteration makes {count:.0f} copies, which take {share:.0%} of the run."
     return Proposal(
-        title=f"Data reaches the GPU {'piece by piece' if is_piecemeal else 'from pageable memory'}",
+        title=f"Data reaches the GPU {'in pieces' if is_piecemeal else 'from pageable memory'}",
         where=case.locate(case.find_in_source(r"\.cuda\(|\.to\(.*(device|cuda)")),
         evidence=evidence,
         action="Pin the loader's batches, and copy them whole without blocking.",
@@ -181,13 +181,13 @@ def launch_bound(case: Case) -> Proposal | None:
         action="Launch fewer, larger kernels: compile the model, or use a larger batch.",
         fix='model = torch.compile(model, mode="reduce-overhead")\n'
         "optimizer = torch.optim.AdamW(model.parameters(), fused=True)  # or your own, fused",
-        trade_off="Compiling takes time at the start, and CUDA graphs need fixed shapes and memory.",
+        trade_off="Compiling takes time at the start, and CUDA graphs need fixed shapes.",
         change=recover(case, "compute", share, _SOME),
     )
 
 
 def starved_in_trace(case: Case) -> Proposal | None:
-    """`loader-workers` for an imported trace, which says nothing of cores but shows the GPU idle."""
+    """`loader-workers` for an imported trace, which shows no cores, but an idle GPU."""
     traced, device = find_device_trace(case), case.report.device
     if case.report.origin != IMPORTED or traced is None or device is None:
         return None

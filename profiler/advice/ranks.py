@@ -17,14 +17,14 @@ _WON = Estimate(likely=1.0, worst=0.7, best=1.0)
 
 _REMEDIES = {
     "data": "check its share of the data, its storage and its workers",
-    "compute": "check that its batches are no larger, and that its device is not shared or throttled",
+    "compute": "check that its batches are no larger, and its device not shared or throttled",
     "validation": "split validation among the ranks, or run it less often",
     "checkpoint": "save less often, or in the background with torch.distributed.checkpoint",
 }
 
 
 def straggler(case: Case) -> Proposal | None:
-    """Ranks keep in step, so all take as long. The slow one is that with the most work of its own."""
+    """Ranks keep in step, so all take as long. The slow one has the most work of its own."""
     pairs = zip(case.report.ranks, case.analysis.peers, strict=True)
     ranks = [(rank, peer) for rank, peer in pairs if rank.window.iterations >= _LEAST_ITERATIONS]
     # Ranks that never wait for one another are separate jobs.

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from ..comparison.statistics import LEAST_EFFECT, judge_speedup
+from ..comparison.statistics import ENOUGH_RUNS, LEAST_EFFECT, judge_speedup
 from .changes import Change
 from .judging import Gain, judge_phases, judge_total
 from .learning import check_learning
 from .measurement import Measurement
 from .records import Learning, Outcome
 
-_LEAST_RUNS_TO_WIN = 2
+# Two runs cannot show their own spread, so a verdict by the wall clock then needs room to spare.
+_ROOM_TO_SPARE = 1.15
 
 
 @dataclass(eq=False)
@@ -48,15 +49,18 @@ class Contender:
         if (gain := self.gain) is None:
             return
         verdict = judge_speedup(gain.speedup)
-        is_repeated = len(self.runs) >= _LEAST_RUNS_TO_WIN
+        is_repeated = len(self.runs) > 1
+        # A change that is still behind after a second run is not worth a third.
+        hope = gain.speedup.value if is_repeated else gain.speedup.high
+        is_sure = gain.moved or len(self.runs) >= ENOUGH_RUNS or gain.speedup.low > _ROOM_TO_SPARE
         if verdict == "slower":
             self.close("slower")
-        elif gain.speedup.high < 1 + LEAST_EFFECT or verdict == "same" or (is_repeated and gain.speedup.value < 1 + LEAST_EFFECT * (len(self.runs) > 2)):
+        elif verdict == "same" or hope < 1 + LEAST_EFFECT:
             self.close("no-gain")
         elif self.has_changed_losses and not keep_changed and (is_repeated or is_last_chance):
             learning = self.learning
-            self.close("changed-losses", learning and learning.detail)
-        elif verdict == "faster" and (is_repeated or is_last_chance):
+            self.close("changed-losses", learning.detail if learning else None)
+        elif verdict == "faster" and is_sure and (is_repeated or is_last_chance):
             self.close("kept")
 
     def is_rival_of(self, other: "Contender") -> bool:

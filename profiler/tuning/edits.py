@@ -135,8 +135,8 @@ class _Editor:
             Edit(
                 " ".join(hunk.actions),
                 show_place(file, hunk.line),
-                hunk.before and _mask(hunk.before),
-                _mask(hunk.after),
+                hunk.before and mask_source(hunk.before),
+                mask_source(hunk.after),
             )
             for file, source in self._sources.items()
             for hunk in source.list_hunks()
@@ -206,7 +206,3 @@ def _as_keywords(values: dict[str, Any]) -> str:
 
 def _quote(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
-
-
-def _mask(text: str) -> str:
-    return "\n".join(map(mask_source, text.splitlines()))

@@ -111,7 +111,8 @@ def _is_same_work(baseline: Measurement, trial: Measurement) -> bool:
 
 def _moves_compute(before: list[Phases], after: list[Phases], moved: list[str]) -> bool:
     """Whether compute changed by more than noise, and not because the whole machine did."""
-    compute = estimate_speedup(*([_sum(run, [COMPUTE]) for run in s] for s in (before, after)))
+    old, new = ([_sum(run, [COMPUTE]) for run in side] for side in (before, after))
+    compute = estimate_speedup(old, new)
     if compute.low <= 1 <= compute.high:
         return False
     others = [phase for phase in before[0] if phase != COMPUTE and phase not in moved]

@@ -54,7 +54,7 @@ def read_profile(analysis: Analysis, measurement: Measurement) -> Profile:
         measurement=measurement,
         loader=measure_workload(analysis, *analysis.subject.bounds).loader,
         is_on_cuda=any(device.startswith("cuda") for device in report.environment.devices),
-        cores=report.environment.machine.cores,
+        cores=report.environment.machine.cores or 1,
     )
 
 
@@ -137,7 +137,8 @@ def _prefetch(profile: Profile) -> Change | None:
 
 
 def _pinning(profile: Profile) -> Change | None:
-    change = Change(tweak.PINNING, "pinned batches", {tweak.PINNING: True})
+    id = tweak.PINNING
+    change = Change(id, "pinned batches", {id: True}, predicted=profile.predict(id))
     is_unpinned = profile.loader is not None and not profile.loader.pin_memory
     return change if profile.is_on_cuda and is_unpinned else None
 

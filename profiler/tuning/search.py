@@ -16,6 +16,7 @@ _USUAL_PAIRS = 5
 _NARROW = 1.3  # the high end of an interval over its low end
 _MARGIN = 1.1  # on the estimate of a run's length
 _HANG_FACTOR, _HANG_SECONDS = 3, 30.0
+_NO_TIME = "The budget ran out."
 
 
 class TrialFailedError(Exception):
@@ -73,7 +74,7 @@ class Search:
     def run(self) -> None:
         try:
             self._race()
-            self._close_race("Noise could explain it.")
+            self._close_race(_NO_TIME)
             self._confirm()
         except (KeyboardInterrupt, _OutOfRunsError) as error:
             self.was_interrupted = isinstance(error, KeyboardInterrupt)
@@ -108,9 +109,10 @@ class Search:
                 except TrialFailedError as error:
                     each.close("failed", str(error))
         finally:
-            for each, run in done if baseline else ():
-                each.runs.append(run)
-                each.baseline.append(baseline)  # type: ignore[arg-type]
+            if baseline is not None:
+                for each, run in done:
+                    each.runs.append(run)
+                    each.baseline.append(baseline)
 
     def _run_baseline(self, attempt: int | None) -> Measurement:
         try:
@@ -129,7 +131,7 @@ class Search:
         except TrialFailedError:
             if self._budget.left > 0:
                 raise
-        raise _OutOfRunsError("The budget ran out.")
+        raise _OutOfRunsError(_NO_TIME)
 
     @property
     def _open(self) -> list[Contender]:
@@ -137,12 +139,12 @@ class Search:
 
     def _fit_round(self, number: int) -> list[Contender]:
         """The open contenders that there is time for, with some left to confirm the winners."""
-        entered = sorted(self._open, key=lambda each: -each.speedup)
-        pairs = min(number, LEAST_PAIRS) if self.kept or number > 1 else 0
-        quickest = min((self._expect(each) for each in (*self.kept, *entered)), default=0)
-        spare = self._budget.left / _MARGIN - pairs * (self._run_seconds + quickest)
+        entered = sorted(self._open, key=lambda each: (len(each.runs), -each.speedup))
+        hopeful = [each for each in (*self.kept, *entered) if each.speedup > 1 + LEAST_EFFECT]
+        pair = self._run_seconds + min(map(self._expect, hopeful)) if hopeful else 0
+        spare = self._budget.left / _MARGIN - min(number, LEAST_PAIRS) * pair
         while entered and self._run_seconds + sum(map(self._expect, entered)) > spare:
-            self._close(entered.pop(), "The budget ran out.")
+            entered.pop()
         return [each for each in self._open if each in entered]
 
     def _expect(self, contender: Contender) -> float:
@@ -151,14 +153,12 @@ class Search:
         # The first run may have filled a cache, as torch.compile's does.
         return min(run.wall_seconds for run in contender.runs[-2:])
 
-    def _close(self, contender: Contender, reason: str) -> None:
-        contender.review(self._keep_changed, is_last_chance=True)
-        if contender.outcome is None:
-            contender.close("unclear" if contender.runs else "skipped", reason)
-
     def _close_race(self, reason: str) -> None:
         for each in self._open:
-            self._close(each, reason)
+            each.review(self._keep_changed, is_last_chance=True)
+        for each in self._open:
+            why = "Noise could explain it." if len(each.runs) == MOST_ROUNDS else reason
+            each.close("unclear" if each.runs else "skipped", why)
         for place, each in enumerate(kept := self.kept):
             rivals = [x for x in kept[:place] if x.outcome == "kept" and x.is_rival_of(each)]
             if rivals:
@@ -187,7 +187,7 @@ class Search:
         if _MARGIN * (self._run_seconds + own) <= self._budget.left:
             return True
         if pairs < LEAST_PAIRS:
-            raise _OutOfRunsError("The budget ran out.")
+            raise _OutOfRunsError(_NO_TIME)
         return False
 
     def _accept(self, final: Contender) -> bool:

@@ -49,12 +49,12 @@ def _add_savings(speedups: list[Ratio | None]) -> Ratio | None:
     return Ratio(*(1 / each for each in left)) if min(left) > 0 else None
 
 
-def list_untried(search: Search, profile: Profile, report: Report) -> list[Finding]:
+def list_untried(search: Search, profile: Profile, standing: list[Finding]) -> list[Finding]:
     tried = {each.change.id for each in search.contenders if each.runs}
     for each in search.contenders:
         if each.change.arguments and each.runs:
             tried.update(match_findings(profile, each.runs[0]))
-    return [finding for finding in report.findings if finding.id not in tried]
+    return [finding for finding in standing if finding.id not in tried]
 
 
 def summarise(search: Search, untried: list[Finding], report: Report) -> tuple[Verdict, str]:

@@ -13,13 +13,14 @@ import msgspec
 from ..advice import advise
 from ..analysis.assemble import Analysis
 from ..analysis.findings import Ratio
-from ..comparison import compare
+from ..comparison import Comparison, compare
 from ..errors import ProfilerError
 from ..results import write_reports
 from ..store.folder import write_whole
 from ..store.records import Caution
 from . import landlock, summary
 from .changes import BASELINE, Change
+from .contenders import Contender
 from .edits import write_edits
 from .inside.settings import RESIZED
 from .proposals import Profile, propose_changes, read_profile
@@ -163,29 +164,21 @@ class _Tuner:
     def _write_up(self, search: Search, analysis: Analysis, profile: Profile) -> Tuning:
         report, result = analysis.report, summary.choose_result(search)
         gain = result.gain if result else None
-        untried = summary.list_untried(search, profile, report)
-        verdict, sentence = summary.summarise(search, untried, report)
         cautions = summary.find_cautions(search, profile, report)
-        edits: list[Edit] = []
-        patch, page = b"", None
-        if result is not None:
-            main_file = analysis.subject.process.about.main_file
-            edits, patch = write_edits(
-                result.change,
-                result.runs[0].observations,
-                self._request.command,
-                main_file and os.path.abspath(main_file),
-                plan_copies(profile, self._folder),
-            )
+        edits, patch = self._find_edits(result, analysis, profile) if result else ([], b"")
         if result is None or RESIZED not in result.change.tweaks:
             remove_copies(self._folder)
+        standing = report.findings
         try:
             if patch:
                 write_whole(self._folder / PATCH, patch)
             write_reports(self._folder / PROFILE, analysis)
-            page = self._write_comparison(search)
-        except (ProfilerError, OSError, KeyboardInterrupt) as error:
+            if result is not None:
+                standing = self._compare(result, search.attempts).next_steps
+        except (Exception, KeyboardInterrupt) as error:  # The measurements took too long to lose.
             cautions.append(Caution("no-report", f"The reports are not complete. {error}".strip()))
+        untried = summary.list_untried(search, profile, standing)
+        verdict, sentence = summary.summarise(search, untried, report)
         return Tuning(
             verdict=verdict,
             summary=sentence,
@@ -201,16 +194,28 @@ class _Tuner:
             runs=self._runner.runs,
             seconds=time.monotonic() - self._started,
             folder=str(self._folder),
-            patch=str(self._folder / PATCH) if (self._folder / PATCH).exists() else None,
-            report=page,
+            patch=self._find_file(PATCH),
+            report=self._find_file(COMPARISON),
         )
 
-    def _write_comparison(self, search: Search) -> str | None:
-        if (result := summary.choose_result(search)) is None:
-            return None
-        attempt = search.attempts if result.is_final else None
+    def _find_edits(
+        self, result: Contender, analysis: Analysis, profile: Profile
+    ) -> tuple[list[Edit], bytes]:
+        main_file = analysis.subject.process.about.main_file
+        return write_edits(
+            result.change,
+            result.runs[0].observations,
+            self._request.command,
+            main_file and os.path.abspath(main_file),
+            plan_copies(profile, self._folder),
+        )
+
+    def _compare(self, result: Contender, attempts: int) -> Comparison:
+        attempt = attempts if result.is_final else None
         before, after = self._folder / "before", self._folder / "after"
         self._runner.folder_of(BASELINE, attempt).rename(before)
         self._runner.folder_of(result.change, attempt).rename(after)
-        compare(before, after, html=self._folder / COMPARISON)
-        return str(self._folder / COMPARISON)
+        return compare(before, after, html=self._folder / COMPARISON)
+
+    def _find_file(self, name: str) -> str | None:
+        return str(self._folder / name) if (self._folder / name).exists() else None

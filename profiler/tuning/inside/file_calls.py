@@ -37,7 +37,7 @@ class _Builtin:
 
     def __reduce__(self) -> tuple[Function, tuple[str]]:
         name = vars(self)["__name__"]
-        return _look_up, (f"io.{name}" if self is builtins.open else f"os.{name}",)  # type: ignore[comparison-overlap]
+        return _look_up, (f"io.{name}" if self is builtins.open else f"os.{name}",)
 
 
 def _look_up(name: str) -> Any:

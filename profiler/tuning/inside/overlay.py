@@ -30,6 +30,7 @@ class Overlay:
         self._files = scratch + "/files"
         self._gone = scratch + "/gone"
         self._links_changed = scratch + "/links-changed"
+        self._has_changed_links = False
         self._writable = tuple(folder + "/" for folder in (scratch, *writable))
         self._refuse = refuse
         self._real_folders: dict[str, str] = {}
@@ -66,14 +67,7 @@ class Overlay:
 
     def remove(self, path: str, is_folder: bool) -> None:
         resolved = self._resolve(path, follow=False)[0]
-        found = self._locate(resolved)
-        mode = _mode(found)
-        if not mode:
-            raise _error(errno.ENOENT, path)
-        if stat.S_ISDIR(mode) != is_folder:
-            raise _error(errno.ENOTDIR if is_folder else errno.EISDIR, path)
-        if is_folder and self._list(resolved):
-            raise _error(errno.ENOTEMPTY, path)
+        mode = self._check_removable(resolved, is_folder)
         own = resolved if self._is_writable(resolved) else self._files + resolved
         if _mode(own):
             (posix.rmdir if is_folder else posix.unlink)(own)
@@ -81,14 +75,13 @@ class Overlay:
 
     def move(self, source: str, target: str) -> None:
         old, new = (self._resolve(path, follow=False)[0] for path in (source, target))
-        if not _mode(self._locate(old)):
+        mode, replaced = _mode(self._locate(old)), _mode(self._locate(new))
+        if not mode:
             raise _error(errno.ENOENT, source)
         if old == new:
             return
-        if stat.S_ISDIR(_mode(self._locate(new))):
-            if self._list(new):
-                raise _error(errno.ENOTEMPTY, target)
-            self._copy_up(new, keep=False)
+        if replaced:
+            self._check_removable(new, is_folder=stat.S_ISDIR(mode))
         tree = dict(self._walk(old))
         self._check_size(source, sum(_size(path) for path in tree if self._is_real(path)))
         own = [self._copy_up(path, keep=True) for path in tree]
@@ -99,9 +92,9 @@ class Overlay:
             if error.errno != errno.EXDEV or len(own) > 1:
                 raise
             self._copy(own[0], self._place(new))
-            (posix.rmdir if stat.S_ISDIR(tree[old]) else posix.unlink)(own[0])
-        for path, mode in tree.items():
-            self._forget(path, mode)
+            (posix.rmdir if stat.S_ISDIR(mode) else posix.unlink)(own[0])
+        for path, was in (*tree.items(), (new, replaced)):
+            self._forget(path, was)
 
     def disguise(self, path: str) -> str:
         """The path that the script knows for one in scratch space."""
@@ -121,7 +114,8 @@ class Overlay:
         known = self.disguise(absolute)
         if _is_device(known):
             return known, True
-        if posix.access(self._links_changed, os.F_OK):
+        self._has_changed_links = posix.access(self._links_changed, os.F_OK)
+        if self._has_changed_links:
             return _follow(known, follow, self._read_link), False
         # The real folders never change, and a data set has many files in each.
         folder, _, name = known.rpartition("/")
@@ -141,9 +135,15 @@ class Overlay:
         own_mode = _mode(own)
         if own_mode and not stat.S_ISDIR(own_mode):
             return own
+        is_own = self._is_gone(resolved) or (own_mode and not _mode(resolved))
+        return own if is_own else resolved
+
+    def _is_gone(self, resolved: str) -> bool:
         if posix.access(self._gone + resolved + _GONE, os.F_OK):
-            return own
-        return own if own_mode and not _mode(resolved) else resolved
+            return True
+        # A folder goes only after all that it holds, but a link to one goes alone.
+        above = resolved.rpartition("/")[0]
+        return self._has_changed_links and bool(above) and self._is_gone(above)
 
     def _is_writable(self, resolved: str) -> bool:
         return (resolved + "/").startswith(self._writable) or _is_device(resolved)
@@ -205,6 +205,15 @@ class Overlay:
                     writer.write(block)
             posix.utime(partial, ns=(facts.st_atime_ns, facts.st_mtime_ns))
         posix.rename(partial, target)
+
+    def _check_removable(self, resolved: str, is_folder: bool) -> int:
+        if not (mode := _mode(self._locate(resolved))):
+            raise _error(errno.ENOENT, resolved)
+        if stat.S_ISDIR(mode) != is_folder:
+            raise _error(errno.ENOTDIR if is_folder else errno.EISDIR, resolved)
+        if is_folder and self._list(resolved):
+            raise _error(errno.ENOTEMPTY, resolved)
+        return mode
 
     def _check_size(self, path: str, size: int) -> None:
         if size > MOST_COPIED_BYTES:

@@ -1,0 +1,74 @@
+import os
+import stat
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from helpers import PATIENCE_SECONDS, make_env
+
+from trainprof.profiler.tuning.observations import read_observations
+from trainprof.profiler.tuning.sandbox import Sandbox
+
+
+def read_tree(folder):
+    """Everything under a folder that a trial could change."""
+    tree = {}
+    for path in sorted(folder.rglob("*")):
+        facts = path.lstat()
+        is_file = stat.S_ISREG(facts.st_mode)
+        content = path.read_bytes() if is_file else path.is_symlink() and os.readlink(path)
+        tree[str(path.relative_to(folder))] = content, facts.st_mode, facts.st_mtime_ns
+    return tree
+
+
+@dataclass
+class Guarded:
+    """Runs plain Python as a trial does, in a project whose files must come out untouched."""
+
+    project: Path
+    output: Path
+
+    def run(self, code, *arguments, is_confined=False, writable=(), tweaks=None, env=None):
+        command = [sys.executable, code] if isinstance(code, Path) else None
+        command = command or [sys.executable, "-c", textwrap.dedent(code)]
+        return self.execute([*command, *arguments], is_confined, writable, tweaks, env)
+
+    def execute(self, command, is_confined, writable=(), tweaks=None, env=None):
+        before = read_tree(self.project)
+        sandbox = Sandbox(self.output / "scratch", writable, is_confined)
+        with sandbox.open_cell(self.output / "run", tweaks or {}) as cell:
+            result = subprocess.run(
+                [str(word) for word in command],
+                env=make_env({**cell.variables, **(env or {})}),
+                cwd=self.project,
+                preexec_fn=cell.before_exec,
+                capture_output=True,
+                text=True,
+                timeout=PATIENCE_SECONDS,
+            )
+            result.seen = read_observations(cell.notes)
+        sandbox.remove()
+        assert read_tree(self.project) == before
+        return result
+
+    def print(self, code, *arguments, **options):
+        result = self.run(code, *arguments, **options)
+        assert result.returncode == 0, (result.stderr, result.seen.of_kind("ended"))
+        return result.stdout.strip()
+
+
+@pytest.fixture
+def guarded(tmp_path):
+    project = tmp_path / "project"
+    (project / "checkpoints").mkdir(parents=True)
+    (project / "checkpoints" / "last.pt").write_text("a week of training")
+    (project / "log.txt").write_text("old line\n")
+    return Guarded(project, tmp_path / "output")
+
+
+@pytest.fixture(scope="session")
+def tree_reader():
+    return read_tree

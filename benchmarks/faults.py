@@ -57,23 +57,26 @@ def is_living(process):
 
 
 def disturb(run, victim, delay_seconds):
-    """Return whether the victim was hit, the script's output, and the processes left."""
+    """Kill the victim once it has been seen for this long.
+
+    Return whether it was hit, for how long it was seen, the output, and the processes left.
+    """
     with tempfile.TemporaryFile("w+") as output:
         command = [TRAINPROF, "run", "-o", run, "--", sys.executable, "-c", TRAINING]
         launcher = psutil.Popen(command, stdout=output, stderr=output, start_new_session=True)
-        due, family, was_hit = time.monotonic() + delay_seconds, {launcher}, False
+        started, family = time.monotonic(), {launcher}
+        was_hit, seen_seconds, looked = False, 0.0, started
         while launcher.poll() is None:
+            time.sleep(0.03)
+            since, looked = looked, time.monotonic()
+            assert looked < started + 120, "the run hangs"
             with contextlib.suppress(psutil.Error):
                 family.update(launcher.children(recursive=True))
-                if (
-                    not was_hit
-                    and time.monotonic() > due
-                    and (one := find_victim(victim, launcher))
-                ):
-                    one.kill()
-                    was_hit = True
-            assert time.monotonic() < due + 120, "the run hangs"
-            time.sleep(0.03)
+                if not was_hit and (process := find_victim(victim, launcher)):
+                    seen_seconds += looked - since
+                    if seen_seconds > delay_seconds:
+                        process.kill()
+                        was_hit = True
         deadline = time.monotonic() + LINGER_SECONDS
         while (left := list(filter(is_living, family))) and time.monotonic() < deadline:
             time.sleep(0.05)
@@ -81,7 +84,7 @@ def disturb(run, victim, delay_seconds):
         for process in left:
             process.kill()
         output.seek(0)
-        return was_hit, output.read(), names
+        return was_hit, seen_seconds, output.read(), names
 
 
 def judge(run, victim, output, left):
@@ -107,12 +110,13 @@ def main():
     args = parser.parse_args()
     chance, outcomes = random.Random(args.seed), Counter()
     with tempfile.TemporaryDirectory() as scratch:
-        started = time.monotonic()
-        disturb(Path(scratch, "whole"), "launcher", 60)
-        whole_seconds = time.monotonic() - started
+        # In seconds. Each hit lengthens the guess, and each miss corrects it.
+        lifetimes = {"trainer": 3.0, "worker": 1.0, "py-spy": 3.0, "launcher": 5.0}
         while outcomes.total() < args.runs:
             victim, run = VICTIMS[outcomes.total() % 4], Path(tempfile.mkdtemp(dir=scratch))
-            was_hit, output, left = disturb(run, victim, chance.uniform(0, whole_seconds))
+            delay_seconds = chance.uniform(0, lifetimes[victim])
+            was_hit, seen_seconds, output, left = disturb(run, victim, delay_seconds)
+            lifetimes[victim] = lifetimes[victim] * 1.05 if was_hit else seen_seconds
             if was_hit:
                 outcomes[victim, judge(run, victim, output, left)] += 1
     for (victim, outcome), count in sorted(outcomes.items()):

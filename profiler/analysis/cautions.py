@@ -15,7 +15,7 @@ _SMALL_PART_OF_EPOCH = 0.1
 # Identical iterations on a busy machine differ by almost this much.
 _DRIFT = 1.3
 
-_NO_LOADER = "No DataLoader feeds the loop, so loading was not measured and is inside `other`."
+_NO_LOADER = "No DataLoader feeds the loop, so loading was not measured apart from the rest."
 _ESTIMATE = (
     "These phases are an estimate from stacks alone. Validation is known only by its function's "
     "name, and a wait for a GPU counts for the line that waits. `trainprof run` measures them."

@@ -30,10 +30,11 @@ _CONTAINERS = re.compile(
 _PLUMBING = re.compile(r"/torch/|torchvision/datasets/")
 
 
-def name_loading_part(stack: Stack) -> str:
+def name_loading_part(stack: Stack, depth: int = -1) -> str:
+    """With no DataLoader in it, the loading is the frames from `depth` on, or else the last."""
     frames = [(file.replace("\\", "/"), function) for file, _, function in stack]
     inside = [index for index, (file, _) in enumerate(frames) if "torch/utils/data/" in file]
-    frames = frames[inside[0] :] if inside else frames[-1:]
+    frames = frames[inside[0] if inside else depth or -1 :]
     for file, function in reversed(frames):
         for part, file_pattern, function_pattern in _LIBRARY_PARTS:
             if file_pattern.search(file) and function_pattern.search(function):

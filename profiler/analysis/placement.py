@@ -13,7 +13,8 @@ from ..capture import protocol
 from ..capture.protocol import Stack
 from ..store.records import Site
 from ..store.run import Process
-from .labels import OVERHEAD, Label
+from .labels import OVERHEAD, WAIT, Label
+from .loading import name_loading_part
 from .timeline import Timeline
 
 # A stack as the clock and py-spy agree on it: they may name functions differently.
@@ -67,7 +68,13 @@ def place_samples(
         shares = weights.get((label, inside)) or {without_frames_in(own, inside): 1.0}
         scale = length / sum(shares.values())
         for stack, weight in shares.items():
-            placed[label, stack] += weight * scale
+            is_loading = label == WAIT and (label, inside) in weights
+            part = (
+                name_loading_part(stack, len(without_frames_in(own, inside)))
+                if is_loading
+                else None
+            )
+            placed[Label(label.phase, part or label.part), stack] += weight * scale
     samples = [Sample(*label, stack, length) for (label, stack), length in placed.items()]
     return [sample for sample in samples if sample.phase != OVERHEAD.phase]
 

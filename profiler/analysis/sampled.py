@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..capture import protocol
 from ..capture.protocol import Stack
 from ..store.run import Process
-from .labels import VALIDATION_DATA, WAIT
+from .labels import VALIDATION_DATA
 from .loading import name_loading_part
 from .placement import Sample, place_samples, without_frames_in
 from .stacks import read_setup_stacks, read_window_stacks, read_worker_stacks
@@ -30,18 +30,12 @@ def read_sampled(
     stacks = read_window_stacks(process)
     placed = place_samples(stacks.counts, timeline, process, *window)
     return Sampled(
-        window=[_with_loading_part(sample, stacks.counts) for sample in placed],
+        window=placed,
         setup=_read_setup(process, setup_seconds),
         workers=_read_workers(process, timeline),
         count=stacks.counts.total(),
         dropped=stacks.dropped,
     )
-
-
-def _with_loading_part(sample: Sample, counts: Counter[Stack]) -> Sample:
-    if sample[:2] != WAIT or not counts or not sample.stack:
-        return sample
-    return sample._replace(part=name_loading_part(sample.stack))
 
 
 def _read_setup(process: Process, setup_seconds: float | None) -> list[Sample]:

@@ -113,6 +113,9 @@ def parse_raw(text: str, per_second: int) -> Samples:
     frames: dict[tuple[str, int, str], int] = {}
     threads: dict[tuple[int, int], ThreadSamples] = {}
     for pid, thread_id, stack, count in _STACK.findall(text):
+        # A torn read can give a name that is stray memory of the process's.
+        if not stack.isprintable() or "\ufffd" in stack:
+            continue
         indices = [
             frames.setdefault((file, int(line or 0), function), len(frames))
             for function, file, line in _FRAME.findall(stack)

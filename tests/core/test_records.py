@@ -94,6 +94,7 @@ def test_py_spys_output_is_read_whatever_the_command_line_and_paths_hold():
         'process 5:"python -c a;b\nc (d) 7";process 6:"python --token x";thread (6): MainThread;'
         "<module> (/my (old) runs/a.py:5);A.f (/b.py:3) 145\n"
         'process 5:"python";thread (0x7F): Thread-1 (sleep) 2\n'
+        'process 5:"python";thread (0x7F);<module> (stray memory\0\0on.py:5) 1\n'
         'process 5:"python";thread (0x7F);g (/b.py) 3\n'
     )
     samples = parse_raw(raw, 100)

@@ -21,6 +21,7 @@ from trainprof.profiler.store.records import CAPTURED
 
 from . import charts
 from .charts import Chart, Tick
+from .units import plain
 
 # Each scope's name, its note, and how many functions of each ranking its table lists.
 _SCOPES = {
@@ -167,11 +168,15 @@ def pack_flames(views: list[FlameView], is_differential: bool = False) -> dict[s
         nodes = []
         queue = [(-1, view.tree)]
         for place, (parent, node) in enumerate(queue):
-            function = functions.setdefault((node.name, node.file, node.is_users), len(functions))
+            key = plain(node.name), plain(node.file), node.is_users
+            function = functions.setdefault(key, len(functions))
             times = _round(node.seconds), _round(node.before_seconds)
             nodes.append([parent, function, node.phase, *times])
             queue += [(place, child) for child in node.children.values()]
-        packed.append({"scope": view.scope, "note": view.note, "nodes": nodes})
+        note = view.note
+        if view.tree.folded:
+            note += f" The {view.tree.folded} outer frames that lead to the loop are left out."
+        packed.append({"scope": view.scope, "note": note, "nodes": nodes})
     return {"differential": is_differential, "functions": list(functions), "views": packed}
 
 

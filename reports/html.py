@@ -1,6 +1,7 @@
 """A run or a comparison as one self-contained page."""
 
 import base64
+import difflib
 import hashlib
 import shlex
 from datetime import datetime
@@ -19,6 +20,7 @@ from trainprof.profiler.version import VERSION
 from . import charts, exhibits, palette, sentences, units
 
 _FOLDER = Path(__file__).with_name("templates")
+_LEAST_MS = 0.005  # for a phase to have a row in a comparison; less is written as 0
 _SCRIPTS = ("page.js", "tables.js", "flames.js")
 
 
@@ -53,7 +55,7 @@ def render_comparison(comparison: Comparison, before: Analysis, after: Analysis)
     pairs = {
         name: ((change.before_ms or 0) / 1e3, (change.after_scaled_ms or 0) / 1e3)
         for name, change in comparison.phases.items()
-        if change.before_ms or change.after_scaled_ms
+        if max(change.before_ms or 0, change.after_scaled_ms or 0) >= _LEAST_MS
     }
     sides = [
         {name: pair[side] for name, pair in pairs.items() if comparison.phases[name].counted}
@@ -123,6 +125,7 @@ def _load_templates() -> jinja2.Environment:
         date=_write_date,
         length_css=lambda share: f"{100 * share:.2f}%",
         phase_class=lambda name: name if name in palette.PAGE_COLOURS else "",
+        mark_changes=_mark_changes,
         scope_name=exhibits.name_scope,
     )
     return templates
@@ -133,6 +136,17 @@ def _keep_plain(value: object) -> object:
     if type(value) is str:
         return "\n".join(map(units.plain, value.split("\n")))
     return value
+
+
+def _mark_changes(text: str, other: str) -> Markup:
+    """The text, with a mark on each word that the other lacks in that place."""
+    words = units.plain(text).split(" ")
+    blocks = difflib.SequenceMatcher(None, words, other.split(" ")).get_matching_blocks()
+    kept = {block.a + step for block in blocks for step in range(block.size)}
+    return Markup(" ").join(
+        word if place in kept or not kept else Markup("<mark>{}</mark>").format(word)
+        for place, word in enumerate(words)
+    )
 
 
 def _shorten_command(command: list[str]) -> str:

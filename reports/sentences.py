@@ -92,24 +92,32 @@ def gain(finding: Finding) -> Gain:
     return Gain("", "gain not predicted")
 
 
-def occurrences(split: Split) -> list[str]:
-    """How often each occasional phase happened, and what it cost each time."""
-    sentences = []
+def occurrences(report: Report) -> list[str]:
+    """How often each occasional phase that matters happened, and what it cost each time."""
+    split, sentences = report.whole_run, []
     for name, subject in _OCCASIONAL.items():
         phase = split.phases[name]
-        if not phase.occurrences or not phase.seconds:
+        if not phase.occurrences or not phase.seconds or phase.seconds < 0.005 * split.seconds:
             continue
         cost = duration(phase.seconds / phase.occurrences)
-        interval = round(split.iterations / phase.occurrences)
         if phase.occurrences == 1:
             sentences.append(f"{subject} happened once and took {cost}.")
         else:
-            pace = f"every {interval} iterations" if interval > 1 else "every iteration"
-            pace = pace if split.iterations % phase.occurrences == 0 else f"about {pace}"
+            pace = _describe_pace(name, report.window, split)
             sentences.append(
                 f"{subject} happened {phase.occurrences} times, {pace}, at {cost} each."
             )
     return sentences
+
+
+def _describe_pace(phase: str, window: Split, whole: Split) -> str:
+    """The window comes first: a run lacks its traced iterations, and may end in an extra."""
+    for split in (window, whole):
+        times = split.phases[phase].occurrences or 0
+        if times > 1 and split.iterations % times == 0:
+            interval = split.iterations // times
+            return f"every {interval} iterations" if interval > 1 else "every iteration"
+    return f"in {whole.iterations:,} iterations"
 
 
 def choose_lines(report: Report) -> list[tuple[str, str, Line]]:
@@ -147,7 +155,7 @@ def memory_use(memory: Memory | None) -> str | None:
         if growth and growth > _LEAST_GROWTH_SHARE * each.peak_bytes:
             text += f" (+{size(growth)} an iteration)"
         peaks.append(text)
-    return f"At peak: {', '.join(peaks)}." if peaks else None
+    return f"Peak memory: {', '.join(peaks)}." if peaks else None
 
 
 def device_use(device: Device | None) -> str | None:
@@ -155,7 +163,7 @@ def device_use(device: Device | None) -> str | None:
         return None
     name = device.name or "The device"
     if device.busy_seconds is None or not device.span_seconds:
-        return f"{name}. Its busy time was not measured: that needs a trace of its kernels."
+        return f"{name} was used. How busy it was needs a trace of its kernels."
     text = f"{name} was busy for {percent(device.busy_seconds / device.span_seconds)} of the trace."
     if device.idle_seconds and (idle := device.idle_seconds_by_phase):
         worst = max(idle, key=idle.__getitem__)

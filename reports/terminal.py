@@ -43,10 +43,9 @@ def print_summary(report: Report, folder: Path, stream: IO[str]) -> None:
             console.print()
             console.print(block, crop=False)
         console.print()
-        # Left for the terminal to wrap, so that a remedy or a path can be copied whole.
         for warning in report.warnings:
             text = Text.assemble(("Warning: ", "yellow"), plain(warning.message))
-            console.print(text, soft_wrap=True)
+            console.print(text, soft_wrap=not stream.isatty())  # A log keeps one to a line.
         if report.warnings:
             console.print()
         console.print(f"Report: {plain(str(folder / REPORT))}", soft_wrap=True)
@@ -66,12 +65,10 @@ def _list_blocks(report: Report, ascii_only: bool) -> Iterator[RenderableType]:
     yield Group(Text(sentences.headline(report), "bold"), sentences.extent(report))
     if report.window.seconds:
         yield _tabulate_phases(report, ascii_only)
-    if occurrences := sentences.occurrences(report.whole_run):
-        yield "\n".join(occurrences)
+    if facts := _list_facts(report):
+        yield "\n".join(map(plain, facts))
     if (lines := _tabulate_lines(report)).row_count:
         yield Group(Text("Your hottest lines", "bold"), lines)
-    if (resources := _tabulate_resources(report)).row_count:
-        yield resources
     if outlook := sentences.outlook(report):
         yield Text(plain(outlook), "bold")
     for number, finding in enumerate(report.findings[:_FULL_FINDINGS], 1):
@@ -144,18 +141,14 @@ def _tabulate_lines(report: Report) -> Table:
     return table
 
 
-def _tabulate_resources(report: Report) -> Table:
-    table = Table(box=None, pad_edge=False, show_header=False)
-    table.add_column(style="bold", no_wrap=True)
-    table.add_column(overflow="fold")
-    for label, sentence in (
-        ("Device", sentences.device_use(report.device)),
-        ("Ranks", sentences.rank_spread(report.ranks)),
-        ("Memory", sentences.memory_use(report.memory)),
-    ):
-        if sentence:
-            table.add_row(label, plain(sentence))
-    return table
+def _list_facts(report: Report) -> list[str]:
+    facts = (
+        *sentences.occurrences(report),
+        sentences.device_use(report.device),
+        sentences.rank_spread(report.ranks),
+        sentences.memory_use(report.memory),
+    )
+    return [fact for fact in facts if fact]
 
 
 def _name_finding(number: int, finding: Finding) -> Table:
@@ -168,8 +161,9 @@ def _name_finding(number: int, finding: Finding) -> Table:
 
 
 def _explain_finding(finding: Finding) -> Iterator[RenderableType]:
-    where = f"{finding.where}: " if finding.where else ""
-    yield _hang("", Text(plain(where + finding.evidence), "dim"))
+    if finding.where:
+        yield Text(f"   {plain(finding.where)}", no_wrap=True, overflow="ignore")
+    yield _hang("", Text(plain(finding.evidence), "dim"))
     if advice := " ".join(filter(None, (finding.action, finding.trade_off))):
         yield _hang("", Text(plain(advice)))
     lines = finding.fix.splitlines()

@@ -18,6 +18,8 @@ _RELAYS = {
     "matplotlib/artist.py": ("draw_wrapper",),
 }
 _RELAY_FILES = ("<frozen importlib", "<frozen runpy")
+_TRUNK_SHARE = 0.95  # of a phase, through one function; the rest may be stacks that were misread
+_LONGEST_TRUNK = 3
 _LEAST_SHARE = 0.0002  # of the whole tree
 _MOST_NODES = 5000
 
@@ -32,6 +34,7 @@ class Flame:
     is_users: bool = False
     seconds: float = 0.0
     before_seconds: float = 0.0  # in a differential tree, where `seconds` is the later run's
+    folded: int = 0  # of the root: how many outer frames, the same in every phase, are left out
     children: dict[tuple[str, str], "Flame"] = field(default_factory=dict)
 
     @property
@@ -98,8 +101,37 @@ def _is_relay(frame: Frame) -> bool:
     )
 
 
+def _fold_trunk(root: Flame) -> None:
+    """Start each phase at the loop itself, below the launchers and frameworks that lead to it."""
+    phases = [
+        phase
+        for phase in root.children.values()
+        if phase.weight > 0.01 * root.weight and any(file for file, _ in phase.children)
+    ]
+    levels = [phases]
+    while len(phases) > 1 and all(node.children for node in levels[-1]):
+        widest = [max(x.children.items(), key=lambda item: item[1].weight) for x in levels[-1]]
+        below = [child for _, child in widest]
+        if len({key for key, _ in widest}) > 1 or not all(map(_fills, below, phases)):
+            break
+        levels.append(below)
+        key = widest[0][0]
+    if len(levels) - 1 > _LONGEST_TRUNK:
+        root.folded = len(levels) - 2
+        for phase, loop in zip(phases, levels[-1], strict=True):
+            phase.children = {key: loop}
+
+
+def _fills(node: Flame, phase: Flame) -> bool:
+    return (
+        node.seconds >= _TRUNK_SHARE * phase.seconds
+        and node.before_seconds >= _TRUNK_SHARE * phase.before_seconds
+    )
+
+
 def _tidy(root: Flame, most_nodes: int) -> Flame:
     """Put the widest first, and leave the time of slivers with their callers."""
+    _fold_trunk(root)
     nodes = [root]
     for node in nodes:  # It grows: a stack may be deeper than Python can recurse.
         nodes += node.children.values()

@@ -8,6 +8,7 @@ from .lines import Code, Frame
 from .placement import Sample
 
 _CONTEXT_LINES = 3
+_LIBRARY_LINES = 3
 _LONGEST_WHOLE = 80  # lines; of a longer function only the surroundings of sampled lines are shown
 
 
@@ -30,10 +31,6 @@ class FunctionTime:
     def phase(self) -> str:
         """The one in which it spent longest."""
         return max(self.phases, key=self.phases.__getitem__)
-
-    @property
-    def hottest_line(self) -> int:
-        return max(self.lines, key=self.lines.__getitem__)
 
 
 def tabulate_functions(samples: Iterable[Sample], code: Code) -> list[FunctionTime]:
@@ -77,9 +74,11 @@ def choose_source_lines(function: FunctionTime, code: Code) -> list[int]:
     if not sampled:
         return sorted(function.lines)
     reach = range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)
-    near = {line + step for line in sampled for step in reach}
-    if not function.is_users:  # Of a library, no more than this is stored.
+    if not function.is_users:  # Of a library, only the surroundings of sampled lines are stored.
+        hottest = sorted(sampled, key=function.lines.__getitem__)[-_LIBRARY_LINES:]
+        near = {line + step for line in hottest for step in reach}
         return [line for line in sorted(near) if 0 < line <= len(source)]
+    near = {line + step for line in sampled for step in reach}
     first, last = _find_extent(source, function.name, sampled[0], sampled[-1])
     if last - first < _LONGEST_WHOLE:
         return list(range(first, last + 1))

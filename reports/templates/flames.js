@@ -1,6 +1,7 @@
 // The flame graph, plain or differential. exhibits.py describes what it reads.
 
 const ROW_PIXELS = 22;
+const SPIRE_ROWS = 3;
 const LEAST_PIXELS = 3;
 const LEAST_LABELLED_PIXELS = 28;
 
@@ -42,7 +43,8 @@ class FlameGraph {
     this.graph.addEventListener("pointermove", (event) => this.describe(event));
     this.graph.addEventListener("pointerleave", hideTip);
     // A notebook may lay its frame out only when it is scrolled to.
-    new ResizeObserver(() => this.pixels !== element.clientWidth && this.draw()).observe(this.caption);
+    const redraw = () => this.pixels !== element.clientWidth && this.draw();
+    new ResizeObserver(() => requestAnimationFrame(redraw)).observe(element);
     this.element = element;
     this.open();
   }
@@ -90,15 +92,21 @@ class FlameGraph {
     }
     const placed = [[this.focus, 0]];
     for (const [node, left] of placed) {
-      frames.push(this.makeFrame(node, left, this.share(node)));
       let next = left;
       for (const child of node.children) {
         if (this.share(child) * this.pixels >= LEAST_PIXELS) placed.push([child, next]);
         next += this.share(child);
       }
     }
+    // A thin spire would leave the page mostly empty, so it is cut until it is zoomed into.
+    const isLegible = ([node]) => node.matches || this.share(node) * this.pixels >= LEAST_LABELLED_PIXELS;
+    const legibleDepth = (placed.findLast(isLegible) ?? placed[0])[0].depth;
+    const rows = 1 + Math.min(placed.at(-1)[0].depth, legibleDepth + SPIRE_ROWS);
+    for (const [node, left] of placed) {
+      if (node.depth < rows) frames.push(this.makeFrame(node, left, this.share(node)));
+    }
     this.graph.replaceChildren(...frames);
-    this.graph.style.height = `${(placed.at(-1)[0].depth + 1) * ROW_PIXELS}px`;
+    this.graph.style.height = `${rows * ROW_PIXELS}px`;
     this.reset.disabled = this.focus === this.root;
     this.drawCaption();
   }

@@ -14,7 +14,7 @@ from .usage import UsageError
     metavar="DATA",
     help="A folder of images, with a folder for each class.  [default: generated photos]",
 )
-@click.option("--flowers", is_flag=True, help="Download the tf_flowers photos (218 MB) for it.")
+@click.option("--flowers", is_flag=True, help="Download the tf_flowers photos (229 MB) for it.")
 @click.option(
     "-o",
     "--output",

@@ -83,7 +83,8 @@ def _find_photos(flowers: bool, output: Path) -> Path:
     if not flowers:
         click.echo(f"Generating photos in {plain(str(output / 'photos'))}", err=True)
         for seed, (split, count) in enumerate(_IMAGES_PER_CLASS.items()):
-            generate_photos(output / "photos" / split, images_per_class=count, seed=seed)
+            folder = output / "photos" / split
+            generate_photos(folder, images_per_class=count, width=1024, height=768, seed=seed)
         return output / "photos"
     photos = fetch_photos(FLOWERS, find_cache())
     click.echo(f"The photos are CC BY 2.0, and credited in {photos / 'LICENSE.txt'}", err=True)

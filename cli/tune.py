@@ -55,7 +55,7 @@ def _parse_tries(texts: tuple[str, ...]) -> "list[Change]":
     "--budget",
     metavar="TIME",
     callback=parsed_by(_parse_budget),
-    help="Finish within this time, as in 10m.  [default: 5m, or 15 runs if that is longer]",
+    help="Finish within this time, as in 10m.  [default: 5m; 15 runs, if a run takes over 30 s]",
 )
 @click.option("--keep-changed", is_flag=True, help="Keep a winner even if it changes the losses.")
 @click.option(

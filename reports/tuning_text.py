@@ -109,6 +109,11 @@ def _print_remarks(console: Console, trials: list[Trial]) -> None:
     remarks = [f"{trial.title}: {trial.reason}" for trial in trials if trial.reason]
     if any(trial.outcome == "changed-losses" for trial in trials):
         remarks.append("A change that alters the losses is kept only with --keep-changed.")
+    if any(trial.judged_on for trial in trials):
+        remarks.append(
+            "A change that leaves compute alone is measured by the phases that it moves. The "
+            "total is by the wall clock."
+        )
     for trial in trials:
         if trial.learning and trial.learning.verdict == "no-difference-seen":
             count = trial.learning.iterations

@@ -116,7 +116,7 @@ def _workers(profile: Profile) -> Change | None:
     if loader.samples is None:
         reason = "Each worker may repeat the whole of an iterable data set."
     elif finding is None and wait < _LONG_WAIT:
-        reason = "The model expects no gain: they would take their cores from compute."
+        reason = "The model expects them to cost about as much as they save, or more."
     title = f"{count} loader worker{'s' * (count != 1)}"
     return Change(tweak.WORKERS, title, tweaks, (), profile.predict(tweak.WORKERS), reason)
 

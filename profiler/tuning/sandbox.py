@@ -46,16 +46,14 @@ class Sandbox:
         self._scratch = scratch.resolve()
         self._caches: dict[str, str] = {}
         self._writable = [str(folder.resolve()) for folder in writable]
-        for variable, usual in _list_caches():
-            cache = Path(os.environ.get(variable) or usual).resolve()
-            if Path.cwd().is_relative_to(cache):
-                continue  # It holds the user's work too.
-            if not cache.is_dir():
+        self._writable += [str(cache) for cache in _list_download_caches() if _is_cache(cache)]
+        # A compiler is another program, so its cache must be real even if the user has none yet.
+        for variable, cache in _list_compiler_caches().items():
+            if not _is_cache(cache):
                 cache = self._scratch / "caches" / variable
                 cache.mkdir(parents=True, exist_ok=True)
             self._writable.append(str(cache))
-            if variable.isupper():
-                self._caches[variable] = str(cache)
+            self._caches[variable] = str(cache)
 
     @contextlib.contextmanager
     def open_cell(self, run: Path, tweaks: dict[str, Any]) -> Iterator[Cell]:
@@ -101,30 +99,43 @@ class Sandbox:
         }
 
 
-def _list_caches() -> list[tuple[str, Path]]:
-    """Where libraries keep what they download or compile: the variable, and its usual value.
+def _list_download_caches() -> list[Path]:
+    cache = _find_user_cache()
+    hugging_face = _find_folder("HF_HOME", cache / "huggingface")
+    return [
+        _find_folder("TORCH_HOME", cache / "torch") / "hub",
+        _find_folder("HF_HUB_CACHE", hugging_face / "hub"),
+        _find_folder("HF_XET_CACHE", hugging_face / "xet"),
+        _find_folder("HF_DATASETS_CACHE", hugging_face / "datasets"),
+        _find_folder("HF_MODULES_CACHE", hugging_face / "modules"),
+        (cache / "matplotlib").resolve(),
+    ]
 
-    A name in lower case is no variable. Such a cache goes to the overlay if it does not exist yet.
-    """
-    home = Path.home()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or home / ".cache")
-    torch = Path(os.environ.get("TORCH_HOME") or cache / "torch")
-    hugging_face = Path(os.environ.get("HF_HOME") or cache / "huggingface")
+
+def _list_compiler_caches() -> dict[str, Path]:
     user = f"uid_{os.getuid()}"
     with contextlib.suppress(KeyError, OSError):
         user = getpass.getuser()
-    return [
-        ("TORCHINDUCTOR_CACHE_DIR", Path(tempfile.gettempdir(), f"torchinductor_{user}")),
-        ("TRITON_CACHE_DIR", home / ".triton" / "cache"),
-        ("TORCH_EXTENSIONS_DIR", cache / "torch_extensions"),
-        ("CUDA_CACHE_PATH", home / ".nv" / "ComputeCache"),
-        ("HF_HUB_CACHE", hugging_face / "hub"),
-        ("HF_XET_CACHE", hugging_face / "xet"),
-        ("HF_DATASETS_CACHE", hugging_face / "datasets"),
-        ("HF_MODULES_CACHE", hugging_face / "modules"),
-        ("torch_hub", torch / "hub"),
-        ("matplotlib_cache", cache / "matplotlib"),
-    ]
+    usual = {
+        "TORCHINDUCTOR_CACHE_DIR": Path(tempfile.gettempdir(), f"torchinductor_{user}"),
+        "TRITON_CACHE_DIR": Path.home() / ".triton" / "cache",
+        "TORCH_EXTENSIONS_DIR": _find_user_cache() / "torch_extensions",
+        "CUDA_CACHE_PATH": Path.home() / ".nv" / "ComputeCache",
+    }
+    return {variable: _find_folder(variable, folder) for variable, folder in usual.items()}
+
+
+def _find_user_cache() -> Path:
+    return _find_folder("XDG_CACHE_HOME", Path.home() / ".cache")
+
+
+def _find_folder(variable: str, usual: Path) -> Path:
+    return Path(os.environ.get(variable) or usual).resolve()
+
+
+def _is_cache(folder: Path) -> bool:
+    """One that holds the current folder holds the user's work too."""
+    return folder.is_dir() and not Path.cwd().is_relative_to(folder)
 
 
 def _mirror_temporary_files(temporary: Path) -> None:

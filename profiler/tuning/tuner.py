@@ -35,7 +35,7 @@ from .windows import choose_window
 RESULT, PATCH, COMPARISON, PROFILE = "tune.json", "changes.patch", "comparison.html", "profile"
 
 _USUAL_BUDGET_SECONDS = 300.0
-_USUAL_BUDGET_RUNS = 15
+_LEAST_RUNS, _AMPLE_RUNS = 10, 15  # If the first do not fit in the usual budget, it is the second.
 _MOST_PROFILE_SECONDS = 3600.0
 _WRITING_UP_SHARE = 0.05  # of the budget, up to:
 _WRITING_UP_SECONDS = 15.0
@@ -61,6 +61,11 @@ class Progress(Protocol):
 
 
 def tune(request: Request, prepare: Prepare, progress: Progress) -> Tuning:
+    if any("PYTHONPATH=" in word for word in request.command):
+        raise ProfilerError(
+            "The command sets PYTHONPATH, which would keep the file guard out. Set it for "
+            "trainprof instead: PYTHONPATH=... trainprof tune ..."
+        )
     _create_folder(request.folder)
     sandbox = Sandbox(request.folder / ".scratch", request.writable, landlock.is_available())
     try:
@@ -133,7 +138,8 @@ class _Tuner:
         self._runner.window = start, wide_stop
         run_seconds = first.wall_seconds + (wide_stop - window.stop) * first.total
 
-        usual = max(_USUAL_BUDGET_SECONDS, _USUAL_BUDGET_RUNS * run_seconds)
+        is_slow = _LEAST_RUNS * run_seconds > _USUAL_BUDGET_SECONDS
+        usual = _AMPLE_RUNS * run_seconds if is_slow else _USUAL_BUDGET_SECONDS
         seconds = request.budget_seconds or usual + sum(x.warm_up_seconds for x in wanted)
         spare = min(_WRITING_UP_SECONDS, _WRITING_UP_SHARE * seconds)
         budget = Budget(self._started + seconds - spare)

@@ -77,6 +77,7 @@ def test_tune_keeps_a_winner_survives_a_crash_and_destroys_nothing(guarded, tree
         (("--budget", "soon", "true"), 2, "'soon' is not a budget"),
         (("--try", "--name 'open", "true"), 2, "Check its quotes"),
         (("--try", " ", "true"), 2, "--try is empty"),
+        (("env", "PYTHONPATH=.", "true"), 1, "would keep the file guard out"),
         (("-o", "checkpoints", "true"), 1, "checkpoints is already in use"),
         (("-o", "../out", sys.executable, "-c", "1 / 0"), 1, "ZeroDivisionError"),
         (("-o", "../out", sys.executable, "-c", "pass"), 1, "No training was seen"),

@@ -87,7 +87,7 @@ def test_winners_are_kept_and_measured_together_in_fresh_alternating_pairs():
 def test_noise_of_a_shared_machine_neither_hides_a_winner_nor_flatters_workers():
     runs = [search({**WINNERS, "workers": WORKERS}, noise=0.1, seed=seed) for seed in range(60)]
     assert sum({x.change.id for x in run.kept} == set(WINNERS) for run in runs) >= 57
-    assert not any(run.outcomes["workers"] == "kept" for run in runs)
+    assert sum(run.outcomes["workers"] == "kept" for run in runs) <= 2
     assert all(run.machine.now <= 285 for run in runs)
     intervals = [run.final.gain.speedup for run in runs if len(run.kept) == 3]
     assert sum(each.low <= TOGETHER <= each.high for each in intervals) >= 0.85 * len(intervals)

@@ -25,6 +25,8 @@ class _Unfiled(SourceFileLoader):
 
 
 def _start_trial(encoded: str) -> None:
+    if sys.version_info < (3, 10):  # noqa: UP036
+        raise RuntimeError("it needs Python 3.10 or later")
     spec = ModuleSpec(_PACKAGE, None, is_package=True)
     spec.submodule_search_locations = [os.path.dirname(_TUNING)]
     sys.modules[_PACKAGE] = module_from_spec(spec)
@@ -34,7 +36,7 @@ def _start_trial(encoded: str) -> None:
 
 
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
-if os.environ.get("TRAINPROF_TRIAL") and sys.version_info >= (3, 10):
+if os.environ.get("TRAINPROF_TRIAL"):
     try:
         _start_trial(os.environ["TRAINPROF_TRIAL"])
     except Exception as error:

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from ..advice.case import Case
-from ..advice.engine import propose
 from ..advice.prediction import predict
+from ..advice.registry import RULES
 from ..analysis.assemble import Analysis
 from ..analysis.findings import Finding, Ratio
 from ..analysis.report import Report
@@ -64,7 +64,8 @@ def check_prediction(
     plan = before.report.plan
     names = [name for name in names if plan and name in plan.findings] or names[:1]
     case = Case(before)
-    changes = [each.change for name, each in propose(case).items() if name in names and each.change]
+    proposals = [rule(case) for name, rule in RULES.items() if name in names]
+    changes = [each.change for each in proposals if each and each.change]
     predicted = predict(case, changes)
     held = predicted.low <= measured.high and measured.low <= predicted.high
     return Prediction(names, predicted, measured, held)

@@ -107,4 +107,4 @@ def _download(repository: str) -> Path:
 
 
 def _explain_missing(error: ImportError) -> TrainerError:
-    return TrainerError(f"These weights need {error.name}: pip install 'trainprof[train]'")
+    return TrainerError(f"These weights need {error.name}: pip install {error.name}")

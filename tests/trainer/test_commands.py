@@ -90,7 +90,7 @@ def test_without_torch_prepare_works_and_train_says_what_to_install(photos):
     assert "trainprof train 'my photos' --size 16" in prepared.stderr
     refused = run_without_torch("train", photos)
     assert refused.returncode == 1
-    assert refused.stderr.endswith("torch and torchvision: pip install 'trainprof[train]'\n")
+    assert refused.stderr.endswith("torch and torchvision: pip install torch torchvision\n")
 
 
 def test_prepare_shows_a_progress_bar_on_a_terminal(photos, monkeypatch):

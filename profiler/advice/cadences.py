@@ -148,7 +148,8 @@ def _keep_every(case: Case, cadence: Cadence, every: int) -> Estimate:
         return Estimate.exactly(kept)
     times = case.iterations / every
     fewest, most = math.floor(times) / cadence.count, math.ceil(times) / cadence.count
-    return Estimate(min(1.0, fewest), min(1.0, most), min(kept, fewest))
+    has_parting = cadence.iterations[-1] == case.iterations and case.iterations % cadence.every
+    return Estimate(min(1.0, most if has_parting else fewest), min(1.0, most), min(kept, fewest))
 
 
 def _describe(case: Case, phase: str, subject: str) -> str:

@@ -156,7 +156,7 @@ class Case:
         found = [
             (file, number, "")
             for file, lines in code.sources.items()
-            for number, line in enumerate(lines, 1)
+            for number, line in enumerate(lines if code.is_users(file) else (), 1)
             if re.search(pattern, line.partition("#")[0])
         ]
         use = code.user_frame(near)

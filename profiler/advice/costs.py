@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from ..analysis.labels import Label
 from ..analysis.subject import Subject
 
-# However steady one run is, the next differs: phases do not slow down together on a busy machine.
-_LEAST_NOISE = 0.1
+# However steady one run is, identical runs differ by this much, and their phases not in step.
+_LEAST_NOISE = 0.25
 _MOST_NOISE = 1.0
 _BLOCKS = 5
 
@@ -28,6 +28,10 @@ def find_cadence(seconds: NDArray[np.float64], has_finished: bool) -> Cadence:
     if not len(at):
         return Cadence([], 0, 0.0)
     gaps = np.diff(at) if len(at) > 1 else at
+    # One more at the very end of a run comes early, and says nothing of the interval.
+    since_start = np.diff(at, prepend=0)
+    if len(at) > 1 and at[-1] == len(seconds) and since_start[-1] < since_start[-2]:
+        gaps = gaps[:-1] if len(at) > 2 else at[:1]
     every = int(np.sort(gaps)[len(gaps) // 2])
     is_regular = every > 1 and np.mean(gaps == every) > 0.5 and len(seconds) - at[-1] <= every
     count = len(seconds) / every if is_regular and not has_finished else float(len(at))
@@ -54,7 +58,7 @@ def find_calm(subject: Subject) -> NDArray[np.bool_]:
 
 
 def measure_noise(subject: Subject) -> float:
-    """Twice the relative standard error of an iteration's compute, by the means of long blocks.
+    """Twice the relative standard error of an iteration's compute, by the medians of long blocks.
 
     Neighbouring iterations are slow together, so their own scatter would promise too much.
     """
@@ -63,6 +67,6 @@ def measure_noise(subject: Subject) -> float:
     compute = subject.timeline.phase_seconds()["compute"].to_numpy(float)[find_calm(subject)]
     if len(compute) < _BLOCKS or not compute.any():
         return _MOST_NOISE / 2
-    means = np.array([block.mean() for block in np.array_split(compute, _BLOCKS)])
+    means = np.array([np.median(block) for block in np.array_split(compute, _BLOCKS)])
     error = 2 * means.std(ddof=1) / means.mean() / np.sqrt(_BLOCKS)
     return float(min(_MOST_NOISE, np.hypot(error, _LEAST_NOISE)))

@@ -6,6 +6,7 @@ import msgspec
 
 from ..analysis.assemble import Analysis
 from ..analysis.findings import Finding, Plan
+from ..store.records import Caution
 from .case import Case
 from .prediction import predict
 from .proposal import Proposal
@@ -19,22 +20,25 @@ _ASSUMED_SAVING = 0.3
 def advise(analysis: Analysis) -> Analysis:
     """The analysis with its report's findings, plan and verdict."""
     case = Case(analysis)
-    proposals = propose(case)
-    findings = [_describe(case, name, proposal) for name, proposal in proposals.items()]
+    proposals: dict[str, Proposal] = {}
+    findings, warnings = [], list(analysis.report.warnings)
+    for name, rule in RULES.items() if case.seconds > 0 else ():
+        try:
+            if (proposal := rule(case)) is not None:
+                findings.append(_describe(case, name, proposal))
+                proposals[name] = proposal
+        except Exception as error:  # One rule's fault must not cost the user the whole report.
+            message = f"The check for {name} failed ({error!r}), so that cause is not ruled out."
+            warnings.append(Caution("advice-fault", message))
     findings.sort(key=lambda finding: -_weigh(case, finding, proposals[finding.id]))
     report = msgspec.structs.replace(
         analysis.report,
         findings=findings,
         plan=_plan(case, findings, proposals),
         verdict=reach_verdict(case, findings),
+        warnings=warnings,
     )
     return dataclasses.replace(analysis, report=report)
-
-
-def propose(case: Case) -> dict[str, Proposal]:
-    """What each rule proposes, in the registry's order. A failed first iteration gets no advice."""
-    proposals = {name: rule(case) for name, rule in RULES.items()} if case.seconds > 0 else {}
-    return {name: proposal for name, proposal in proposals.items() if proposal is not None}
 
 
 def _describe(case: Case, name: str, proposal: Proposal) -> Finding:

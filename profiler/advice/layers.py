@@ -22,8 +22,8 @@ _TINY_SECONDS = 100e-6
 _LEAST_PYTHON_SECONDS = 1e-3
 _LEAST_BREAKS = 2
 
-# A traced operator that takes no longer than this is all dispatch, whatever the batch's size.
-_DISPATCH_SECONDS = 10e-6
+# Traced, an operator on tensors of one element takes up to about this long: all of it dispatch.
+_DISPATCH_SECONDS = 20e-6
 _DOMINANT = 0.6
 _FACTOR = 4
 _LEAST_BATCHES = 8
@@ -168,8 +168,8 @@ def _graph_breaks(case: Case) -> Proposal | None:
     return Proposal(
         title="Graph breaks leave the compiled model in Python",
         where=max(places, key=places.count),
-        evidence=f"torch.compile broke its graph {len(breaks)} times, and {stake:.0%} of the run is "
-        "spent between the pieces.",
+        evidence=f"torch.compile broke its graph {len(breaks)} times, and {stake:.0%} of the run "
+        "is spent between the pieces.",
         action="Move .item(), print and branches on a tensor's value out of forward.",
         fix="model = torch.compile(model, fullgraph=True)  # fails at each break, with its reason",
         stake=stake,

@@ -39,6 +39,13 @@ def slow_dataset(case: Case) -> Proposal | None:
     for sample in feed.samples:
         if culprit := _blame(case, feed, sample):
             groups.setdefault(culprit, []).append(sample)
+    # What pandas does in C, and in freeing its results, shows as the calling line alone.
+    for line in [key for key in groups if not isinstance(key, str)]:
+        calling = [
+            s for s in groups.get("pandas", []) if case.subject.code.user_frame(s.stack) == line
+        ]
+        if sum(s.seconds for s in calling) > sum(s.seconds for s in groups[line]):
+            groups["pandas"] += groups.pop(line)
     shares = {key: sum(s.seconds for s in group) / sampled for key, group in groups.items()}
     culprit = max(shares, key=shares.__getitem__, default="")
     share = shares.get(culprit, 0.0)

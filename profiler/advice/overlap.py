@@ -8,7 +8,9 @@ from .changes import Change, Costs, Estimate, Outlook, keep
 from .feeds import Feed
 
 # Taking a batch from a worker means a pickle, a socket and mapping its shared memory.
-_HANDOVER_SECONDS = Estimate(0.7e-3, 2e-3, 0.2e-3)
+_HANDOVER_SECONDS = Estimate(2e-3, 4e-3, 0.5e-3)
+# The worker answers in a thread, which waits for Python's switch interval if it is loading then.
+_SWITCH_SECONDS = Estimate(5e-3, 10e-3, 0.0)
 # Side by side, two processes share the caches and the memory bus.
 _CROWDING = Estimate(1.05, 1.25, 1.0)
 # A worker that takes the core of one thread of an operator holds up all of its threads.
@@ -68,9 +70,19 @@ def measure_blocked_share(case: Case, feed: Feed) -> float | None:
     waited = case.costs.get(feed.wait, 0.0)
     if load is None or not feed.is_training or waited < _SATURATED * case.seconds:
         return None
+    # A wait this brief is the handover itself, and the workers may well have been idle.
+    if waited < 2 * _HANDOVER_SECONDS.likely * case.subject.timeline.batches.sum():
+        return None
     if load.workers_queued is None and load.idle < 0.5:
         return None
     at_work = feed.loader.workers * (waited + feed.cover_seconds(case.costs)) / case.seconds
+    sampled = [
+        s for each in case.subject.sampled.workers.values() for s in each if s.phase == "data"
+    ]
+    if sampled:
+        at_work *= sum(s.seconds for s in feed.samples) / sum(s.seconds for s in sampled)
+    if not at_work:
+        return None
     return max(0.0, 1 - (load.workers + (load.workers_queued or 0.0)) / at_work)
 
 
@@ -112,7 +124,9 @@ def add_workers(case: Case, feed: Feed, workers: int, cores: Cores, blocked: flo
         computing = work * (1 - blocked) * _CROWDING.at(outlook)
         work = work * blocked + computing
         count = batches if feed.is_training else batches * cover / feed.cover_seconds(case.costs)
-        handover = 0.0 if present else count * _HANDOVER_SECONDS.at(outlook)
+        busy = min(1.0, computing / workers / max(cover, work / workers))
+        switching = busy * min(computing, count * _SWITCH_SECONDS.at(outlook))
+        handover = 0.0 if present else count * _HANDOVER_SECONDS.at(outlook) + switching
         # While the loop waits, its own cores are free too.
         spilt = max(0.0, computing - cores.free * cover)
         stalled = 0.0
@@ -121,7 +135,7 @@ def add_workers(case: Case, feed: Feed, workers: int, cores: Cores, blocked: flo
         lanes = max(1, min(workers, int(cores.usable + _SLACK_CORES)))
         # Each pass begins with empty queues, and its last batch is trained on with nothing to load.
         first = min(1.0, 1 / per_pass) * (not present)
-        steady = max((work + handover) / workers - cover - handover, spilt / lanes, 0.0)
+        steady = max(work / workers - cover - handover, spilt / lanes - handover, 0.0)
         left = handover + max(steady + first * min(cover, work), first * work)
         return {**costs, feed.wait: left, _CONTENTION: costs.get(_CONTENTION, 0.0) + stalled}
 

@@ -1,4 +1,4 @@
-"""Looks into some of each loader's fetches: whether they work or wait, and what images they open."""
+"""Looks into some of each loader's fetches: whether they work or wait, and what they open."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from threading import get_ident
 from typing import Any
 
 from .loop import Loop
-from .patches import Function
+from .patches import Function, Patches
 from .probe_datasets import MOST_FILES, describe_resize
 from .probe_shapes import ShapeProbe
 
@@ -72,9 +72,11 @@ class FetchProbe:
         self._read_device = read_device
         self._tallies: dict[int, _Tally] = {}  # by the data set's id
         self._current: _Tally | None = None
+        self._patches = Patches(lambda _: None)
 
     def install(self) -> None:
-        patches = self._loop.patches
+        patches = self._patches
+        self._loop.patches.on_restore(patches.restore)
         for iterator in _ITERATORS:
             patches.wrap(f"torch.utils.data.dataloader:{iterator}._next_data", self._wrap_fetch)
         patches.wrap("PIL.Image:open", self._wrap_image(self._see_open))
@@ -82,6 +84,10 @@ class FetchProbe:
 
     def add_loader(self, loader: Any, site: int) -> None:
         self._tallies.setdefault(id(loader.dataset), _Tally()).sites.append(site)
+
+    def finish(self) -> None:
+        """Capture is over, and the rest of the run should pay nothing."""
+        self._patches.restore()
 
     def write(self, is_last: bool) -> None:
         for tally in list(self._tallies.values()):

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import weakref
-from threading import get_ident
 from typing import Any
 
 from . import frames
-from .clock import PASS
 from .loop import Loop
-from .patches import Function
 from .probe_memory import MemoryProbe
 
 _WATCHED_ITERATIONS = 8
@@ -33,25 +31,21 @@ class GraphProbe:
         self._has_seen_anomaly_mode = False
 
     def install(self) -> None:
-        self._loop.patches.wrap("torch.autograd:backward", self._wrap_backward)
+        self._loop.before_backward = self._loop.patches.guard(self._before_backward)
 
-    def _wrap_backward(self, original: Function) -> Function:
-        loop, clock = self._loop, self._loop.clock
-        is_anomaly_enabled = loop.torch.is_anomaly_enabled
-        look = loop.patches.guard(self._look)
+    def check_anomaly_mode(self) -> None:
+        """The setting is the process's, so the background thread sees it too."""
+        if not self._has_seen_anomaly_mode and self._loop.torch.is_anomaly_enabled():
+            self._has_seen_anomaly_mode = True
+            self._loop.clock.journal.note("fact", name="anomaly_mode", value=True)
 
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if loop.is_compiling():
-                return original(*args, **kwargs)
-            if not self._has_seen_anomaly_mode and is_anomaly_enabled():
-                self._has_seen_anomaly_mode = True
-                clock.journal.note("fact", name="anomaly_mode", value=True)
-            if self._looks < _WATCHED_ITERATIONS and clock.level < PASS:  # noqa: SIM102
-                if clock.thread == get_ident() and self._looked_in != loop.counter.count:
-                    look(args[0] if args else kwargs.get("tensors"))
-            return original(*args, **kwargs)
-
-        return wrapper
+    def _before_backward(self, outputs: Any) -> None:
+        self.check_anomaly_mode()
+        if self._looked_in != self._loop.counter.count:
+            with contextlib.suppress(Exception):  # An odd tensor costs this fact, and no more.
+                self._look(outputs)
+        if self._looks >= _WATCHED_ITERATIONS:
+            self._loop.before_backward = None
 
     def _look(self, outputs: Any) -> None:
         clock = self._loop.clock

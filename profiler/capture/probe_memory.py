@@ -30,20 +30,21 @@ class MemoryProbe:
         self._models: dict[int, weakref.ref[Any]] = {}
         self._optimizers: dict[int, weakref.ref[Any]] = {}
         self._is_settled = False
+        self.note_split()
         self._split: dict[str, int] = {}
         self._earlier_error = id(getattr(sys, "last_value", None))
         self._started_ns = self._looked_ns = self._due_ns = loop.clock.now()
         self._device_peak = 0
 
     def install(self) -> None:
-        loop = self._loop
+        self._loop.before_step = self._add_optimizer
 
-        def before_step(optimizer: Any, *_: object) -> None:
-            if not loop.is_compiling() and not self._is_settled:
-                self._optimizers[id(optimizer)] = weakref.ref(optimizer)
-
-        hooks = sys.modules["torch.optim.optimizer"]
-        loop.patches.on_restore(hooks.register_optimizer_step_pre_hook(before_step).remove)
+    def _add_optimizer(self, optimizer: Any) -> None:
+        if self._is_settled:
+            self._loop.before_step = None
+            return
+        with contextlib.suppress(TypeError):
+            self._optimizers[id(optimizer)] = weakref.ref(optimizer)
 
     def add_model(self, module: Any) -> None:
         if self._is_settled or id(module) in self._models:
@@ -58,6 +59,13 @@ class MemoryProbe:
         if self._is_settled:
             return
         self._is_settled = is_final
+        with contextlib.suppress(Exception):  # An odd model costs this fact, and no more.
+            self._weigh_state()
+        self._loop.clock.journal.note("fact", name="memory_split", value=self._split)
+        self.read_device()
+        self._loop.clock.journal.flush()
+
+    def _weigh_state(self) -> None:
         weights = self._list_weights()
         states = [
             value
@@ -71,9 +79,6 @@ class MemoryProbe:
             gradients = [each.grad for each in weights if each.is_leaf and each.requires_grad]
             self._raise("gradients", self._count_bytes(gradients))
             self._raise("optimizer", self._count_bytes(states))
-        self._loop.clock.journal.note("fact", name="memory_split", value=self._split)
-        self.read_device()
-        self._loop.clock.journal.flush()
 
     def weigh_graph(self, roots: list[Any]) -> None:
         """Count what these nodes and those below them have saved for the backward pass."""
@@ -85,6 +90,11 @@ class MemoryProbe:
         self.note_split()
 
     def read_device(self) -> None:
+        # Other allocators keep no counters, and a CUDA error is raised again by every later call.
+        with contextlib.suppress(Exception):
+            self._read_device()
+
+    def _read_device(self) -> None:
         """The allocator's counters live on the host, so reading them waits for no kernel."""
         cuda, clock = self._loop.torch.cuda, self._loop.clock
         device = min((d for d in tuple(self._loop.devices) if d.startswith("cuda")), default=None)
@@ -103,15 +113,15 @@ class MemoryProbe:
 
     def note_ending(self) -> None:
         self._due_ns = 0
-        with contextlib.suppress(RuntimeError):  # A CUDA error is raised again by every later call.
-            self.read_device()
+        self.read_device()
         last = getattr(sys, "last_value", None)
         error = sys.exc_info()[1] or (last if id(last) != self._earlier_error else None)
         for _ in range(8):
             if error is None:
                 return
             if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(_first_line(error)):
-                self._note_failure(error)
+                with contextlib.suppress(Exception):
+                    self._note_failure(error)
                 return
             error = error.__cause__ or error.__context__
 
@@ -124,6 +134,7 @@ class MemoryProbe:
         held = [value for frame, _ in steps for value in list(frame.f_locals.values())]
         held += [each for value in held if type(value) is tuple for each in value[:16]]
         self._is_settled = False
+        self.note_split()
         self.weigh_graph([each.grad_fn for each in self._tensors_among(held) if each.grad_fn])
 
     def _raise(self, name: str, size_bytes: int) -> None:

@@ -5,6 +5,7 @@ It patches the base class, as hooks would be pickled with the model and turn fas
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from threading import get_ident
 from typing import Any
@@ -41,11 +42,10 @@ class ModuleProbe:
         patches.restore()
         modules = {key: m for key, each in self._modules.items() if (m := each()) is not None}
         number = {key: index for index, key in enumerate(modules)}
-        value = {
-            "modules": self._describe(modules),
-            "calls": [(number[key], *rest) for key, *rest in self._calls if key in number],
-        }
-        self._loop.clock.journal.note("fact", name="modules", value=value)
+        calls = [(number[key], *rest) for key, *rest in self._calls if key in number]
+        with contextlib.suppress(Exception):  # An odd module costs this fact, and no more.
+            value = {"modules": self._describe(modules), "calls": calls}
+            self._loop.clock.journal.note("fact", name="modules", value=value)
         self._calls.clear()
 
     def _wrap_call(self, original: Function) -> Function:

@@ -1,4 +1,4 @@
-"""Notes the shape of each early iteration's input, and what torch.compile had made by then."""
+"""Notes the shape of each captured iteration's input, and what torch.compile had made by then."""
 
 from __future__ import annotations
 
@@ -11,9 +11,7 @@ from typing import Any
 from . import frames
 from .loop import Loop
 
-_MOST_ITERATIONS = 256
-# Shapes that have been the same for this long are taken to be fixed.
-_STEADY_ITERATIONS = 64
+_MOST_ITERATIONS = 1000
 _MOST_BREAKS = 20
 
 Shape = tuple[int, ...]
@@ -32,8 +30,11 @@ class ShapeProbe:
         self._breaks = 0
 
     def see(self, batch: Any) -> None:
-        self._latest = self._find_shape(batch, 3)
         self._is_fetched = True
+        try:
+            self._latest = self._find_shape(batch, 3)
+        except Exception:  # An odd batch costs this fact, and no more.
+            self.is_watching = False
 
     def see_call(self, frame: FrameType) -> None:
         """With no loader, the first training call's arguments stand for the input."""
@@ -44,21 +45,19 @@ class ShapeProbe:
                 return
             if each.f_code.co_name == "wrapper":
                 inputs = each.f_locals.get("args") or each.f_locals.get("kwargs")
-                self._latest = self._find_shape(inputs, 3)
+                with contextlib.suppress(Exception):
+                    self._latest = self._find_shape(inputs, 3)
 
     def end_iteration(self) -> None:
         counter, rows = self._loop.counter, self._rows
         rows.append((counter.count + (not counter.by_hand), self._latest, count_graphs()))
-        if len(rows) == _STEADY_ITERATIONS:
-            self.is_watching = len({shape and tuple(shape)[1:] for _, shape, _ in rows}) > 1
-        elif len(rows) == _MOST_ITERATIONS:
-            self.is_watching = False
+        self.is_watching = len(rows) < _MOST_ITERATIONS
 
     def write(self) -> None:
         journal, rows = self._loop.clock.journal, self._rows[:]
         if len(rows) > self._written:
             new, self._written = rows[self._written :], len(rows)
-            value = [(at, list(shape), graphs) for at, shape, graphs in new if shape]
+            value = [(at, [*map(int, shape)], graphs) for at, shape, graphs in new if shape]
             journal.note("fact", name="shapes", value=value)
             counts = Counter(tuple(shape) for _, shape, _ in rows if shape)
             usual = max(counts, key=counts.__getitem__, default=None)

@@ -56,7 +56,7 @@ class Probes:
 
     def on_boundary(self, completed: int, stage: str) -> None:
         """An iteration's first update is about to happen, or the user has called `step()`."""
-        if self._shapes.is_watching:
+        if self._is_capturing and self._shapes.is_watching:
             self._shapes.end_iteration()
         if completed <= _SPLIT_ITERATIONS:
             with self._loop.clock.overhead():
@@ -68,11 +68,14 @@ class Probes:
             self._is_capturing = False
             with self._loop.clock.overhead():
                 self._modules.finish()
+                self._fetches.finish()
                 self._write()
 
     def on_tick(self) -> None:
         """Called a few times a second in the background thread, ahead of each flush."""
         self._memory.read_device()
+        if self._loop.counter.count:
+            self._graphs.check_anomaly_mode()
         self._habits.glimpse()
         self._write(is_last=False)
 

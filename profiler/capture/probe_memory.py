@@ -30,7 +30,6 @@ class MemoryProbe:
         self._models: dict[int, weakref.ref[Any]] = {}
         self._optimizers: dict[int, weakref.ref[Any]] = {}
         self._is_settled = False
-        self.note_split()
         self._split: dict[str, int] = {}
         self._earlier_error = id(getattr(sys, "last_value", None))
         self._started_ns = self._looked_ns = self._due_ns = loop.clock.now()

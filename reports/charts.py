@@ -44,7 +44,8 @@ class _Drawing:
 
     def __init__(self, width: float, height: float) -> None:
         inches = _POINTS / 72
-        self._figure = Figure((inches, inches), frameon=False, layout="none")
+        self._figure = Figure((inches, inches), frameon=False)
+        self._figure.set_layout_engine("none")  # Whatever the user's style asks for.
         self._to_figure = Affine2D().scale(1 / (width or 1), 1 / (height or 1))
 
     def add(self, classes: str, x: ArrayLike, y: ArrayLike, dx: ArrayLike, dy: ArrayLike) -> None:

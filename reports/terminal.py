@@ -83,6 +83,7 @@ def _list_blocks(report: Report, ascii_only: bool) -> Iterator[RenderableType]:
 
 def _tabulate_phases(report: Report, ascii_only: bool) -> Table:
     window, whole = report.window, report.whole_run
+    splits: dict[str, Split]
     if not window.iterations:
         splits = {"Estimated\nms": window}
     elif whole.iterations in (0, window.iterations):

@@ -58,11 +58,11 @@ def _bin(phase_seconds: pd.DataFrame, start: int, stop: int) -> Bins:
     starts = np.arange(0, len(table), -(-len(table) // MOST_BINS))
     edges = np.append(starts, len(table))
     means = np.add.reduceat(table, starts) / np.diff(edges)[:, None]
-    timed = means.any(axis=0)
+    timed = np.flatnonzero(means.any(axis=0))
     totals = means.sum(axis=1)
     # The first bin holds the warm-up, which would set the scale of almost every run.
     later = totals[1:] if start == 0 and len(totals) > 2 else totals
     usual = float(np.median(totals)) or float(totals.max())
     ceiling = min(totals.max(), 1.25 * later.max(), _TALLEST * usual)
-    names = [str(name) for name in phase_seconds.columns[timed]]
+    names = [str(phase_seconds.columns[column]) for column in timed]
     return Bins((edges + start).tolist(), names, means[:, timed], float(ceiling))

@@ -1,14 +1,19 @@
 """The few tests that need torch, and the command as its user sees it."""
 
+import io
 import json
+import re
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 from helpers import trainprof
 from PIL import Image
 
 from trainprof.profiler.tuning import landlock
+from trainprof.profiler.tuning.records import Tuning
+from trainprof.reports.tuning_text import print_tuning
 
 SCRIPTS = Path(__file__).with_name("scripts")
 
@@ -68,6 +73,10 @@ def test_tune_keeps_a_winner_survives_a_crash_and_destroys_nothing(guarded, tree
     assert tuning["edits"][-1]["after"].endswith("slow_steps.py --save-every 6")
     assert "<html" in Path(tuning["report"]).read_text()
     assert not (guarded.output / ".scratch").exists()
+
+    print_tuning(msgspec.convert(tuning, Tuning), text := io.StringIO())
+    assert re.search(r"^--save-every 6 .*x \(.* identical +kept", text.getvalue(), re.MULTILINE)
+    assert re.search(r"^--no-such-flag .* failed", text.getvalue(), re.MULTILINE)
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """The search, on a simulated machine and its clock."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from trainprof.profiler.tuning.changes import BASELINE, Change, parse_tries
 from trainprof.profiler.tuning.measurement import Measurement
 from trainprof.profiler.tuning.search import Budget, Search, TrialFailedError
+from trainprof.profiler.tuning.summary import summarise
 
 PHASES = {"data": 0.034, "compute": 0.065, "validation": 0.056, "plotting": 0.025, "other": 0.0}
 START_SECONDS, ITERATIONS = 5.0, 50
@@ -172,3 +174,18 @@ def test_a_baseline_that_fails_ends_the_search_with_its_reason(monkeypatch):
 
     monkeypatch.setattr(Machine, "run", flaky)
     assert "The disk is full." in search({"validate": VALIDATE, "plot": PLOT}).cut_short
+
+
+@pytest.mark.parametrize(
+    ("effects", "budget", "expected"),
+    [
+        ({}, 285, "nothing-to-gain"),
+        ({"idle": {}}, 285, "nothing-to-gain"),
+        ({"plot": PLOT}, 285, "faster"),
+        ({"plot": PLOT}, 5, "inconclusive"),
+        ({"bad": raising(TrialFailedError("It crashed."))}, 285, "inconclusive"),
+    ],
+)
+def test_nothing_to_gain_is_said_only_if_every_change_had_its_chance(effects, budget, expected):
+    verdict, _ = summarise(search(effects, budget=budget), [], SimpleNamespace(verdict=None))
+    assert verdict == expected

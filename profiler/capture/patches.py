@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 Function = Callable[..., Any]
@@ -41,7 +41,10 @@ class Patches:
                 owner = getattr(owner, parent, None)
             original = getattr(owner, name, None)
             if original is not None:
-                self._replace(owner, name, functools.wraps(original)(make_wrapper(original)))
+                wrapper = make_wrapper(original)
+                if isinstance(original, BuiltinFunctionType):
+                    wrapper = _Builtin.around(wrapper)
+                self._replace(owner, name, functools.wraps(original)(wrapper))
 
         self.when_imported(module_name, apply)
 
@@ -77,6 +80,20 @@ class Patches:
                 setattr(owner, name, own)
 
         self._undo.append(undo)
+
+
+class _Builtin:
+    """Stands in for a built-in. Kept in a class, as by `log = print`, it gets no `self`."""
+
+    __name__: str
+
+    @classmethod
+    def around(cls, function: Function) -> Any:
+        """The call goes straight to the function, so that its caller's frame is the next one up."""
+        return type(cls.__name__, (cls,), {"__call__": staticmethod(function)})()
+
+    def __reduce__(self) -> str:
+        return self.__name__
 
 
 class _ImportWatcher:

@@ -1,4 +1,4 @@
-"""Prints, as `topic: value` lines, what `torch.compile` made of three ways to use it."""
+"""Prints, as `topic: value` lines, what `torch.compile` made of four ways to use it."""
 
 from collections import Counter
 
@@ -27,8 +27,15 @@ def compute_loss(x, y):
     return torch.nn.functional.cross_entropy(function.model(x), y)
 
 
+@torch.compile(backend=counting("printing"))
+def halve_twice(x):
+    x = x / 2
+    print("printing:", x.shape)
+    return x / 2
+
+
 for batch in toy.make_loader(20):
-    loss = compute_loss(*batch)
+    loss = halve_twice(compute_loss(*batch))
     loss.backward()
     function.optimizer.step()
     function.optimizer.zero_grad()

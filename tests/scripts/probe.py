@@ -35,12 +35,15 @@ def copy_model(model, inputs):
 
 
 class Talkative(torch.nn.Linear):
+    say = print
+
     def forward(self, x):
         print("torchscript: print still compiles")
         return torch.nn.functional.linear(x, self.weight, self.bias)
 
 
 def script_models(inputs):
+    Talkative(1, 1).say("identity: a built-in kept in a class gets no self")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Newer versions of torch deprecate TorchScript.
         show("torchscript", torch.jit.script(Talkative(8, 2))(inputs).tolist())

@@ -96,7 +96,9 @@ def _judge_whole_passes(calls: list[Call], habits: Habits) -> None:
             opened[call.loader] = index
         elif call.role == END and call.loader in opened:
             inside = calls[opened.pop(call.loader) : index + 1]
-            if call.loader in habits.regular or not habits.regular:
+            # Validation may take gradients too, but then training has a backward of its own.
+            backwards = [sum(c.site.kind == protocol.BACKWARD for c in x) for x in (inside, calls)]
+            if call.loader in habits.regular or backwards[0] == backwards[1] > 0:
                 after = next((each for each in calls[index + 1 :] if each.role != CLAIM), call)
                 # A loop may also sum its loss over the whole loader, and then learn.
                 if any(each.role == LEARN for each in (*inside, after)):

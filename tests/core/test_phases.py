@@ -238,3 +238,25 @@ def test_drift_is_warned_of(t, growth_ms, is_drifting):
         t.fetch(n * growth_ms)
         t.learn()
     assert ("drifting" in [each.id for each in t.report().warnings]) == is_drifting
+
+
+def test_validation_that_takes_gradients(t):
+    for n in ITERATIONS:
+        t.fetch(4)
+        t.learn()
+        if n % 4 == 0:
+            t.validate(exhausts=False, grad=True)
+            t.backward(5)
+            t.exhaust("val")
+    assert window_of(t) == {"data": 24, "compute": 60, "validation": 30}
+
+
+def test_a_new_loader_for_every_update(t):
+    for n in ITERATIONS:
+        t.open(n)
+        t.fetch(4, n)
+        t.forward(3)
+        t.backward(6)
+        t.exhaust(n)
+        t.step(1)
+    assert window_of(t) == {"data": 24, "compute": 60}

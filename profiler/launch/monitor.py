@@ -33,6 +33,7 @@ class Trainer:
     about: ProcessNote | None = None
     stage: str = ""
     is_captured: bool = False
+    is_gone: bool = False
 
 
 class Monitor:
@@ -134,8 +135,12 @@ class Monitor:
                 pid = int(name.removesuffix(".notes"))
                 if pid not in self.trainers:
                     self.trainers[pid] = Trainer(pid, NoteReader(self.folder / name))
-                for note in self.trainers[pid].reader.read_new():
-                    self._act_on(note, self.trainers[pid])
+                trainer = self.trainers[pid]
+                # A script may go through thousands of children, so those that are gone are let be.
+                if not trainer.is_gone:
+                    trainer.is_gone = trainer.stage == protocol.ENDED and not is_alive(pid)
+                    for note in trainer.reader.read_new():
+                        self._act_on(note, trainer)
 
     def _act_on(self, note: AnyNote, trainer: Trainer) -> None:
         match note:

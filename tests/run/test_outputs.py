@@ -96,6 +96,17 @@ def test_the_trace_has_the_phases_as_annotations(full):
     assert "aten::addmm" in json.dumps(full.report["operators"])
 
 
+def test_the_traces_phases_and_steps_nest(full):
+    document = json.loads(gzip.decompress((full.folder / "profile.trace.json.gz").read_bytes()))
+    spans = [
+        (event["ts"], event["ts"] + event["dur"])
+        for event in document["traceEvents"]
+        if event.get("tid") == 0 and event.get("cat") == "user_annotation"
+    ]
+    assert len(spans) > 3
+    assert [(a, b) for a in spans for b in spans if a[0] < b[0] < a[1] < b[1]] == []
+
+
 def test_traced_iterations_are_left_out_of_the_whole_run(full):
     traced = int(full.stdout)
     assert traced > 0

@@ -48,7 +48,7 @@ def find_loops():
     flowers = [SHARED / "workloads" / "flowers_loop.py", SHARED / "flowers"]
     loops = {"flowers": Loop(flowers, target_points=2)}
     for script in sorted((HERE / "loops").glob("*.py")):
-        if script.stem not in ("common", "planted"):
+        if script.stem != "common":
             loops[script.stem] = Loop([script])
     loops["no_loader"].options = ("--phase", "data=get_batch")
     for script in sorted((HERE / "frameworks").glob("with_*.py")):

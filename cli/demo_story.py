@@ -62,7 +62,7 @@ def _check_request(data: Path | None, output: Path) -> None:
     if not all(map(find_spec, ("torch", "torchvision"))):
         raise ProfilerError(
             "The demo trains a model, so it needs torch and torchvision. "
-            "Install them: pip install 'trainprof[train]'"
+            "Install them: pip install torch torchvision"
         )
     try:
         is_used = output.exists() and (not output.is_dir() or any(output.iterdir()))

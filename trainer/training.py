@@ -64,6 +64,4 @@ def read_stored_options(config: TrainConfig) -> dict[str, Any]:
 
 def _require_torch() -> None:
     if missing := [name for name in ("torch", "torchvision") if not importlib.util.find_spec(name)]:
-        raise TrainerError(
-            f"Training needs {' and '.join(missing)}: pip install torch torchvision"
-        )
+        raise TrainerError(f"Training needs {' and '.join(missing)}: pip install torch torchvision")

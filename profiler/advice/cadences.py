@@ -72,7 +72,7 @@ def plot_less(case: Case) -> Proposal | None:
     if len(cadence.iterations) < _LEAST_PLOTS:
         return None
     # The one plot that is left pays for the fonts and caches that the others found ready.
-    change = keep({"plotting": Estimate(1 / cadence.count, 2 / cadence.count, 0.0)})
+    change = keep({"plotting": Estimate(1 / cadence.times, 2 / cadence.times, 0.0)})
     if not is_worthwhile(case, change):
         return None
     frame = case.call_in_loop("plotting")
@@ -146,15 +146,15 @@ def _keep_every(case: Case, cadence: Cadence, every: int) -> Estimate:
     kept = cadence.every / every
     if not case.subject.has_finished:
         return Estimate.exactly(kept)
-    times = case.iterations / every
-    fewest, most = math.floor(times) / cadence.count, math.ceil(times) / cadence.count
+    left = case.iterations / every
+    fewest, most = math.floor(left) / cadence.times, math.ceil(left) / cadence.times
     has_parting = cadence.iterations[-1] == case.iterations and case.iterations % cadence.every
     return Estimate(min(1.0, most if has_parting else fewest), min(1.0, most), min(kept, fewest))
 
 
 def _describe(case: Case, phase: str, subject: str) -> str:
     cadence = case.cadence(phase)
-    each = format_seconds(sum_phase(case.costs, phase) / cadence.count)
+    each = format_seconds(sum_phase(case.costs, phase) / cadence.times)
     often = format_every(cadence.every)
     return f"{subject} takes {case.share(phase):.0%} of the run: {each}, {often}."
 

@@ -19,7 +19,7 @@ class Cadence(NamedTuple):
 
     iterations: list[int]  # those in which it did
     every: int  # the usual gap between them
-    count: float  # over the run; a run that was cut short gets its share of the next one
+    times: float  # over the run; a run that was cut short gets its share of the next one
 
 
 def find_cadence(seconds: NDArray[np.float64], has_finished: bool) -> Cadence:
@@ -47,7 +47,7 @@ def measure_costs(subject: Subject) -> dict[Label, float]:
         if (happened := seconds > 0).any():
             calm = seconds[happened & is_calm]
             each = calm.mean() if len(calm) else seconds[happened].mean()
-            costs[Label(*label)] = float(each * find_cadence(seconds, subject.has_finished).count)
+            costs[Label(*label)] = float(each * find_cadence(seconds, subject.has_finished).times)
     return costs
 
 

@@ -109,7 +109,7 @@ def _measure_image_share(case: Case, feed: Feed) -> tuple[float, float]:
         return 0.0, 0.0
     images = int(case.subject.timeline.batches.sum()) * loader.batch_size
     if not feed.is_training:
-        images = round(case.cadence("validation").count * (loader.samples or 0))
+        images = round(case.cadence("validation").times * (loader.samples or 0))
     waited = case.costs.get(feed.wait, 0.0)
     return min(0.9, images * trial.original_seconds / waited) if waited else 0.0, 0.2
 

@@ -178,7 +178,7 @@ def _graph_breaks(case: Case) -> Proposal | None:
 
 def _has_room(case: Case) -> bool:
     memory = case.report.memory
-    footprint = memory and (memory.device or memory.process)
+    footprint = (memory.device or memory.process) if memory else None
     if memory is None or footprint is None or footprint.limit_bytes is None:
         return False
     more = (_FACTOR - 1) * (memory.split.activations_bytes or footprint.peak_bytes)

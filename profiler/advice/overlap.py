@@ -112,7 +112,7 @@ def add_workers(case: Case, feed: Feed, workers: int, cores: Cores, blocked: flo
     per_pass = feed.loader.batches or float("inf")
     batches = float(case.subject.timeline.batches.sum()) or case.iterations
     if not feed.is_training:
-        batches = case.cadence("validation").count * (feed.loader.batches or 0)
+        batches = case.cadence("validation").times * (feed.loader.batches or 0)
     waited_today = case.costs.get(feed.wait, 0.0)
 
     def change(costs: Costs, outlook: Outlook) -> Costs:

@@ -21,7 +21,7 @@ _BUCKETS = (1, 2, 4)
 class _Stalls(NamedTuple):
     shapes: NDArray[np.int64]  # one row for each iteration, without the batch's dimension
     calm_cost: np.poly1d  # of an iteration, by the number of elements in a sample
-    count: int
+    times: int
     seconds: float
     is_compiled: bool
 
@@ -69,8 +69,8 @@ def varying_shapes(case: Case) -> Proposal | None:
     return Proposal(
         title="Input shapes vary, and new ones stall the loop",
         where=case.where(case.place(case.feeds[0].site)) if case.feeds else None,
-        evidence=f"Inputs run from {spans}. The model was {again} {stalls.count} "
-        f"time{'s' * (stalls.count > 1)}, which took {format_seconds(stalls.seconds)}.",
+        evidence=f"Inputs run from {spans}. The model was {again} {stalls.times} "
+        f"time{'s' * (stalls.times > 1)}, which took {format_seconds(stalls.seconds)}.",
         action=f"Pad each batch to a multiple of {' by '.join(str(step[a]) for a in axes)}.",
         fix=f"x = torch.nn.functional.pad(x, ({widths}))  # in collate_fn",
         trade_off=trade_off,
@@ -126,4 +126,4 @@ def _pad(case: Case, stalls: _Stalls, buckets: int) -> tuple[list[int], float, f
     padded = -(-shapes // step) * step
     extra = stalls.calm_cost(padded.prod(axis=1)) - stalls.calm_cost(shapes.prod(axis=1))
     remaining = len(np.unique(padded, axis=0)) - 1
-    return step, float(extra.mean()) * case.iterations, remaining * stalls.seconds / stalls.count
+    return step, float(extra.mean()) * case.iterations, remaining * stalls.seconds / stalls.times

@@ -56,7 +56,7 @@ def reach_verdict(case: Case, findings: list[Finding]) -> Verdict | None:
         summary = f"Compute takes {compute:.0%} of the loop."
         rest = {name: each.share or 0.0 for name, each in phases.items() if name != "compute"}
         ranked = dict(sorted(rest.items(), key=lambda pair: -pair[1]))
-        summary += f" Beside it stand {_list(ranked)}." if _list(ranked) else ""
+        summary += f" Most of the rest is {_list(ranked)}." if _list(ranked) else ""
     return Verdict(bound, is_healthy, summary, parts, operators)
 
 

@@ -79,12 +79,12 @@ def persistent_workers(case: Case) -> Proposal | None:
     changes = [_keep_workers(case, feed, found) for feed, found in restarts]
     if not changes or not is_worthwhile(case, chain(changes)):
         return None
-    feed, found = max(restarts, key=lambda pair: pair[1].count * pair[1].seconds.likely)
+    feed, found = max(restarts, key=lambda pair: pair[1].times * pair[1].seconds.likely)
     return Proposal(
         title="Loader workers restart for every pass",
         where=case.locate_loader(feed),
         evidence=f"The {'training' if feed.is_training else 'validation'} loader started its "
-        f"workers {found.count} times, and each start and stop cost "
+        f"workers {found.times} times, and each start and stop cost "
         f"{format_seconds(found.seconds.likely)}.",
         action="Build each loader once, and keep its workers.",
         fix=set_loader(case.framework, persistent_workers=True),
@@ -105,7 +105,7 @@ def _give_workers(case: Case, count: int, cores: Cores, blocked: float) -> Chang
 
 
 class _Restarts(NamedTuple):
-    count: int
+    times: int
     seconds: Estimate  # that each would save
 
 
@@ -143,7 +143,7 @@ def _measure_restarts(case: Case, feed: Feed) -> _Restarts | None:
 
 def _keep_workers(case: Case, feed: Feed, restarts: _Restarts) -> Change:
     label = WORKER_START if feed.is_training else feed.wait
-    seconds = {label: Estimate(*(each * (restarts.count - 1) for each in restarts.seconds))}
+    seconds = {label: Estimate(*(each * (restarts.times - 1) for each in restarts.seconds))}
     # After a fork, the trainer's first write to each page has to copy it.
     table, is_calm = case.subject.timeline.seconds, find_calm(case.subject)
     if feed.is_training and WORKER_START in table.columns:
@@ -155,7 +155,7 @@ def _keep_workers(case: Case, feed: Feed, restarts: _Restarts) -> Change:
             excess = np.median(compute[is_calm & is_first]) - np.median(
                 compute[is_calm & ~is_first]
             )
-            share = max(0.0, float(excess)) * restarts.count / sum_phase(case.costs, "compute")
+            share = max(0.0, float(excess)) * restarts.times / sum_phase(case.costs, "compute")
             for each, cost in case.costs.items():
                 if each.phase == "compute":
                     seconds[each] = Estimate(cost * share, 0.0, cost * min(1.0, 1.5 * share))

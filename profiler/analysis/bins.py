@@ -64,5 +64,5 @@ def _bin(phase_seconds: pd.DataFrame, start: int, stop: int) -> Bins:
     later = totals[1:] if start == 0 and len(totals) > 2 else totals
     usual = float(np.median(totals)) or float(totals.max())
     ceiling = min(totals.max(), 1.25 * later.max(), _TALLEST * usual)
-    names = [str(phase_seconds.columns[column]) for column in timed]
+    names = [str(phase_seconds.columns[column]) for column in timed.tolist()]
     return Bins((edges + start).tolist(), names, means[:, timed], float(ceiling))

@@ -16,6 +16,7 @@ _SMALL_PART_OF_EPOCH = 0.1
 _DRIFT = 1.3
 
 _NO_LOADER = "No DataLoader feeds the loop, so loading was not measured apart from the rest."
+_CUT_OFF = "The records end before the run did, as on a full disk. The figures cover them."
 _ESTIMATE = (
     "These phases are an estimate from stacks alone. Validation is known only by its function's "
     "name, and a wait for a GPU counts for the line that waits. `trainprof run` measures them."
@@ -31,8 +32,7 @@ def find_cautions(subject: Subject) -> list[Caution]:
         return noted if has_data else [*noted, Caution("no-loader", _NO_LOADER)]
     has_ending = protocol.ENDED in subject.process.stages
     if subject.has_finished and not has_ending and all(c.id != "capture-fault" for c in noted):
-        message = "The records end before the run did, as on a full disk. The figures cover them."
-        noted.append(Caution("capture-fault", message))
+        noted.append(Caution("capture-fault", _CUT_OFF))
     checks = _CHECKS.items() if subject.window.iterations else ()
     found = [Caution(name, message) for name, check in checks if (message := check(subject))]
     return [*noted, *subject.process.launch.warnings, *found]
@@ -116,8 +116,9 @@ def _drifting(subject: Subject) -> str | None:
     if high <= _DRIFT * low or not low / 1.1 <= middle <= high * 1.1:
         return None
     return (
-        f"Iteration time is still drifting: {first * 1e3:.1f} ms early in the window and "
-        f"{last * 1e3:.1f} ms late. Try --window {window.stop}:{window.stop + window.iterations}."
+        f"Iteration time is still drifting: data and compute take {first * 1e3:.1f} ms early in "
+        f"the window and {last * 1e3:.1f} ms late. "
+        f"Try --window {window.stop}:{window.stop + window.iterations}."
     )
 
 

@@ -40,7 +40,8 @@ class EstimatedSubject(Subject):
     @cached_property
     def sampled(self) -> Sampled:
         samples = self.process.read_window_samples() or Samples(1, [], [])
-        trainers, workers = [], {}
+        trainers = []
+        workers: dict[str, list[Sample]] = {}
         for thread in samples.threads:
             counts = expand_stacks(samples, thread)
             if not any(function == WORKER_ROOT for stack in counts for _, _, function in stack):

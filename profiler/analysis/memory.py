@@ -106,7 +106,7 @@ def _measure_growth(subject: Subject, points: list[_Point]) -> float | None:
     if len(steady) < _LEAST_READINGS:
         return None
     _, times_ns, used, _ = np.array(steady, float).T
-    iterations = np.interp(times_ns, edges_ns, np.arange(len(edges_ns)))
+    iterations = np.asarray(np.interp(times_ns, edges_ns, np.arange(len(edges_ns))))
     if iterations[-1] - iterations[0] < 1:
         return None
     # Readings crowd where memory rises, so they are first spread evenly over the iterations.

@@ -101,7 +101,7 @@ def _choose_training_calls(subject: Subject, noted: ModuleCalls, traced: TracedC
     is_known = (calls[:, 0] >= 0) & (calls[:, 0] < len(noted.modules))
     is_known &= (stretch >= 0) & (stretch < len(timeline.label_of)) & (calls[:, 2] <= traced.end_ns)
     calls = calls[is_known][np.array(is_forward)[timeline.label_of[stretch[is_known]]]]
-    return calls[np.lexsort((-calls[:, 2], calls[:, 1]))]
+    return np.asarray(calls[np.lexsort((-calls[:, 2], calls[:, 1]))])
 
 
 def _find_innermost(starts: Ints, ends: Ints, parents: Ints, points: Ints) -> Ints:

@@ -28,7 +28,7 @@ class HabitProbe:
         self._written_figures = 0
         self._glimpsed: set[Stack] = set()
         self._peak = 0
-        self._resource = sys.modules.get("resource")
+        self._resource: Any = None
 
     def install(self) -> None:
         for path in _CLEANUPS:

@@ -62,7 +62,7 @@ def try_images(
     site: int, files: list[str], resize: Resize, size: int, keep_aspect: bool
 ) -> ImageTrial | None:
     """Load a few images as the loader does, and again from a small copy held in memory."""
-    rows = []
+    rows: list[tuple[float, ...]] = []
     deadline = time.thread_time() + _TRIAL_SECONDS
     for file in [*files[:1], *files]:  # The first turn imports the decoder.
         if len(rows) > _LEAST_IMAGES and time.thread_time() > deadline:

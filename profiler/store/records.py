@@ -100,9 +100,8 @@ class ProcessNote(Note, tag="process"):
     def is_user_file(self, file: str) -> bool:
         """Whether the file is the user's own code, and not a library's or ours."""
         if "site-packages" in file or "dist-packages" in file:
-            return (
-                "/trainprof/trainer/" in file
-            )  # The reference trainer stands for a user's script.
+            # The reference trainer stands for a user's script.
+            return "/trainprof/trainer/" in file
         generated = file.startswith("<") and not file.startswith(("<ipython", "<stdin"))
         return not generated and not file.startswith((self.capture_folder, *self.library_folders))
 

@@ -222,7 +222,8 @@ def data_frame():
     frame = pd.DataFrame({"a": range(64), "b": "text"})
 
     def read(index):
-        for _ in range(100):
+        deadline = time.perf_counter() + 0.01
+        while time.perf_counter() < deadline:
             frame.iloc[index]  # <- data-frame
 
     fit(Paced(0), DataLoader(Rows(64, read), 8), 14)

@@ -48,8 +48,15 @@ def make_report(tmp_path):
         (tmp_path / "1.usage").unlink(missing_ok=True)
         usage.append_rows(tmp_path / "1.usage", list(rows))
         launch = Launch(
-            **{"repeat": 1, "command": [], "directory": os.sep, "created": "", "version": ""},
-            **{"machine": Machine(), "window_start": 10, "window_stop": 50, "started_ns": 0},
+            repeat=1,
+            command=[],
+            directory=os.sep,
+            created="",
+            version="",
+            machine=Machine(),
+            window_start=10,
+            window_stop=50,
+            started_ns=0,
             **{"exit_code": 0, **ending},
         )
         notes = [Fact(name=name, value=value) for name, value in (facts or {}).items()]
@@ -115,7 +122,8 @@ def test_findings_are_ranked_by_gain_and_planned_together(make_report):
     report = make_report(after=validate(10, (PLOT, 900)))
 
     assert list_ids(report) == report.plan.findings == ["plot-less", "validate-less"]
-    assert report.plan.speedup.value == pytest.approx((10.1 + 4 + 9) / (10.1 + 0.8 + 0.9))
+    assert report.findings[1].params == {"every": 20}
+    assert report.plan.speedup.value == pytest.approx((10.1 + 4 + 9) / (10.1 + 2 + 0.9))
 
 
 def test_no_second_is_saved_twice():

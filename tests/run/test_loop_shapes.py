@@ -6,7 +6,7 @@ import re
 import pytest
 from helpers import LOOPS, PHASES, QUICK, find_timed_phases, list_warnings, profile_command, python
 
-SHAPES = sorted(path.stem for path in LOOPS.glob("*.py") if path.stem not in ("common", "planted"))
+SHAPES = sorted(path.stem for path in LOOPS.glob("*.py") if path.stem != "common")
 ITERATIONS = 12
 
 

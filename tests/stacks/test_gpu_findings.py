@@ -58,7 +58,8 @@ def syncing(gpu):
 
 
 def pageable(gpu):
-    gpu.copy(3_000, "Pageable", host=3_000)
+    gpu.copy(3_000, "Pageable")
+    gpu.host = gpu.free  # The host stays in such a copy until it is done.
     gpu.launch(10_000)
     gpu.item()
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from . import frames
 from .clock import Clock
 from .protocol import CALL
@@ -9,11 +11,15 @@ from .protocol import CALL
 
 def code_with_stack(clock: Clock, site: int) -> int:
     """The code of `site` as reached by the present stack."""
-    caller = frames.outside_caller()
-    key = (site, *[(id(frame.f_code), frame.f_lasti) for frame in frames.walk(caller)])
+    # This runs for every mark in the window, where `frames.walk` would double its cost.
+    places, frame = [site], sys._getframe(1).f_back
+    while frame is not None:
+        places += (id(frame.f_code), frame.f_lasti)
+        frame = frame.f_back
+    key = tuple(places)
     code = clock.sites.get(key)
     if code is not None:
         return code
     if not clock.has_room:
         return site
-    return clock.site(key, CALL, origin=site, stack=frames.stack_of(caller))
+    return clock.site(key, CALL, origin=site, stack=frames.stack_of(frames.outside_caller()))

@@ -45,7 +45,8 @@ def validate_less(case: Case) -> Proposal | None:
     kept = {"validation": _keep_every(case, cadence, every)}
     trade_off = "The validation curve gets fewer points, and early stopping reacts later."
     saves = case.cadence("checkpoint").iterations
-    is_saved_after = bool(saves) and set(saves) <= set(cadence.iterations)
+    is_final_only = case.subject.has_finished and saves == [case.iterations]
+    is_saved_after = bool(saves) and set(saves) <= set(cadence.iterations) and not is_final_only
     fix = _write_fix(case, "validation", every)
     if is_saved_after:
         kept["checkpoint"] = _keep_every(case, cadence, every)

@@ -1,11 +1,12 @@
 """Runs every rule, ranks what they find, and plans the findings that can be followed together."""
 
 import dataclasses
+from collections.abc import Container
 
 import msgspec
 
 from ..analysis.assemble import Analysis
-from ..analysis.findings import Finding, Plan
+from ..analysis.findings import Finding, Plan, Ratio
 from ..store.records import Caution
 from .case import Case
 from .prediction import predict
@@ -64,6 +65,9 @@ def _weigh(case: Case, finding: Finding, proposal: Proposal) -> float:
 
 
 def _plan(case: Case, findings: list[Finding], proposals: dict[str, Proposal]) -> Plan | None:
+    def predict_together(names: Container[str]) -> Ratio:
+        return predict(case, [x.change for n, x in proposals.items() if n in names and x.change])
+
     chosen: dict[str, Proposal] = {}
     for finding in findings:
         proposal = proposals[finding.id]
@@ -72,10 +76,12 @@ def _plan(case: Case, findings: list[Finding], proposals: dict[str, Proposal]) -
             for name, other in chosen.items()
         )
         is_predicted = proposal.change is not None or proposal.seconds_per_start is not None
-        if is_predicted and proposal.is_planned and not clashes:
+        if not is_predicted or not proposal.is_planned or clashes:
+            continue
+        # Workers, say, can cost more than they hide once another fix has lightened the loading.
+        if predict_together({*chosen, finding.id}).value >= predict_together(chosen).value:
             chosen[finding.id] = proposal
-    changes = [each.change for name, each in proposals.items() if name in chosen and each.change]
-    if not changes:
+    if not any(each.change for each in chosen.values()):
         return None
     per_start = sum(each.seconds_per_start or 0.0 for each in chosen.values())
-    return Plan(list(chosen), predict(case, changes), per_start or None)
+    return Plan(list(chosen), predict_together(chosen), per_start or None)

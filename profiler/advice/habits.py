@@ -15,6 +15,9 @@ from .wording import format_every, format_seconds
 
 _NAN_CHECKS = ("aten::isnan", "aten::any", "aten::_is_any_true", "aten::item", "aten::is_nonzero")
 _LEAST_SAMPLES = 20
+# Asking for a traceback, storing it and freeing it are done in C++, and show in no stack. That
+# may cost as much again as formatting it.
+_UNSEEN_FACTOR = 2
 _LEAST_CALLS = 3
 # Emptying the device's cache this seldom, as between epochs, costs nothing to speak of.
 _RARE_ITERATIONS = 20
@@ -154,7 +157,8 @@ def _drop_anomaly_checks(case: Case) -> tuple[Change | None, float]:
     saved = {}
     for label, seconds in spent.items():
         cost, share = case.costs.get(label, 0.0), seconds / whole[label] if seconds else 0.0
-        saved[label] = Estimate(cost * share, cost * (share - error), cost * min(1, share + error))
+        most = min(1, _UNSEEN_FACTOR * (share + error))
+        saved[label] = Estimate(cost * share, cost * (share - error), cost * most)
 
     backward, calls = Label("compute", "backward"), case.calls
     checks = Estimate(0.0, 0.0, 0.5)

@@ -1,6 +1,7 @@
 """Loaders that are slow in one place: a line or transform of their own, or the storage."""
 
 import os
+import re
 import shlex
 
 from ..analysis.lines import Frame
@@ -21,6 +22,7 @@ _DOMINANT = 0.5
 _LEAST_SAMPLED_SECONDS = 0.2
 _SAMPLE_SECONDS = 0.01
 _NETWORKS = ("nfs", "cifs", "smb", "fuse", "lustre", "ceph", "gpfs", "beegfs", "9p", "virtiofs")
+_CLIENTS = re.compile(r"/(http|urllib3?|requests|httpx|botocore|fsspec|google/cloud|azure)/")
 # Indexing an array takes about a hundredth of the time that indexing a data frame does.
 _ARRAY_COST = Estimate(0.01, 0.1, 0.0)
 _LOCAL_WAIT = Estimate(0.02, 0.2, 0.0)
@@ -91,12 +93,7 @@ def slow_dataset(case: Case) -> Proposal | None:
 def remote_data(case: Case) -> Proposal | None:
     blocked = [(feed, measure_blocked_share(case, feed) or 0.0) for feed in case.feeds]
     slow = [(feed, share) for feed, share in blocked if share >= _DOMINANT]
-    change = chain(
-        [
-            lighten(feed, Estimate(*(1 - share * (1 - left) for left in _LOCAL_WAIT)))
-            for feed, share in slow
-        ]
-    )
+    change = chain([lighten(feed, _keep_if_local(feed, share)) for feed, share in slow])
     if not slow or not is_worthwhile(case, change, least=1.1):
         return None
     feed, share = slow[0]
@@ -124,6 +121,18 @@ def remote_data(case: Case) -> Proposal | None:
         params={"roots": roots},
         change=change,
     )
+
+
+def _keep_if_local(feed: Feed, blocked: float) -> Estimate:
+    """The waiting goes, and a network client's work with it. At best, nothing else was there."""
+    sampled = sum(sample.seconds for sample in feed.samples)
+    in_client = sum(
+        sample.seconds
+        for sample in feed.samples
+        if any(_CLIENTS.search(file) for file, _, _ in sample.stack)
+    )
+    gone = max(blocked, in_client / sampled if sampled else 0.0), blocked, 1.0
+    return Estimate(*(1 - x * (1 - left) for x, left in zip(gone, _LOCAL_WAIT, strict=True)))
 
 
 def _blame(case: Case, feed: Feed, sample: Sample) -> str | Frame | None:

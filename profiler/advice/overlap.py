@@ -30,6 +30,10 @@ class Cores:
     for_compute: float  # those that the trainer fills when it is not loading
 
     @property
+    def whole(self) -> int:
+        return max(1, int(self.usable + _SLACK_CORES))
+
+    @property
     def free(self) -> int:
         return max(0, int(self.usable - self.for_compute + _SLACK_CORES))
 
@@ -132,7 +136,7 @@ def add_workers(case: Case, feed: Feed, workers: int, cores: Cores, blocked: flo
         stalled = 0.0
         if cores.for_compute > 1 + _SLACK_CORES and not cores.free:
             stalled = _STALL.at(outlook) * min(computing, cover / 2)
-        lanes = max(1, min(workers, int(cores.usable + _SLACK_CORES)))
+        lanes = min(workers, cores.whole)
         # Each pass begins with empty queues, and its last batch is trained on with nothing to load.
         first = min(1.0, 1 / per_pass) * (not present)
         steady = max(work / workers - cover - handover, spilt / lanes - handover, 0.0)

@@ -35,10 +35,11 @@ def loader_workers(case: Case) -> Proposal | None:
     )
     if share < _LEAST_WAIT or blocked is None:
         return None
+    # Workers may outnumber the cores only as far as they wait.
     options = {
         count: _give_workers(case, count, cores, blocked)
         for count in _COUNTS
-        if count > feed.loader.workers
+        if count > feed.loader.workers and count * (1 - blocked) <= cores.whole
     }
     gains = {count: predict(case, [change]) for count, change in options.items()}
     safe = {count: gain.value for count, gain in gains.items() if gain.low >= 1}

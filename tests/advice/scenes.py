@@ -288,7 +288,8 @@ def lengths(pad_to=None):
 
 
 def compile_slowly(graph, _):
-    time.sleep(0.1)
+    with torch.autograd.set_detect_anomaly(True, check_nan=False):  # as torch's own backends do
+        time.sleep(0.3)
     return graph.forward
 
 

@@ -86,6 +86,17 @@ def test_every_report_is_whole_and_its_ranges_hold_their_values(reports):
                 assert 0 < ratio["low"] <= ratio["value"] <= ratio["high"]
 
 
+def test_the_compilers_own_anomaly_mode_is_not_the_users(reports):
+    assert find(reports["lengths"], "anomaly-mode") is None
+
+
+def test_no_plan_promises_less_than_one_of_its_fixes(reports):
+    for name, report in reports.items():
+        planned = [find(report, each) for each in report.plan.findings] if report.plan else []
+        gains = [each.speedup.value for each in planned if each.speedup]
+        assert all(report.plan.speedup.value >= gain for gain in gains), name
+
+
 def test_every_rule_is_documented():
     text = (Path(__file__).parents[2] / "docs" / "findings.md").read_text()
     assert [name for name in RULES if f"`{name}`" not in text] == []

@@ -8,7 +8,8 @@ import pytest
 from trainprof.profiler.advice import advise, engine
 from trainprof.profiler.advice.changes import Estimate, chain, keep
 from trainprof.profiler.analysis.assemble import analyse
-from trainprof.profiler.analysis.labels import Label
+from trainprof.profiler.advice.proposal import Proposal
+from trainprof.profiler.analysis.labels import WAIT, Label
 from trainprof.profiler.capture import protocol
 from trainprof.profiler.capture.journal import pack_marks
 from trainprof.profiler.store import usage
@@ -118,6 +119,11 @@ def test_checkpoints_that_follow_validation_go_with_it_at_a_stated_risk(make_rep
     assert report.plan.findings == ["validate-less"]
 
 
+def test_a_save_at_the_very_end_does_not_follow_validation(make_report):
+    report = make_report(after=lambda n: [*validate(10)(n), *[(SAVE, 100)] * (n == 100)])
+    assert "crash" not in report.findings[0].trade_off
+
+
 def test_findings_are_ranked_by_gain_and_planned_together(make_report):
     report = make_report(after=validate(10, (PLOT, 900)))
 
@@ -164,6 +170,28 @@ def test_workers_cannot_gain_more_than_the_wait(make_report):
 
     assert finding.params["workers"] == 1
     assert 1.35 < finding.speedup.value < 1.5
+
+
+@pytest.mark.parametrize(("cpu", "workers"), [(1, 2), (0.05, 6)])
+def test_workers_outnumber_the_cores_only_as_far_as_they_wait(make_report, cpu, workers):
+    report = make_report(load_ms=500, facts=fetching(cpu), rows=use_cores(2, 1, 1))
+    params = {finding.id: finding.params for finding in report.findings}
+    assert params["loader-workers"]["workers"] == workers
+
+
+def test_a_fix_that_loses_after_the_others_is_not_planned(make_report, monkeypatch):
+    def rule(change):
+        return lambda _: Proposal(title="", where="", evidence="", action="", fix="", change=change)
+
+    def hide_at_a_price(costs, _):
+        return {**costs, WAIT: 1.0}
+
+    rules = {"lighten": rule(keep({WAIT: Estimate.exactly(0.1)})), "hide": rule(hide_at_a_price)}
+    monkeypatch.setattr(engine, "RULES", rules)
+    report = make_report(load_ms=50)
+
+    assert (list_ids(report), report.plan.findings) == (["lighten", "hide"], ["lighten"])
+    assert report.plan.speedup.value == pytest.approx(15 / 10.5)
 
 
 def test_threads_are_fitted_to_a_quota(make_report):

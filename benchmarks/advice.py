@@ -1,6 +1,6 @@
 """Sets each predicted speed-up against the one measured when the fix is really applied.
 
-    python benchmarks/advice.py [seen | unseen | LOOP]... [--repeats 4] [-o DIR]
+    python benchmarks/advice.py [seen | unseen | LOOP]... [--repeats 6] [-o DIR]
 
 Each loop is profiled once with `trainprof run`. Then, without the profiler, it runs as it is, with
 each fix that has a prediction, and with the whole plan, in turn and several times over, each time
@@ -16,20 +16,22 @@ import shutil
 import statistics
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import matplotlib.figure  # noqa: F401
 import torch
 import torchvision  # noqa: F401 (Imported once here, for every run that is forked.)
-from advice_loops import seen, unseen
+from advice_loops import mixed, plain, unseen
 
-GROUPS = {"seen": seen.LOOPS, "unseen": unseen.LOOPS}
+GROUPS = {"seen": [*plain.LOOPS, *mixed.LOOPS], "unseen": unseen.LOOPS}
 LOOPS = {loop.__name__: loop for loops in GROUPS.values() for loop in loops}
 
 
 def run_loop(name, fixes, scratch):
     torch.set_num_threads(1)
     torch.manual_seed(0)
+    warnings.filterwarnings("ignore", "This DataLoader will create")
     gc.collect()
     return LOOPS[name](fixes, scratch)
 
@@ -115,7 +117,7 @@ def tabulate(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("loops", nargs="*", help=", ".join([*GROUPS, *LOOPS]))
-    parser.add_argument("--repeats", type=int, default=4)
+    parser.add_argument("--repeats", type=int, default=6)
     parser.add_argument("-o", "--output", type=Path, default=Path("build/advice"))
     parser.add_argument("--once", action="store_true", help="run one loop as it is, and no more")
     options = parser.parse_args()

@@ -1,7 +1,4 @@
-"""Loops that were first profiled once the predictions were built. Do not tune the model on them.
-
-They differ from the others in model, data and the mix of causes.
-"""
+"""Loops that mix their causes, on other models and data. The predictions were checked on these."""
 
 import gc
 import http.client

@@ -1,4 +1,4 @@
-"""Loops whose results were looked at while the predictions were being built."""
+"""The reference workload, and loops with a cause or two. The predictions were built on these."""
 
 import contextlib
 import gc

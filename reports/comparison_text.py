@@ -36,7 +36,9 @@ def headline(comparison: Comparison) -> str:
         "same": "The same",
         "inconclusive": "Inconclusive",
     }[comparison.verdict]
-    return f"{opening}: {describe_ratio(speedup)}, from {change}."
+    moved = comparison.judged_on
+    basis = f"by the share of {' and '.join(moved)}" if moved else f"from {change}"
+    return f"{opening}: {describe_ratio(speedup)}, {basis}."
 
 
 def explain_cause(comparison: Comparison) -> str | None:

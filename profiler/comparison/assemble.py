@@ -14,6 +14,7 @@ from .follow_up import check_prediction, choose_next_steps, follow_findings
 from .footing import Levelled, level_runs
 from .movers import choose_operator_clock, compare_functions, compare_operators
 from .records import Comparison, Side
+from .shares import judge_by_shares
 from .statistics import judge_speedup
 from .timing import compare_phases, find_cause, measure_speedup
 
@@ -31,13 +32,15 @@ def assemble(
     before_costs, after_costs = _measure(before, names[0]), _measure(after, names[1])
     footing = level_runs(before_costs, after_costs)
     speedup, phases = measure_speedup(footing), compare_phases(footing)
+    differences = list_differences(before_costs, after_costs)
+    if by_shares := judge_by_shares(footing, phases, differences, speedup):
+        speedup = by_shares.speedup
     verdict = judge_speedup(speedup)
     earlier, later = _by_typicality(footing.before), _by_typicality(footing.after)
     findings = follow_findings(
         [each.report for each in earlier], [each.report for each in later], footing.left_out
     )
-    differences = list_differences(before_costs, after_costs)
-    warnings = find_cautions(footing, phases, differences)
+    warnings = find_cautions(footing, phases, differences, by_shares)
     if skipped := len(before) + len(after) - len(before_costs) - len(after_costs):
         message = f"{skipped} of the runs ended too early to be compared, and were left out."
         warnings.append(Caution("runs-left-out", message))
@@ -45,6 +48,7 @@ def assemble(
         verdict=verdict,
         speedup=speedup,
         unit="sample" if footing.is_per_sample else "iteration",
+        judged_on=by_shares.moved if by_shares else None,
         cause=find_cause(phases, verdict),
         before=_describe_side(names[0], footing.before),
         after=_describe_side(names[1], footing.after),

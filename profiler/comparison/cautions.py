@@ -7,6 +7,7 @@ from ..store.records import Caution
 from .differences import HARDWARE, WORK, find_mixed
 from .footing import Footing, Levelled
 from .records import Difference, PhaseChange
+from .shares import ByShares
 from .statistics import ENOUGH_RUNS, SAME_WITHIN
 from .timing import has_loader
 
@@ -18,10 +19,14 @@ _Sides = dict[str, list[Levelled]]
 
 
 def find_cautions(
-    footing: Footing, phases: dict[str, PhaseChange], differences: list[Difference]
+    footing: Footing,
+    phases: dict[str, PhaseChange],
+    differences: list[Difference],
+    by_shares: ByShares | None,
 ) -> list[Caution]:
     sides = {"before": footing.before, "after": footing.after}
     return [
+        *_on_shares(by_shares),
         *_on_runs(sides),
         *_on_differences(differences),
         *_on_work(footing),
@@ -30,6 +35,18 @@ def find_cautions(
         *_on_overlap(footing, phases),
         *_carry_over(sides),
     ]
+
+
+def _on_shares(by_shares: ByShares | None) -> Iterator[Caution]:
+    if by_shares is not None:
+        wall = by_shares.by_wall_clock
+        yield Caution(
+            "noisy-machine",
+            f"Whole runs vary so much that the wall clock gives {wall.value:.2f}x ({wall.low:.2f} "
+            f"to {wall.high:.2f}). The speed-up is from the share of "
+            f"{' and '.join(by_shares.moved)}, and takes the other phases to be unchanged. If your "
+            "change touched them too, make more runs.",
+        )
 
 
 def _on_runs(sides: _Sides) -> Iterator[Caution]:

@@ -10,7 +10,7 @@ from ..analysis.assemble import Analysis
 from ..analysis.labels import VALIDATION_DATA, WORKER_START
 from ..analysis.memory import storage_read_bytes
 from .recurrence import Recurrence, find_recurrence
-from .statistics import ASSUMED_NOISE
+from .statistics import ASSUMED_NOISE, t_quantile
 from .workload import Workload, measure_workload
 
 STEADY = ("data", "compute", "other")
@@ -18,7 +18,7 @@ OCCASIONAL = ("validation", "plotting", "logging", "checkpoint")
 
 _WARM_UP_ITERATIONS = 10  # at most
 _WARM_UP_RATIO = 2.0  # of the usual iteration
-_BLOCKS = 5
+_BLOCKS, _BLOCK_ITERATIONS = 5, 8
 # Other load on the host hardly touches a device's own work.
 _DEVICE_NOISE = 0.02
 
@@ -110,9 +110,15 @@ def _assume_noise(analysis: Analysis) -> float:
 
 
 def _measure_scatter(seconds: "pd.Series[float]") -> float:
-    """The mean's relative standard error, from blocks, since neighbours are alike."""
+    """How much whole runs may vary, going by the blocks of one.
+
+    A machine's moods can outlast a window, so averaging the blocks would promise too much.
+    """
     if len(seconds) < 2 or not seconds.any():
         return 0.0
     blocks = np.array_split(seconds.to_numpy(), min(_BLOCKS, len(seconds)))
     means = np.array([block.mean() for block in blocks])
-    return float(means.std(ddof=1) / math.sqrt(len(means)) / means.mean())
+    deviation = float(means.std(ddof=1) / means.mean())
+    # Very short blocks show the luck of single iterations, which does average out.
+    deviation *= math.sqrt(min(1.0, len(seconds) / len(blocks) / _BLOCK_ITERATIONS))
+    return deviation * t_quantile(max(2, len(blocks) - 1)) / t_quantile(math.inf)

@@ -86,6 +86,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     verdict: Verdict
     speedup: Ratio  # with its 95% interval
     unit: Literal["iteration", "sample"]  # what the speed-up counts
+    judged_on: list[str] | None = None  # the phases whose share gave it; None: the wall clock did
     cause: str | None  # the phase that gave most to a verdict of faster or slower
     before: Side
     after: Side

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from ..analysis.findings import Ratio
+from ..comparison.shares import estimate_by_shares
 from ..comparison.statistics import ASSUMED_NOISE, LEAST_EFFECT, estimate_speedup
 from .measurement import COMPUTE, VALIDATION_DATA, Measurement
 
 Phases = dict[str, float]
 
 _CLEAR_MOVE = 1.35  # beyond what identical runs differ by
-_LEAST_CLOCK = 0.15  # of an iteration
 _WITNESS = 0.05  # of an iteration: enough to show what the machine did
 _PHASE_NOISE = 1.5 * ASSUMED_NOISE  # of one phase against the others
 
@@ -55,11 +55,9 @@ def judge_phases(
     ):
         return total
     shares = [[_sum(run, moved) / sum(run.values()) for run in side] for side in (before, after)]
-    most = max(*shares[0], *shares[1])
-    if most > 1 - _LEAST_CLOCK:
+    speedup = estimate_by_shares(shares[0], shares[1], _PHASE_NOISE * max(*shares[0], *shares[1]))
+    if speedup is None:
         return total
-    by_own_clock = [[1 / (1 - share) for share in side] for side in shares]
-    speedup = estimate_speedup(by_own_clock[0], by_own_clock[1], _PHASE_NOISE * most)
     seconds = total.before_seconds
     return Gain(speedup, seconds, seconds / speedup.value, moved, total.postponed)
 

@@ -31,6 +31,34 @@ def test_repeats_supply_the_noise(tmp_path, after, verdict):
     assert comparison.after.runs_ms == pytest.approx([50 * each for each in after])
 
 
+def compare_on_a_moody_machine(scratch, after, **common):
+    for luck in ((1, 1.25), (1.3, 0.8), (0.8, 1), (1.2, 0.85), (0.85, 1.15)):
+        record(scratch / "before", slowed=luck[0], **common)
+        record(scratch / "after", slowed=luck[1], **{**common, **after})
+    return compare(scratch / "before", scratch / "after")
+
+
+def test_a_phase_that_moved_is_measured_by_the_others_where_runs_vary(tmp_path):
+    comparison = compare_on_a_moody_machine(tmp_path, {"data": 35})
+
+    assert (comparison.verdict, comparison.cause) == ("slower", "data")
+    assert comparison.speedup.value == pytest.approx(50 / 65)
+    assert (comparison.judged_on, list_warnings(comparison)) == (["data"], ["noisy-machine"])
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        pytest.param({}, id="nothing changed"),
+        pytest.param({"data": 5, "workers": 2}, id="workers may slow compute"),
+        pytest.param({"data": 5, "compute": 36}, id="the others did not keep in step"),
+    ],
+)
+def test_shares_give_no_verdict_where_they_could_mislead(tmp_path, after):
+    comparison = compare_on_a_moody_machine(tmp_path, after, plotting=20)
+    assert (comparison.verdict, comparison.judged_on) == ("inconclusive", None)
+
+
 def test_runs_that_were_not_made_in_turn_or_alike_are_pointed_out(tmp_path):
     for name in ("before", "after"):
         for number in range(3):

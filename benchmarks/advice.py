@@ -28,12 +28,29 @@ GROUPS = {"seen": [*plain.LOOPS, *mixed.LOOPS], "unseen": unseen.LOOPS}
 LOOPS = {loop.__name__: loop for loops in GROUPS.values() for loop in loops}
 
 
+class Fixes(dict):
+    """Remembers which fixes the loop asked about, since one that it ignores would measure 1.0x."""
+
+    def __init__(self, fixes):
+        super().__init__(fixes)
+        self.ignored = set(fixes)
+
+    def __contains__(self, name):
+        self.ignored.discard(name)
+        return super().__contains__(name)
+
+    def get(self, name, default=None):
+        return self[name] if name in self else default  # noqa: SIM401
+
+
 def run_loop(name, fixes, scratch):
     torch.set_num_threads(1)
     torch.manual_seed(0)
     warnings.filterwarnings("ignore", "This DataLoader will create")
     gc.collect()
-    return LOOPS[name](fixes, scratch)
+    seconds = LOOPS[name](fixes := Fixes(fixes), scratch)
+    assert not fixes.ignored, f"{name} has no way to follow {fixes.ignored}"
+    return seconds
 
 
 def run_afresh(name, fixes, scratch):

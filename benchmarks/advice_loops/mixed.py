@@ -79,7 +79,7 @@ def thumbnails(fixes, scratch):
 
     dataset = Thumbnails(photos(FLOWERS, fixes, scratch) / "train")
     at_end = draw if "plot-less" in fixes else None
-    return fit(make_convnet(48), DataLoader(dataset, 10, shuffle=True), 60, after, at_end)
+    return fit(make_convnet(48), load(dataset, 10, fixes, shuffle=True), 60, after, at_end)
 
 
 class Encoder(nn.Module):

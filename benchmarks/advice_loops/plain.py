@@ -95,7 +95,7 @@ class Table(Dataset):
 
 
 def table(fixes, scratch):
-    return fit(make_perceptron(64, 512), DataLoader(Table("slow-dataset" in fixes), 128), 150)
+    return fit(make_perceptron(64, 512), load(Table("slow-dataset" in fixes), 128, fixes), 150)
 
 
 class Distant(Dataset):

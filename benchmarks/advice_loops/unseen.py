@@ -1,7 +1,4 @@
-"""Loops that were first profiled after the last change to the predictions.
-
-Do not tune the predictions on them. Once that is done to one, move it to mixed.py.
-"""
+"""Loops that the predictions were neither built nor tuned on. One that is moves to mixed.py."""
 
 import gc
 import logging

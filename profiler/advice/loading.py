@@ -19,7 +19,7 @@ from .wording import format_bytes
 
 _LEAST_WAIT = 0.15
 _DOMINANT = 0.5
-_LEAST_SAMPLED_SECONDS = 0.2
+_LEAST_SAMPLED_SECONDS = 0.1
 _SAMPLE_SECONDS = 0.01
 _NETWORKS = ("nfs", "cifs", "smb", "fuse", "lustre", "ceph", "gpfs", "beegfs", "9p", "virtiofs")
 _CLIENTS = re.compile(r"/(http|urllib3?|requests|httpx|botocore|fsspec|google/cloud|azure)/")

@@ -52,11 +52,8 @@ def reach_verdict(case: Case, findings: list[Finding]) -> Verdict | None:
         summary += f" Compute is {_list(parts)}." if parts else ""
         summary += f" Its operators' time is {_list(operators)}." if operators else ""
     else:
-        compute = phases["compute"].share or 0.0
-        summary = f"Compute takes {compute:.0%} of the loop."
-        rest = {name: each.share or 0.0 for name, each in phases.items() if name != "compute"}
-        ranked = dict(sorted(rest.items(), key=lambda pair: -pair[1]))
-        summary += f" Most of the rest is {_list(ranked)}." if _list(ranked) else ""
+        shares = _to_shares((name, each.seconds or 0.0) for name, each in phases.items())
+        summary = f"The loop is not compute-bound: it is {_list(shares)}."
     return Verdict(bound, is_healthy, summary, parts, operators)
 
 

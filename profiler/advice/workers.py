@@ -42,7 +42,8 @@ def loader_workers(case: Case) -> Proposal | None:
         if count > feed.loader.workers and count * (1 - blocked) <= cores.whole
     }
     gains = {count: predict(case, [change]) for count, change in options.items()}
-    safe = {count: gain.value for count, gain in gains.items() if gain.low >= 1}
+    # With no core to spare they can cost more than they hide, so there they must win even at worst.
+    safe = {count: gain.value for count, gain in gains.items() if cores.free or gain.low >= 1}
     if not safe or max(safe.values()) < _LEAST_GAIN:
         return None
     workers = min(count for count in safe if safe[count] >= _NEAR_BEST * max(safe.values()))

@@ -7,8 +7,8 @@ import pytest
 
 from trainprof.profiler.advice import advise, engine
 from trainprof.profiler.advice.changes import Estimate, chain, keep
-from trainprof.profiler.analysis.assemble import analyse
 from trainprof.profiler.advice.proposal import Proposal
+from trainprof.profiler.analysis.assemble import analyse
 from trainprof.profiler.analysis.labels import WAIT, Label
 from trainprof.profiler.capture import protocol
 from trainprof.profiler.capture.journal import pack_marks

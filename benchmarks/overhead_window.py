@@ -2,11 +2,13 @@
 
     python benchmarks/overhead_window.py [--pairs N]
 
-A block is ten iterations, with one validation and five plots, after four that are not timed. The
+A block is the first ten iterations of the default window, with one validation and five plots. The
 monitor runs in a thread here, which costs the loop more than the launcher's own process does.
 """
 
 import argparse
+import contextlib
+import json
 import statistics
 import sys
 import tempfile
@@ -17,12 +19,15 @@ from trainprof.profiler.api import Profile
 from trainprof.profiler.launch.options import Options
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-BLOCK, SETTLING = 10, 4
+BLOCK, SETTLING = 10, 10
 
 
 class Unreported(Profile):
+    rates = []
+
     def _write_reports(self):
-        assert list(self.folder.glob("launches/*/[0-9]*.samples.json")), "py-spy did not run"
+        [samples] = self.folder.glob("launches/*/[0-9]*.samples.json")
+        self.rates.append(json.loads(samples.read_text())["per_second"])
 
 
 class Blocks:
@@ -44,7 +49,7 @@ class Blocks:
                 self._profile.__exit__(None, None, None)
             self._profile = None
             if block % 4 in (1, 2):
-                options = Options(window=(0, 10**9), trace=False, source=False)
+                options = Options(window=(SETTLING, 50), trace=False, source=False)
                 run = Path(self._scratch, str(block))
                 self._profile = Unreported(run, options, leaves_block=False).__enter__()
 
@@ -57,7 +62,7 @@ def main():
     sys.path.insert(0, str(SHARED / "workloads"))
     import flowers_loop
 
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(None):
         blocks = Blocks(scratch)
         flowers_loop.Stopwatch.lap = lambda _, phase: phase == "data" and blocks.begin_iteration()
         iterations = 2 * pairs * (SETTLING + BLOCK) + 1
@@ -65,9 +70,9 @@ def main():
         flowers_loop.main(flowers_loop.parser.parse_args(arguments))
     ratios = [on / off for on, off in zip(blocks.seconds[True], blocks.seconds[False], strict=True)]
     error = 2 * statistics.stdev(ratios) / len(ratios) ** 0.5
-    print(
-        f"mean {statistics.mean(ratios):.3f} ± {error:.3f}, median {statistics.median(ratios):.3f}"
-    )
+    print(f"mean {statistics.mean(ratios):.3f} ± {error:.3f}")
+    print(f"median {statistics.median(ratios):.3f}")
+    print(f"at {statistics.median(Unreported.rates):.0f} samples a second")
 
 
 if __name__ == "__main__":

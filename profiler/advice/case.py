@@ -119,6 +119,11 @@ class Case:
     def samples(self, phase: str) -> list[Sample]:
         return [sample for sample in self.subject.sampled.window if sample.phase == phase]
 
+    def count_samples(self, seconds: float) -> float:
+        """About how many samples stand behind so many seconds of the window."""
+        sampled = self.subject.sampled
+        return seconds * sampled.per_second if sampled.count else 0.0
+
     def where(self, stack: Stack | None) -> str | None:
         """The innermost of the user's lines."""
         frame = self.subject.code.user_frame(stack or ())

@@ -18,8 +18,7 @@ from .wording import format_seconds
 _IMAGE_LINES = re.compile(r"imread|imdecode|\.resize\(|Image\.open\(|\.convert\(")
 _RESIZING = re.compile(r"(^|\.)(_?resize\w*|resized_crop|interpolate)$")
 _SPLITS = re.compile(r"train|val|test|dev", re.IGNORECASE)
-_LEAST_SAMPLED_SECONDS = 0.3
-_SAMPLE_SECONDS = 0.01
+_LEAST_SAMPLES = 15
 # A trial times a few images, in a tight loop with warm caches.
 _TRIAL_ERROR = 1.4
 # Stored any nearer their final size, images would gain less than they lose by being encoded again.
@@ -100,9 +99,9 @@ def _shrink(case: Case, feed: Feed) -> Change | None:
 def _measure_image_share(case: Case, feed: Feed) -> tuple[float, float]:
     """The share of the loader's work that the trial stands for, and how far off that may be."""
     sampled = sum(sample.seconds for sample in feed.samples)
-    if sampled >= _LEAST_SAMPLED_SECONDS and case.subject.sampled.count:
+    if (count := case.count_samples(sampled)) >= _LEAST_SAMPLES:
         share = sum(s.seconds for s in feed.samples if is_image_work(case, s)) / sampled
-        return share, (_SAMPLE_SECONDS / sampled) ** 0.5  # two standard errors, at most
+        return share, count**-0.5  # two standard errors, at most
     # Too little of it fell in the window, so set the trial's time against the clock's.
     loader, trial = feed.loader, feed.trial
     if trial is None or loader.workers or not loader.batch_size:

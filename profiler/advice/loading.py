@@ -19,8 +19,7 @@ from .wording import format_bytes
 
 _LEAST_WAIT = 0.15
 _DOMINANT = 0.5
-_LEAST_SAMPLED_SECONDS = 0.1
-_SAMPLE_SECONDS = 0.01
+_LEAST_SAMPLES = 10
 _NETWORKS = ("nfs", "cifs", "smb", "fuse", "lustre", "ceph", "gpfs", "beegfs", "9p", "virtiofs")
 _CLIENTS = re.compile(r"/(http|urllib3?|requests|httpx|botocore|fsspec|google/cloud|azure)/")
 # Indexing an array takes about a hundredth of the time that indexing a data frame does.
@@ -33,7 +32,7 @@ def slow_dataset(case: Case) -> Proposal | None:
     if feed is None or (waited := case.costs.get(feed.wait, 0.0) / case.seconds) < _LEAST_WAIT:
         return None
     sampled = sum(sample.seconds for sample in feed.samples)
-    if sampled < _LEAST_SAMPLED_SECONDS or not case.subject.sampled.count:
+    if (count := case.count_samples(sampled)) < _LEAST_SAMPLES:
         return None
     if (measure_blocked_share(case, feed) or 0.0) >= _DOMINANT:
         return None
@@ -60,7 +59,7 @@ def slow_dataset(case: Case) -> Proposal | None:
         what = f"One line of {culprit[2]}"
     evidence = f"{what} takes {share:.0%} of loading, and loading {waited:.0%} of the run."
     if culprit == "pandas":
-        error = (_SAMPLE_SECONDS * share * (1 - share) / sampled) ** 0.5 * 2
+        error = (share * (1 - share) / count) ** 0.5 * 2
         shown = share, share - error, min(1.0, share + error)
         kept = (1 - each * (1 - cost) for each, cost in zip(shown, _ARRAY_COST, strict=True))
         return Proposal(

@@ -22,6 +22,7 @@ class Sampled:
     workers: dict[str, list[Sample]]  # by the worker's name; seconds by py-spy's rate
     count: int  # of the training thread, in the window
     dropped: int
+    per_second: int = protocol.SAMPLES_PER_SECOND  # in the window
 
 
 def read_sampled(
@@ -32,9 +33,10 @@ def read_sampled(
     return Sampled(
         window=placed,
         setup=_read_setup(process, setup_seconds),
-        workers=_read_workers(process, timeline),
+        workers=_read_workers(process, timeline, stacks.per_second),
         count=stacks.counts.total(),
         dropped=stacks.dropped,
+        per_second=stacks.per_second,
     )
 
 
@@ -68,7 +70,7 @@ def _name_setup_part(stack: Stack) -> str:
     return ""
 
 
-def _read_workers(process: Process, timeline: Timeline) -> dict[str, list[Sample]]:
+def _read_workers(process: Process, timeline: Timeline, per_second: int) -> dict[str, list[Sample]]:
     own = process.about.capture_folder
     validating = {site.code for site in timeline.sites_labelled(VALIDATION_DATA, process.sites)}
     workers: dict[str, list[Sample]] = {}
@@ -79,7 +81,7 @@ def _read_workers(process: Process, timeline: Timeline) -> dict[str, list[Sample
                 phase,
                 name_loading_part(stack),
                 without_frames_in(own, stack),
-                count / protocol.SAMPLES_PER_SECOND,
+                count / per_second,
             )
             for stack, count in counts.items()
         )

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import time
+from collections import deque
 
 from . import protocol
 from .call_stacks import code_with_stack
@@ -15,6 +17,7 @@ from .tracing import MOST_ITERATIONS, Tracer
 # A window shorter than this would be largely over before py-spy attached, so training waits.
 _BRIEF_WINDOW_NS = 4 * 10**9
 _MOST_WAIT_SECONDS = 1.5
+_PACED_ITERATIONS = 6
 
 
 class Schedule:
@@ -26,7 +29,7 @@ class Schedule:
         self._window_stop = settings.window_stop
         self._training_loader = 0
         self._epoch_is_over = False
-        self._previous_ns = 0
+        self._boundaries_ns: deque[int] = deque(maxlen=_PACED_ITERATIONS + 1)
 
     @property
     def goal(self) -> int | None:
@@ -37,7 +40,7 @@ class Schedule:
 
     def begin(self) -> None:
         if self._settings.window_start == 0:
-            self._open_window(is_brief=False)
+            self._open_window(expected_ns=None, waits=False)
 
     def note_training_loader(self, site: int) -> None:
         self._training_loader = site
@@ -64,19 +67,21 @@ class Schedule:
             self._announce(protocol.CAPTURED)
 
     def _await_window(self, completed: int) -> None:
-        now_ns, start = self._loop.clock.now(), self._settings.window_start
-        iteration_ns = now_ns - self._previous_ns if self._previous_ns else 0
-        self._previous_ns = now_ns
+        start = self._settings.window_start
+        self._boundaries_ns.append(self._loop.clock.now())
         # The window's first fetch cannot be told beforehand, so recording starts a little early.
         if completed + 2 >= start:
-            length = (self._window_stop or start) - start
-            self._open_window(is_brief=iteration_ns * length < _BRIEF_WINDOW_NS)
+            lengths_ns = sorted(b - a for a, b in itertools.pairwise(self._boundaries_ns))
+            # The lower median, which neither a warm-up nor a validation lengthens.
+            usual_ns = lengths_ns[(len(lengths_ns) - 1) // 2] if lengths_ns else 0
+            expected_ns = usual_ns * ((self._window_stop or start) - start)
+            self._open_window(expected_ns or None, waits=expected_ns < _BRIEF_WINDOW_NS)
 
-    def _open_window(self, is_brief: bool) -> None:
+    def _open_window(self, expected_ns: int | None, waits: bool) -> None:
         clock = self._loop.clock
         clock.recode = self._loop.patches.guard(functools.partial(code_with_stack, clock))
-        self._announce(protocol.WINDOW_OPEN)
-        if is_brief:
+        self._announce(protocol.WINDOW_OPEN, expected_ns=expected_ns)
+        if waits:
             with clock.overhead():
                 self._wait_for_sampler()
 
@@ -103,9 +108,9 @@ class Schedule:
         # Tracing can leave a GPU's later steps slower for good.
         return self._settings.stop or self._loop.device_timer is None
 
-    def _announce(self, stage: str, completed: int | None = None) -> None:
+    def _announce(self, stage: str, **fields: int | None) -> None:
         clock = self._loop.clock
         self.stage = stage
         with clock.overhead():
-            clock.journal.note("stage", name=stage, time_ns=clock.now(), completed=completed)
+            clock.journal.note("stage", name=stage, time_ns=clock.now(), **fields)
             clock.journal.flush()

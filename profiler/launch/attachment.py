@@ -36,7 +36,7 @@ def attach(pid: int, seconds: float, run: Path, source: bool) -> None:
     launch.origin = ATTACHED
     folder = layout.create_launch(run, launch)
     output = folder / f"{pid}{layout.WINDOW_SAMPLES_SUFFIX}"
-    spy = PySpy(find_py_spy() or "py-spy", pid, protocol.SAMPLES_PER_SECOND, output)
+    spy = PySpy(find_py_spy() or "py-spy", pid, output, protocol.SAMPLES_PER_SECOND)
     try:
         with contextlib.suppress(KeyboardInterrupt):
             while not spy.is_attached and not spy.has_exited:

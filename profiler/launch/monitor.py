@@ -19,7 +19,7 @@ from .machine import describe_launch, list_gpus
 from .options import Options
 from .processes import is_alive
 from .progress import ProgressMeter
-from .sampling import Sampling
+from .sampling import Sampling, choose_effort
 from .sources import store_sources
 from .usage import UsageRecorder
 
@@ -92,7 +92,10 @@ class Monitor:
 
     @property
     def poll_seconds(self) -> float:
-        return 0.1 if self.is_captured or self._has_failed else 0.02
+        if self.is_captured or self._has_failed:
+            return 0.1
+        # A look costs about as much as a sample, so it is made as much more seldom as they are.
+        return 2 / (self._sampling.steady_per_second or protocol.SAMPLES_PER_SECOND)
 
     def sample_setup(self, pid: int) -> None:
         self._guard(lambda: self._sampling.start_setup(pid))
@@ -162,19 +165,26 @@ class Monitor:
                 if notice := self._meter.describe(note.iterations, note.goal, time.monotonic()):
                     notify(notice)
             case Stage():
-                self._enter_stage(note.name, trainer)
+                self._enter_stage(note, trainer)
 
-    def _enter_stage(self, stage: str, trainer: Trainer) -> None:
-        trainer.stage = stage
+    def _enter_stage(self, note: Stage, trainer: Trainer) -> None:
+        stage = trainer.stage = note.name
         if stage in (protocol.TRAINING, protocol.WINDOW_OPEN):
             self.has_trained = True
             self._sampling.stop_setup()
         if stage == protocol.WINDOW_OPEN:
             if self.launch.ended_ns is None:
-                self._sampling.start_window(trainer.pid)
+                has_workers = trainer.pid in self.workers
+                effort = choose_effort(note.expected_ns, self._has_free_core(), has_workers)
+                self._sampling.start_window(trainer.pid, effort)
         else:
             self._sampling.stop_window(trainer.pid)
         trainer.is_captured |= stage in (protocol.CAPTURED, protocol.ENDED)
+
+    def _has_free_core(self) -> bool:
+        """On a device, or before a model is seen, torch's threads are taken to be idle."""
+        threads = sum(each.about.torch_threads or 1 for each in self.training if each.about)
+        return not self._is_on_cpu or threads < (self.launch.machine.cores or 1)
 
 
 def notify(message: str) -> None:

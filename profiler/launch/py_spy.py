@@ -19,7 +19,7 @@ _HANDLER_SECONDS = 0.05
 
 # A command line may hold anything, newlines too, and is not kept.
 _STACK = re.compile(
-    r'process (\d+):"(?:(?!process \d+:").)*?";'
+    r'(?:process (\d+):"(?:(?!process \d+:").)*?";|^)'
     r"thread \((\d+|0x[\dA-Fa-f]+)\)[^;\n]*;([^\n]*) (\d+)$",
     re.MULTILINE | re.DOTALL,
 )
@@ -44,20 +44,23 @@ def remedy(log: str) -> str:
 
 
 class PySpy:
-    """One recording of a process and its descendants."""
+    """One recording of a process and, if asked, its descendants."""
 
-    def __init__(self, program: str, pid: int, per_second: int, output: Path) -> None:
+    def __init__(
+        self, program: str, pid: int, output: Path, per_second: int, follows_children: bool = True
+    ) -> None:
         self.pid = pid
-        self._per_second = per_second
+        self.per_second = per_second
         self._output = output
         self._raw = output.with_suffix(".raw")
         self._log = output.with_suffix(".log")
         self._attached_at: float | None = None
-        self._is_wanted = True
+        self.is_wanted = True
         self._is_signalled = False
         self.log = ""
         # Blocking would pause the target for each sample. Without --idle, waits are not seen.
-        flags = "--nonblocking --idle --threads --subprocesses --full-filenames --format raw"
+        flags = "--nonblocking --idle --threads --full-filenames --format raw"
+        flags += " --subprocesses" if follows_children else ""
         command = [program, "record", "--pid", str(pid), "--rate", str(per_second), *flags.split()]
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
@@ -79,13 +82,13 @@ class PySpy:
         return self._process.poll() is not None
 
     def stop(self) -> None:
-        self._is_wanted = False
+        self.is_wanted = False
 
     def poll(self) -> bool | None:
         """None while it runs. Then, whether it left samples."""
         if self._process.poll() is not None:
             return self._collect()
-        if not self._is_wanted and not self._is_signalled and self.is_attached:
+        if not self.is_wanted and not self._is_signalled and self.is_attached:
             assert self._attached_at is not None
             if time.monotonic() - self._attached_at > _HANDLER_SECONDS:
                 self._is_signalled = True
@@ -105,11 +108,12 @@ class PySpy:
             return False
         text = self._raw.read_text(encoding="utf-8", errors="replace")
         self._raw.unlink()
-        write_json(self._output, parse_raw(text, self._per_second))
+        write_json(self._output, parse_raw(text, self.per_second, self.pid))
         return True
 
 
-def parse_raw(text: str, per_second: int) -> Samples:
+def parse_raw(text: str, per_second: int, root_pid: int = 0) -> Samples:
+    """Stacks name their process only if py-spy followed children."""
     frames: dict[tuple[str, int, str], int] = {}
     threads: dict[tuple[int, int], ThreadSamples] = {}
     for pid, thread_id, stack, count in _STACK.findall(text):
@@ -120,6 +124,6 @@ def parse_raw(text: str, per_second: int) -> Samples:
             frames.setdefault((file, int(line or 0), function), len(frames))
             for function, file, line in _FRAME.findall(stack)
         ]
-        key = int(pid), int(thread_id, 0)
+        key = int(pid or root_pid), int(thread_id, 0)
         threads.setdefault(key, ThreadSamples(*key, [])).stacks.append((indices, int(count)))
     return Samples(per_second, list(frames), list(threads.values()))

@@ -1,7 +1,9 @@
 """Keeps py-spy on the setup and on each trainer's window, or has the trainers sample themselves."""
 
+import math
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from ..capture import protocol
 from ..store import folder as layout
@@ -9,10 +11,27 @@ from ..store.records import Caution
 from .processes import is_alive
 from .py_spy import PySpy, find_py_spy, remedy
 
-_SETUP_PER_SECOND = 25
+_LEAST_PER_SECOND = 25
+_ENOUGH_SAMPLES = 120
 # Each py-spy takes some of a core, and ranks are much alike.
 _MOST_SAMPLED = 8
 _FINISH_SECONDS = 3.0
+
+
+class Effort(NamedTuple):
+    per_second: int = protocol.SAMPLES_PER_SECOND
+    follows_children: bool = True
+
+
+def choose_effort(expected_ns: int | None, has_free_core: bool, has_workers: bool) -> Effort:
+    """With no core to spare, each sample holds up all of torch's threads, so few are taken."""
+    if has_free_core:
+        return Effort()
+    if expected_ns is None:
+        return Effort(protocol.SAMPLES_PER_SECOND // 2)
+    wanted = math.ceil(_ENOUGH_SAMPLES * 1e9 / expected_ns)
+    # Looking for children reads all of /proc ten times a second.
+    return Effort(min(protocol.SAMPLES_PER_SECOND, max(_LEAST_PER_SECOND, wanted)), has_workers)
 
 
 class Sampling:
@@ -30,17 +49,26 @@ class Sampling:
     def is_idle(self) -> bool:
         return self._setup is None and not self._windows
 
+    @property
+    def steady_per_second(self) -> int | None:
+        """The highest rate, while nothing is going on but the sampling of windows."""
+        is_steady = self._setup is None and self._windows.keys() <= self._answered
+        spies = list(self._windows.values())
+        if not is_steady or not all(spy.is_wanted for spy in spies):
+            return None
+        return max((spy.per_second for spy in spies), default=None)
+
     def start_setup(self, pid: int) -> None:
-        self._setup = self._start(pid, _SETUP_PER_SECOND, layout.SETUP_SAMPLES)
+        self._setup = self._start(pid, Effort(_LEAST_PER_SECOND), layout.SETUP_SAMPLES)
 
     def stop_setup(self) -> None:
         if self._setup is not None:
             self._setup.stop()
 
-    def start_window(self, pid: int) -> None:
+    def start_window(self, pid: int, effort: Effort) -> None:
         name = f"{pid}{layout.WINDOW_SAMPLES_SUFFIX}"
         has_room = len(self._windows) < _MOST_SAMPLED
-        spy = self._start(pid, protocol.SAMPLES_PER_SECOND, name) if has_room else None
+        spy = self._start(pid, effort, name) if has_room else None
         if spy is None:
             self._answer(pid)
         else:
@@ -81,11 +109,11 @@ class Sampling:
             self._setup = None
             self._windows.clear()
 
-    def _start(self, pid: int, per_second: int, name: str) -> PySpy | None:
+    def _start(self, pid: int, effort: Effort, name: str) -> PySpy | None:
         if self._program is None:
             return None
         try:
-            return PySpy(self._program, pid, per_second, self._folder / name)
+            return PySpy(self._program, pid, self._folder / name, *effort)
         except OSError as error:
             self._fall_back(f"could not be started ({error.strerror})", remedy(""))
             return None

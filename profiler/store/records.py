@@ -138,6 +138,7 @@ class Stage(Note, tag="stage"):
     name: str
     time_ns: int
     completed: int | None = None  # iterations, when the window closed
+    expected_ns: int | None = None  # the window's length, as judged when it opened
 
 
 class Progress(Note, tag="progress"):

@@ -107,6 +107,12 @@ def test_py_spys_output_is_read_whatever_the_command_line_and_paths_hold():
     assert threads == [(6, 6, [([0, 1], 145)]), (5, 127, [([2], 3)])]
 
 
+def test_stacks_that_name_no_process_are_the_sampled_ones():
+    samples = parse_raw("thread (6): MainThread;f (/a.py:5) 4\nthread (7);g (/a.py:9) 2\n", 25, 6)
+    threads = [(each.pid, each.thread_id, each.stacks) for each in samples.threads]
+    assert threads == [(6, 6, [([0], 4)]), (6, 7, [([1], 2)])]
+
+
 @seeded
 @given(
     st.lists(

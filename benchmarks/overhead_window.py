@@ -2,77 +2,111 @@
 
     python benchmarks/overhead_window.py [--pairs N]
 
-A block is the first ten iterations of the default window, with one validation and five plots. The
-monitor runs in a thread here, which costs the loop more than the launcher's own process does.
+A block is the first ten iterations of the default window, with one validation and five plots. As
+under `trainprof run`, the monitor has a process of its own.
 """
 
 import argparse
 import contextlib
 import json
+import math
+import multiprocessing
 import statistics
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
-from trainprof.profiler.api import Profile
+import torch
+
+from trainprof.profiler.capture.ptrace import allow_ptrace
+from trainprof.profiler.capture.session import Session
+from trainprof.profiler.launch.monitor import Monitor
 from trainprof.profiler.launch.options import Options
+from trainprof.profiler.store.folder import create_run
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-BLOCK, SETTLING = 10, 10
+SETTLING, BLOCK = 10, 10
 
 
-class Unreported(Profile):
-    rates = []
-
-    def _write_reports(self):
-        [samples] = self.folder.glob("launches/*/[0-9]*.samples.json")
-        self.rates.append(json.loads(samples.read_text())["per_second"])
+def monitor_blocks(pipe):
+    """Told of a block's start, answer with its settings; told of its end, with py-spy's rate."""
+    while pipe.recv():
+        with tempfile.TemporaryDirectory() as run:
+            create_run(Path(run))
+            monitor = Monitor(Path(run), [], Options(trace=False, source=False))
+            pipe.send(monitor.settings)
+            while not pipe.poll(monitor.poll_seconds):
+                monitor.poll()
+            pipe.recv()
+            monitor.finish(0, stopped=False, interrupted=False)
+            [samples] = monitor.folder.glob("[0-9]*.samples.json")
+            pipe.send(json.loads(samples.read_text())["per_second"])
 
 
 class Blocks:
-    """Switches the profiler on and off as the workload's iterations go by, in the order ABBA."""
+    """Stands in for the workload's stopwatch, and switches the profiler in the order ABBA."""
 
-    def __init__(self, scratch):
-        self.seconds = {False: [], True: []}
-        self._scratch, self._iterations = scratch, 0
-        self._profile = self._started = None
+    def __init__(self, pipe):
+        self.seconds, self.rates = {False: [], True: []}, []
+        self._pipe, self._session = pipe, None
+        self._iterations, self._laps, self._last = 0, Counter(), 0.0
 
-    def begin_iteration(self):
-        block, place = divmod(self._iterations, SETTLING + BLOCK)
-        self._iterations += 1
-        if place == SETTLING:
-            self._started = time.perf_counter()
-        elif place == 0 and block:
-            self.seconds[self._profile is not None].append(time.perf_counter() - self._started)
-            if self._profile is not None:
-                self._profile.__exit__(None, None, None)
-            self._profile = None
-            if block % 4 in (1, 2):
-                options = Options(window=(SETTLING, 50), trace=False, source=False)
-                run = Path(self._scratch, str(block))
-                self._profile = Unreported(run, options, leaves_block=False).__enter__()
+    def lap(self, phase):
+        self._laps[phase] += time.perf_counter() - self._last
+        if phase == "data":
+            block, place = divmod(self._iterations, SETTLING + BLOCK)
+            self._iterations += 1
+            if place == SETTLING:
+                self._laps = Counter()
+            elif place == 0 and block:
+                self.seconds[self._session is not None].append(self._laps.copy())
+                self._switch(is_on=block % 4 in (1, 2))
+        self._last = time.perf_counter()
+
+    def _switch(self, is_on):
+        if self._session is not None:
+            self._session.close()
+            self._session.restore()
+            self._session = None
+            self._pipe.send(True)
+            self.rates.append(self._pipe.recv())
+        if is_on:
+            self._pipe.send(True)
+            self._session = Session(torch, self._pipe.recv(), lambda: None)
+            self._session.install()
+
+
+def describe(on, off):
+    logarithms = [math.log(a / b) for a, b in zip(on, off, strict=True)]
+    error = 2 * statistics.stdev(logarithms) / len(logarithms) ** 0.5
+    return f"{math.expm1(statistics.mean(logarithms)):+.1%} ± {error:.1%}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--pairs", type=int, default=30)
+    parser.add_argument("--pairs", type=int, default=50)
     pairs = parser.parse_args().pairs // 2 * 2
+    pipe, far_end = multiprocessing.Pipe()
+    monitor = multiprocessing.Process(target=monitor_blocks, args=[far_end], daemon=True)
+    monitor.start()
+    allow_ptrace(monitor.pid)
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(SHARED / "workloads"))
     import flowers_loop
 
-    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(None):
-        blocks = Blocks(scratch)
-        flowers_loop.Stopwatch.lap = lambda _, phase: phase == "data" and blocks.begin_iteration()
-        iterations = 2 * pairs * (SETTLING + BLOCK) + 1
-        arguments = [str(SHARED / "flowers"), "--iterations", str(iterations)]
+    blocks = Blocks(pipe)
+    flowers_loop.Stopwatch.lap = blocks.lap
+    iterations = 2 * pairs * (SETTLING + BLOCK) + 1
+    arguments = [str(SHARED / "flowers"), "--iterations", str(iterations)]
+    with contextlib.redirect_stdout(None):
         flowers_loop.main(flowers_loop.parser.parse_args(arguments))
-    ratios = [on / off for on, off in zip(blocks.seconds[True], blocks.seconds[False], strict=True)]
-    error = 2 * statistics.stdev(ratios) / len(ratios) ** 0.5
-    print(f"mean {statistics.mean(ratios):.3f} ± {error:.3f}")
-    print(f"median {statistics.median(ratios):.3f}")
-    print(f"at {statistics.median(Unreported.rates):.0f} samples a second")
+    sides = blocks.seconds[True], blocks.seconds[False]
+    print(f"py-spy at {statistics.median(blocks.rates):.0f} Hz")
+    print("all", describe(*([laps.total() for laps in side] for side in sides)))
+    for phase in ("data", "compute", "validation", "plotting"):
+        print(phase, describe(*([laps[phase] for laps in side] for side in sides)))
 
 
 if __name__ == "__main__":

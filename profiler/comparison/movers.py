@@ -113,9 +113,10 @@ def _rank(
         for rows in side:
             for key, phase, seconds in rows:
                 totals[key][index] += seconds / len(side) * 1e3
-                phases[key][phase] += seconds / len(side)
+                phases[key][phase] += (1 if index else -1) * seconds / len(side)
+    # A model's layers serve training and validation alike, so name the phase of the change.
     movers = [
-        Mover(key[0], key[1], max(phases[key], key=phases[key].__getitem__), before_ms, after_ms)
+        Mover(*key, max(phases[key].items(), key=lambda x: abs(x[1]))[0], before_ms, after_ms)
         for key, (before_ms, after_ms) in totals.items()
     ]
     least_ms = _LEAST_CHANGE * footing.before[0].total * 1e3

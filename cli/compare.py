@@ -54,14 +54,16 @@ def command(
 
     compared = compare_folders(before, after)
     comparison = compared.comparison
-    if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(comparison)))
-    else:
-        print_comparison(comparison, sys.stdout)
-    for path, write in ((html, write_html), (markdown, write_markdown)):
-        if path is not None:
-            write(path, compared)
-            click.echo(f"Wrote {path}", err=True)
+    try:  # The files come first, since a pipe into `head` ends the program.
+        for path, write in ((html, write_html), (markdown, write_markdown)):
+            if path is not None:
+                write(path, compared)
+                click.echo(f"Wrote {path}", err=True)
+    finally:
+        if as_json:
+            click.echo(msgspec.json.format(msgspec.json.encode(comparison)))
+        else:
+            print_comparison(comparison, sys.stdout)
     if limit is not None:
         click.echo(describe_gate(comparison, limit), err=True)
         if comparison.is_slower_by(limit):

@@ -63,6 +63,7 @@ class Loop:
             message = "The GPU is out of memory. Lower --batch-size and raise --accumulate."
             raise TrainerError(message) from error
         finally:
+            self._batches = None  # Closed only as Python exits, the generator would print an error.
             stop_workers(run.training_loader)
             stop_workers(run.validation_loader)
             if self._plot:

@@ -33,23 +33,24 @@ class GraphProbe:
     def install(self) -> None:
         self._loop.before_backward = self._loop.patches.guard(self._before_backward)
 
-    def glimpse_anomaly_mode(self) -> None:
+    def check_anomaly_mode(self) -> None:
         """The setting is the process's, so the background thread sees it too.
 
         torch.compile turns it on while it traces, but without the check for NaN. That may end
         between two readings, hence the third.
         """
         torch = self._loop.torch
-        if torch.is_anomaly_enabled() and torch.is_anomaly_check_nan_enabled():
-            self._check_anomaly_mode()
-
-    def _check_anomaly_mode(self) -> None:
-        if not self._has_seen_anomaly_mode and self._loop.torch.is_anomaly_enabled():
+        readings = (
+            torch.is_anomaly_enabled,
+            torch.is_anomaly_check_nan_enabled,
+            torch.is_anomaly_enabled,
+        )
+        if not self._has_seen_anomaly_mode and all(read() for read in readings):
             self._has_seen_anomaly_mode = True
             self._loop.clock.journal.note("fact", name="anomaly_mode", value=True)
 
     def _before_backward(self, outputs: Any) -> None:
-        self._check_anomaly_mode()
+        self.check_anomaly_mode()
         if self._looked_in != self._loop.counter.count:
             with contextlib.suppress(Exception):  # An odd tensor costs this fact, and no more.
                 self._look(outputs)

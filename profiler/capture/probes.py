@@ -75,7 +75,7 @@ class Probes:
         """Called a few times a second in the background thread, ahead of each flush."""
         self._memory.read_device()
         if self._loop.counter.count:
-            self._graphs.glimpse_anomaly_mode()
+            self._graphs.check_anomaly_mode()
         self._habits.glimpse()
         self._write(is_last=False)
 

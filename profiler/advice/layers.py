@@ -213,7 +213,9 @@ def _measure_fixed_costs(case: Case) -> dict[Label, Estimate]:
             each = np.bincount(calls.iteration_of[rows], arithmetic[rows], 1)
             # The quickest iteration is the one that the machine disturbed least.
             varying = float(each[each > 0].min()) if (each > 0).sum() >= iterations else 0.0
-            varying = min(cost, varying * case.iterations)
+            # So it is set against the clock's quickest, or other load would pass for a fixed cost.
+            timed = case.subject.timeline.seconds[label].to_numpy(float)
+            varying = cost * min(1.0, varying / timed[timed > 0].min())
             # Arithmetic gets cheaper too, as larger matrices use the cores better.
             fixed[label] = Estimate(cost - varying, (cost - varying) * 0.75, cost - varying / 3)
         elif label == Label("compute", "optimizer"):

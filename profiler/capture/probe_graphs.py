@@ -36,21 +36,22 @@ class GraphProbe:
     def check_anomaly_mode(self) -> None:
         """The setting is the process's, so the background thread sees it too.
 
-        torch.compile turns it on while it traces, but without the check for NaN. That may end
-        between two readings, hence the third.
+        torch.compile turns it on while it traces, but without the check for NaN.
         """
         torch = self._loop.torch
-        readings = (
-            torch.is_anomaly_enabled,
-            torch.is_anomaly_check_nan_enabled,
-            torch.is_anomaly_enabled,
-        )
-        if not self._has_seen_anomaly_mode and all(read() for read in readings):
+        if torch.is_anomaly_enabled() and torch.is_anomaly_check_nan_enabled():
+            self._note_anomaly_mode()
+
+    def _note_anomaly_mode(self) -> None:
+        if not self._has_seen_anomaly_mode and self._loop.torch.is_anomaly_enabled():
             self._has_seen_anomaly_mode = True
             self._loop.clock.journal.note("fact", name="anomaly_mode", value=True)
 
     def _before_backward(self, outputs: Any) -> None:
-        self.check_anomaly_mode()
+        # In torch 2.3, nothing else tells that a backward is the compiler's.
+        if any("_aot_autograd" in each.f_code.co_filename for each in frames.walk(sys._getframe())):
+            return
+        self._note_anomaly_mode()
         if self._looked_in != self._loop.counter.count:
             with contextlib.suppress(Exception):  # An odd tensor costs this fact, and no more.
                 self._look(outputs)

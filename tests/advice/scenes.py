@@ -145,11 +145,14 @@ def tidy():
 
 def debugging():
     def collect(*_):
+        started = time.perf_counter()
         gc.collect()  # <- gc-in-loop
+        model.seconds = time.perf_counter() - started  # Compute keeps its share under any load.
 
+    model = Paced(0.25)
     torch.set_num_threads(512)  # <- threads
     with torch.autograd.set_detect_anomaly(True, check_nan=False):
-        fit(Paced(0.25), DataLoader(make_rows(24), 4), 6, collect)
+        fit(model, DataLoader(make_rows(24), 4), 6, collect)
     torch.set_num_threads(1)
 
 

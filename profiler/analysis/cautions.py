@@ -109,15 +109,15 @@ def _drifting(subject: Subject) -> str | None:
     if window.iterations < 6:
         return None
     rows = subject.timeline.phase_seconds().loc[window.start + 1 : window.stop]
-    steady = (rows["data"] + rows["compute"]).to_numpy()
+    steady = (rows["data"] + rows["compute"] + rows["other"]).to_numpy()
     first, middle, last = (float(np.median(third)) for third in np.array_split(steady, 3))
     low, high = sorted((first, last))
     # The middle third may side with either end, but a swing beyond them is noise.
     if high <= _DRIFT * low or not low / 1.1 <= middle <= high * 1.1:
         return None
     return (
-        f"Iteration time is still drifting: data and compute take {first * 1e3:.1f} ms early in "
-        f"the window and {last * 1e3:.1f} ms late. "
+        "Iteration time is still drifting: without validation, plots, logs and saves, it is "
+        f"{first * 1e3:.1f} ms early in the window and {last * 1e3:.1f} ms late. "
         f"Try --window {window.stop}:{window.stop + window.iterations}."
     )
 

@@ -240,6 +240,14 @@ def test_drift_is_warned_of(t, growth_ms, is_drifting):
     assert ("drifting" in [each.id for each in t.report().warnings]) == is_drifting
 
 
+def test_drift_in_the_users_own_bookkeeping_is_warned_of(t):
+    for n in ITERATIONS:
+        t.fetch(1)
+        t.learn()
+        t.spend(4 * n)
+    assert "drifting" in [each.id for each in t.report().warnings]
+
+
 def test_validation_that_takes_gradients(t):
     for n in ITERATIONS:
         t.fetch(4)

@@ -19,6 +19,7 @@ from .wording import format_bytes
 
 _LEAST_WAIT = 0.15
 _DOMINANT = 0.5
+_LEAST_PANDAS = 1 / 3  # Its fix is sure and cheap, so less of it is worth a finding.
 _LEAST_SAMPLES = 10
 _NETWORKS = ("nfs", "cifs", "smb", "fuse", "lustre", "ceph", "gpfs", "beegfs", "9p", "virtiofs")
 _CLIENTS = re.compile(r"/(http|urllib3?|requests|httpx|botocore|fsspec|google/cloud|azure)/")
@@ -50,7 +51,7 @@ def slow_dataset(case: Case) -> Proposal | None:
     shares = {key: sum(s.seconds for s in group) / sampled for key, group in groups.items()}
     culprit = max(shares, key=shares.__getitem__, default="")
     share = shares.get(culprit, 0.0)
-    if share < _DOMINANT:
+    if share < (_LEAST_PANDAS if culprit == "pandas" else _DOMINANT):
         return None
 
     frame = case.hottest_frame(groups[culprit])

@@ -11,7 +11,7 @@ from .protocol import CALL
 
 def code_with_stack(clock: Clock, site: int) -> int:
     """The code of `site` as reached by the present stack."""
-    # This runs for every mark in the window, where `frames.walk` would double its cost.
+    # This runs for every mark in the window, so it does without the generator `frames.walk`.
     places, frame = [site], sys._getframe(1).f_back
     while frame is not None:
         places += (id(frame.f_code), frame.f_lasti)

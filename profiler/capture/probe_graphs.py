@@ -48,11 +48,14 @@ class GraphProbe:
             self._loop.clock.journal.note("fact", name="anomaly_mode", value=True)
 
     def _before_backward(self, outputs: Any) -> None:
+        is_new = self._looked_in != self._loop.counter.count
+        if not is_new and (self._has_seen_anomaly_mode or not self._loop.torch.is_anomaly_enabled()):
+            return
         # In torch 2.3, nothing else tells that a backward is the compiler's.
         if any("_aot_autograd" in each.f_code.co_filename for each in frames.walk(sys._getframe())):
             return
         self._note_anomaly_mode()
-        if self._looked_in != self._loop.counter.count:
+        if is_new:
             with contextlib.suppress(Exception):  # An odd tensor costs this fact, and no more.
                 self._look(outputs)
         if self._looks >= _WATCHED_ITERATIONS:

@@ -72,8 +72,8 @@ class Schedule:
         # The window's first fetch cannot be told beforehand, so recording starts a little early.
         if completed + 2 >= start:
             lengths_ns = sorted(b - a for a, b in itertools.pairwise(self._boundaries_ns))
-            # The lower median, which neither a warm-up nor a validation lengthens.
-            usual_ns = lengths_ns[(len(lengths_ns) - 1) // 2] if lengths_ns else 0
+            # The longest may hold a warm-up, or a validation that the window will not.
+            usual_ns = sum(lengths_ns[:-1] or lengths_ns) // max(1, len(lengths_ns) - 1)
             expected_ns = usual_ns * ((self._window_stop or start) - start)
             self._open_window(expected_ns or None, waits=expected_ns < _BRIEF_WINDOW_NS)
 

@@ -47,7 +47,7 @@ def attach(pid: int, seconds: float, run: Path, source: bool) -> None:
         spy.stop()
         _wait(spy, _FINISH_SECONDS)
     finally:
-        spy.kill()  # Collects what it wrote.
+        spy.kill()
     if not output.exists():
         is_python = "python" not in spy.log.lower() or "permi" in spy.log.lower()
         advice = remedy(spy.log) if is_python else "Give the id of the job's Python process."

@@ -23,6 +23,11 @@ from .sampling import Sampling, choose_effort
 from .sources import store_sources
 from .usage import UsageRecorder
 
+_ALERT_POLL_SECONDS = 0.02
+# A poll costs about as much as a sample, and a full reading of usage as much again.
+_SAMPLES_PER_POLL = 4
+_POLLS_PER_READING = 2.5
+
 
 @dataclass
 class Trainer:
@@ -94,8 +99,8 @@ class Monitor:
     def poll_seconds(self) -> float:
         if self.is_captured or self._has_failed:
             return 0.1
-        # A look costs about as much as a sample, so it is made as much more seldom as they are.
-        return 2 / (self._sampling.steady_per_second or protocol.SAMPLES_PER_SECOND)
+        per_second = self._sampling.steady_per_second
+        return _SAMPLES_PER_POLL / per_second if per_second else _ALERT_POLL_SECONDS
 
     def sample_setup(self, pid: int) -> None:
         self._guard(lambda: self._sampling.start_setup(pid))
@@ -104,12 +109,15 @@ class Monitor:
         self._guard(self._follow_notes)
         self._guard(self._sampling.poll)
         families = {pid: self.workers.get(pid, []) for pid in self.trainers}
-        self._guard(lambda: self._usage.poll(families, self.is_captured))
+        least_seconds = _POLLS_PER_READING * self.poll_seconds
+        self._guard(lambda: self._usage.poll(families, self.is_captured, least_seconds))
 
     def store_sources(self) -> None:
+        """Masking the libraries' lines takes a core for a while, so they wait for the end."""
         about = next((each.about for each in self.trainers.values() if each.about), None)
+        has_ended = self.launch.ended_ns is not None
         if self._options.source and about is not None:
-            self._guard(lambda: store_sources(self.folder, self._files, about))
+            self._guard(lambda: store_sources(self.folder, self._files, about, libraries=has_ended))
 
     def finish(self, exit_code: int, stopped: bool, interrupted: bool) -> None:
         launch = self.launch

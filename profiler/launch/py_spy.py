@@ -58,6 +58,7 @@ class PySpy:
         self.is_wanted = True
         self._is_signalled = False
         self.log = ""
+        self._stacks: str | None = None
         # Blocking would pause the target for each sample. Without --idle, waits are not seen.
         flags = "--nonblocking --idle --threads --full-filenames --format raw"
         flags += " --subprocesses" if follows_children else ""
@@ -85,7 +86,7 @@ class PySpy:
         self.is_wanted = False
 
     def poll(self) -> bool | None:
-        """None while it runs. Then, whether it left samples."""
+        """None while it runs. Then, whether it left samples to save."""
         if self._process.poll() is not None:
             return self._collect()
         if not self.is_wanted and not self._is_signalled and self.is_attached:
@@ -95,20 +96,26 @@ class PySpy:
                 self._process.send_signal(signal.SIGINT)
         return None
 
+    def save(self) -> None:
+        stacks, self._stacks = self._stacks, None
+        if stacks is not None:
+            write_json(self._output, parse_raw(stacks, self.per_second, self.pid))
+
     def kill(self) -> None:
+        """End it, and save whatever it wrote."""
         self._process.kill()
         self._process.wait()
-        with contextlib.suppress(OSError):
-            self._collect()
+        for step in (self._collect, self.save):
+            with contextlib.suppress(OSError):
+                step()
 
     def _collect(self) -> bool:
         self.log = self._log.read_text(errors="replace")
         self._log.unlink()
         if not self._raw.exists():
             return False
-        text = self._raw.read_text(encoding="utf-8", errors="replace")
+        self._stacks = self._raw.read_text(encoding="utf-8", errors="replace")
         self._raw.unlink()
-        write_json(self._output, parse_raw(text, self.per_second, self.pid))
         return True
 
 

@@ -41,6 +41,7 @@ class Sampling:
         self._program = find_py_spy()
         self._setup: PySpy | None = None
         self._windows: dict[int, PySpy] = {}
+        self._ended: list[PySpy] = []
         self._answered: set[int] = set()
         if self._program is None:
             self._fall_back("was not found", "Install it with `pip install py-spy`.")
@@ -80,6 +81,7 @@ class Sampling:
 
     def poll(self) -> None:
         if self._setup is not None and (succeeded := self._setup.poll()) is not None:
+            self._ended.append(self._setup)
             log, self._setup = self._setup.log, None
             # Other failures may come from a command that is not Python yet.
             if not succeeded and any(word in log.lower() for word in ("permi", "root")):
@@ -88,9 +90,12 @@ class Sampling:
             if pid not in self._answered and spy.is_attached:
                 self._answer(pid)
             if (succeeded := spy.poll()) is not None:
-                del self._windows[pid]
+                self._ended.append(self._windows.pop(pid))
                 if not succeeded and is_alive(pid):
                     self._fall_back("could not sample the window", remedy(spy.log))
+        # Parsing takes a core for a while, which a window would feel.
+        while self._ended and not self._windows:
+            self._ended.pop().save()
 
     def finish(self) -> None:
         """End every py-spy, giving it time to write."""
@@ -103,11 +108,12 @@ class Sampling:
                 self.poll()
                 time.sleep(0.005)
         finally:
-            for left in (self._setup, *self._windows.values()):
+            for left in (self._setup, *self._windows.values(), *self._ended):
                 if left is not None:
                     left.kill()
             self._setup = None
             self._windows.clear()
+            self._ended.clear()
 
     def _start(self, pid: int, effort: Effort, name: str) -> PySpy | None:
         if self._program is None:

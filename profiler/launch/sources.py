@@ -13,7 +13,9 @@ _MOST_COLUMNS = 400
 _AROUND = 3
 
 
-def store_sources(folder: Path, files: Iterable[str], process: ProcessNote) -> None:
+def store_sources(
+    folder: Path, files: Iterable[str], process: ProcessNote, libraries: bool = True
+) -> None:
     """Add the files among `files` and in the folder's samples.
 
     A user's file is kept whole, and its first copy stays. Of a library's, only the sampled lines
@@ -27,7 +29,8 @@ def store_sources(folder: Path, files: Iterable[str], process: ProcessNote) -> N
             sampled.setdefault(file, set()).add(line)
     for file in sorted(sampled.keys() - sources.keys()):
         is_users = process.is_user_file(file)
-        if not is_users and (not sampled[file] or file.startswith(process.capture_folder)):
+        is_sampled = sampled[file] and not file.startswith(process.capture_folder)
+        if not (is_users or (libraries and is_sampled)):
             continue
         linecache.checkcache(file)
         # Through linecache, a notebook's cells are found too.

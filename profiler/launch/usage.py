@@ -11,10 +11,9 @@ from ..store.usage import SUFFIX, AnyRow, Kills, Reading, append_rows
 from . import usage_system as system
 from .usage_data import examine_data
 
-_CAPTURE_INTERVAL_NS = 10**8
+_LEAST_INTERVAL_NS = 10**8
 # After capture, readings thin out: the next is due when the run is this much older.
 _INTERVAL_GROWTH = 0.005
-_LEAST_LATE_INTERVAL_NS = 25 * 10**7
 _NOTABLE_PEAK = 1.005
 # Telling private memory from shared walks the page tables, so it gets this share of one core.
 _WALK_DUTY = 0.005
@@ -28,12 +27,15 @@ class UsageRecorder:
         self._kills = system.count_memory_kills()
         self._examiner: threading.Thread | None = None
 
-    def poll(self, trainers: dict[int, list[psutil.Process]], is_captured: bool) -> None:
+    def poll(
+        self, trainers: dict[int, list[psutil.Process]], is_captured: bool, least_seconds: float
+    ) -> None:
         """Take a reading if one is due. `trainers` maps each one's pid to its workers."""
+        interval_ns = max(_LEAST_INTERVAL_NS, int(least_seconds * 1e9))
         for pid, workers in trainers.items():
             if pid not in self._meters:
                 self._meters[pid] = _Meter(pid, self._folder / f"{pid}{SUFFIX}")
-            self._meters[pid].poll(workers, is_captured)
+            self._meters[pid].poll(workers, is_captured, interval_ns)
         if is_captured and self._examiner is None:
             self._examine()
 
@@ -67,7 +69,7 @@ class _Meter:
             self._cores = system.list_cores(self._process)
             self.write([system.read_limits(pid, len(self._cores))])
 
-    def poll(self, workers: list[psutil.Process], is_captured: bool) -> None:
+    def poll(self, workers: list[psutil.Process], is_captured: bool, interval_ns: int) -> None:
         if self._process is None:
             return
         since_ns, now_ns = self._looked_ns, time.perf_counter_ns()
@@ -77,8 +79,7 @@ class _Meter:
             if resident and (now_ns >= self._due_ns or peak > self._peak_bytes * _NOTABLE_PEAK):
                 self._peak_bytes = max(self._peak_bytes, peak)
                 late_ns = int((now_ns - self._started_ns) * _INTERVAL_GROWTH)
-                late_ns = max(_LEAST_LATE_INTERVAL_NS, late_ns)
-                self._due_ns = now_ns + (late_ns if is_captured else _CAPTURE_INTERVAL_NS)
+                self._due_ns = now_ns + max(interval_ns, late_ns if is_captured else 0)
                 self.write([self._read(self._process, workers, since_ns, resident)])
         except psutil.Error:
             self._process = None

@@ -16,6 +16,8 @@ class NoteReader:
 
     def read_new(self) -> list[AnyNote]:
         """The whole lines written since the last call, less any that this version cannot use."""
+        if self._path.stat().st_size == self._offset:
+            return []
         with self._path.open("rb") as file:
             file.seek(self._offset)
             text = file.read()

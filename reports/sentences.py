@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from trainprof.profiler.analysis.findings import Finding, Ratio
-from trainprof.profiler.analysis.report import Device, Line, Rank, Report, Split
+from trainprof.profiler.analysis.report import Device, Line, Rank, Report
 from trainprof.profiler.analysis.resources import Footprint, Memory
 from trainprof.profiler.store.records import ATTACHED, IMPORTED
 
@@ -15,6 +15,7 @@ _OCCASIONAL = {
     "logging": "Logging",
     "checkpoint": "Checkpointing",
 }
+_LEAST_OCCASIONAL_SHARE = 0.005
 _LEAST_LINE_SHARE = 0.02  # of the window
 _LEAST_SETUP_SHARE = 0.2
 _LINES_PER_PHASE = 2
@@ -94,30 +95,20 @@ def gain(finding: Finding) -> Gain:
 
 def occurrences(report: Report) -> list[str]:
     """How often each occasional phase that matters happened, and what it cost each time."""
-    split, sentences = report.whole_run, []
-    for name, subject in _OCCASIONAL.items():
-        phase = split.phases[name]
-        if not phase.occurrences or not phase.seconds or phase.seconds < 0.005 * split.seconds:
+    sentences = []
+    for name, each in report.occasions.items():
+        share = report.whole_run.phases[name].share
+        if each.each_seconds is None or not share or share < _LEAST_OCCASIONAL_SHARE:
             continue
-        cost = duration(phase.seconds / phase.occurrences)
-        if phase.occurrences == 1:
+        subject, cost = _OCCASIONAL[name], duration(each.each_seconds)
+        if each.times == 1:
             sentences.append(f"{subject} happened once and took {cost}.")
-        else:
-            pace = _describe_pace(name, report.window, split)
-            sentences.append(
-                f"{subject} happened {phase.occurrences} times, {pace}, at {cost} each."
-            )
+            continue
+        pace = f"in {report.iterations:,} iterations"
+        if each.every is not None:
+            pace = f"every {each.every:,} iterations" if each.every > 1 else "every iteration"
+        sentences.append(f"{subject} happened {each.times:,} times, {pace}, at {cost} each.")
     return sentences
-
-
-def _describe_pace(phase: str, window: Split, whole: Split) -> str:
-    """The window comes first: a run lacks its traced iterations, and may end in an extra."""
-    for split in (window, whole):
-        times = split.phases[phase].occurrences or 0
-        if times > 1 and split.iterations % times == 0:
-            interval = split.iterations // times
-            return f"every {interval} iterations" if interval > 1 else "every iteration"
-    return f"in {whole.iterations:,} iterations"
 
 
 def choose_lines(report: Report) -> list[tuple[str, str, Line]]:

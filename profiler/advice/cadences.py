@@ -2,11 +2,12 @@
 
 import itertools
 import math
+import re
 
+from ..analysis.cadence import Cadence
 from ..analysis.lines import Frame
 from .case import OWN_TRAINER, Case
 from .changes import Estimate, keep, sum_phase
-from .costs import Cadence
 from .prediction import is_worthwhile
 from .proposal import Proposal
 from .wording import format_every, format_seconds
@@ -53,7 +54,7 @@ def validate_less(case: Case) -> Proposal | None:
         trade_off += f" Checkpoints follow validation, so {_describe_loss(case, cadence, every)}"
         if case.framework == "transformers":
             fix = f"{fix[:-1]}, save_steps={every})"
-        elif case.framework not in _SETTINGS["validation"]:
+        elif fix.startswith("if "):
             fix += "\n    # Save the checkpoint here too."
     return Proposal(
         title="Validation runs too often",
@@ -170,11 +171,15 @@ def _describe_loss(case: Case, cadence: Cadence, every: int) -> str:
 def _write_fix(case: Case, phase: str, every: int) -> str:
     if setting := _SETTINGS[phase].get(case.framework or ""):
         return setting.format(every=every)
-    statement = _statement(case, case.call_in_loop(phase))
-    present = case.cadence(phase).every
+    frame, present = case.call_in_loop(phase), case.cadence(phase).every
     feed = next((feed for feed in case.feeds if feed.is_training), None)
-    if feed is not None and present == feed.loader.batches:
-        return f"if (epoch + 1) % {every // present} == 0:\n    {statement}"
+    epochs = every // present if feed is not None and present == feed.loader.batches else None
+    if frame is not None and case.trains_on(frame):
+        interval = f"{epochs} epochs" if epochs else f"{every} iterations"
+        return f"# This line's library runs the loop. Set its {phase} interval to {interval}."
+    statement = _statement(case, frame)
+    if epochs:
+        return f"if (epoch + 1) % {epochs} == 0:\n    {statement}"
     return f"if iteration % {every} == 0:  # counting weight updates from 1\n    {statement}"
 
 
@@ -182,4 +187,7 @@ def _statement(case: Case, frame: Frame | None) -> str:
     """The user's own line, if it can stand alone."""
     source = (frame and case.subject.code.source(frame)) or ""
     is_whole = source.count("(") == source.count(")") and not source.endswith((":", ",", "\\"))
-    return source if source and is_whole else "...  # the lines that do it now"
+    is_movable = (
+        frame and not case.trains_on(frame) and not re.search(r"\b(return|yield)\b", source)
+    )
+    return source if source and is_whole and is_movable else "...  # the lines that do it now"

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..analysis.assemble import Analysis
+from ..analysis.cadence import Cadence, find_cadence
 from ..analysis.labels import Label
 from ..analysis.lines import Frame
 from ..analysis.placement import Sample
@@ -22,7 +23,7 @@ from ..capture.protocol import Stack
 from ..store.facts import convert_fact
 from ..store.records import Fact
 from .changes import Costs, sum_phase
-from .costs import Cadence, find_cadence, measure_costs, measure_noise
+from .costs import measure_costs, measure_noise
 from .feeds import Feed, find_feeds
 
 T = TypeVar("T")
@@ -144,16 +145,16 @@ class Case:
         """The line by which the training loop sets off most of this phase."""
         weighed = [(sample.stack, sample.seconds) for sample in self.samples(phase)]
         weighed = weighed or [(stack, 1.0) for stack in self._stacks_outside_window(phase)]
-        backward = self.fact("backward", Stack) or next(
-            (s.stack for s in self.samples("compute") if s.part == "backward"), ()
-        )
-        shared = {frame[:2] for frame in backward}
         seconds: Counter[Frame] = Counter()
         for stack, weight in weighed:
             users = [frame for frame in stack if self.subject.code.is_users(frame[0])]
-            for frame in [frame for frame in users if frame[:2] not in shared][:1] or users[-1:]:
+            for frame in [frame for frame in users if not self.trains_on(frame)][:1] or users[-1:]:
                 seconds[frame] += weight  # type: ignore[assignment]
         return max(seconds, key=seconds.__getitem__, default=None)
+
+    def trains_on(self, frame: Frame) -> bool:
+        """Whether the backward pass is reached through this line, as through a library's `fit`."""
+        return frame[:2] in self._training_lines
 
     def find_in_source(self, pattern: str, near: Stack = ()) -> Frame | None:
         """The user's line that matches, comments aside: the last ahead of `near`, or the first."""
@@ -182,6 +183,13 @@ class Case:
 
     def locate(self, frame: Frame | None) -> str | None:
         return frame and self.subject.code.where(frame)
+
+    @cached_property
+    def _training_lines(self) -> set[tuple[str, int]]:
+        backward = self.fact("backward", Stack) or next(
+            (s.stack for s in self.samples("compute") if s.part == "backward"), ()
+        )
+        return {frame[:2] for frame in backward}
 
     def _stacks_outside_window(self, phase: str) -> list[Stack]:
         timeline, sites = self.subject.timeline, self.subject.process.sites

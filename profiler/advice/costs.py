@@ -1,10 +1,9 @@
 """What each part of the loop costs over the whole run, once the profiler's marks are off it."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
+from ..analysis.cadence import find_cadence
 from ..analysis.labels import Label
 from ..analysis.subject import Subject
 
@@ -12,30 +11,6 @@ from ..analysis.subject import Subject
 _LEAST_NOISE = 0.25
 _MOST_NOISE = 1.0
 _BLOCKS = 5
-
-
-class Cadence(NamedTuple):
-    """How often something happens."""
-
-    iterations: list[int]  # those in which it did
-    every: int  # the usual gap between them
-    times: float  # over the run; a run that was cut short gets its share of the next one
-
-
-def find_cadence(seconds: NDArray[np.float64], has_finished: bool) -> Cadence:
-    """`seconds` has one entry for each iteration."""
-    at = np.flatnonzero(seconds > 0) + 1
-    if not len(at):
-        return Cadence([], 0, 0.0)
-    gaps = np.diff(at) if len(at) > 1 else at
-    # One more at the very end of a run comes early, and says nothing of the interval.
-    since_start = np.diff(at, prepend=0)
-    if len(at) > 1 and at[-1] == len(seconds) and since_start[-1] < since_start[-2]:
-        gaps = gaps[:-1] if len(at) > 2 else at[:1]
-    every = int(np.sort(gaps)[len(gaps) // 2])
-    is_regular = every > 1 and np.mean(gaps == every) > 0.5 and len(seconds) - at[-1] <= every
-    count = len(seconds) / every if is_regular and not has_finished else float(len(at))
-    return Cadence(at.tolist(), every, count)
 
 
 def measure_costs(subject: Subject) -> dict[Label, float]:

@@ -8,6 +8,7 @@ from ..errors import ProfilerError
 from ..store.records import ATTACHED, CAPTURED, Caution, Launch, ProcessNote
 from ..store.run import Process, Repeat
 from ..traces import tabulate_kernels, tabulate_operators
+from .cadence import count_occasions
 from .cautions import find_cautions
 from .device import describe_device
 from .estimate import EstimatedSubject
@@ -61,6 +62,7 @@ def analyse(repeat: Repeat) -> Analysis:
         setup_seconds=subject.setup_seconds,
         window=subject.window,
         whole_run=subject.whole_run,
+        occasions=count_occasions(subject),
         device=describe_device(process, traced),
         ranks=[describe_rank(each) for each in peers],
         warnings=warnings,

@@ -33,6 +33,14 @@ class Window(Split, frozen=True):
     stop: int
 
 
+class Occasions(Struct, frozen=True):
+    """A phase that comes now and then, over all iterations."""
+
+    times: int
+    every: int | None  # iterations, where it keeps to a schedule
+    each_seconds: float | None
+
+
 class Line(Struct, frozen=True):
     """A line of the user's, with the time spent on it and in the libraries that it called."""
 
@@ -92,6 +100,7 @@ class Report(Struct, frozen=True, kw_only=True):
     setup_seconds: float | None
     window: Window
     whole_run: Split
+    occasions: dict[str, Occasions]  # validation, plotting, logging and checkpoint, if seen
     device: Device | None = None
     ranks: list[Rank]
     findings: list[Finding] = []

@@ -86,6 +86,11 @@ class FakeTrainer:
         self.backward(6)
         self.step(1)
 
+    def act(self, line="act", trains=True):
+        """A policy's choice and the environment's answer: 3 ms."""
+        self.forward(1, line, grad=False, training=False)
+        self.call(protocol.ENVIRONMENT, 2, trains, training=trains)
+
     def validate(self, batches=2, line="validate", exhausts=True, **flags):
         """5 ms for each batch."""
         self.open("val")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..analysis.labels import VALIDATION_DATA, WAIT, WORKER_START, Label
-from ..analysis.loading import IDLE
+from ..analysis.loading import IDLE, is_in_loader
 from ..analysis.placement import Sample
 from ..analysis.subject import Subject
 from ..analysis.usage import Usage
@@ -66,6 +66,5 @@ def _list_work(subject: Subject, phase: str, loader: Loader) -> list[Sample]:
     return [
         sample
         for sample in (samples if loader.workers else sampled.window)
-        if sample.phase == phase
-        and any("torch/utils/data/" in file.replace("\\", "/") for file, _, _ in sample.stack)
+        if sample.phase == phase and is_in_loader(sample.stack)
     ]

@@ -84,14 +84,16 @@ def _phase_not_found(subject: Subject) -> str | None:
 def _no_validation(subject: Subject) -> str | None:
     if subject.window.phases["validation"].seconds:
         return None
+    # Only a loader shows where an epoch ends.
+    remedy = "--window epoch" if _training_loader(subject) else "a longer --window"
     if share := subject.whole_run.phases["validation"].share:
         return (
             f"The window holds no validation, which took {share:.0%} of the whole run. "
-            "Use --window epoch to see inside it."
+            f"Use {remedy} to see inside it."
         )
     if subject.has_finished or subject.process.launch.window_stop is None:
         return None
-    return "The run ended before any validation. If it comes at an epoch's end, use --window epoch."
+    return f"The run ended before any validation. If one comes later, use {remedy}."
 
 
 def _part_of_epoch(subject: Subject) -> str | None:

@@ -7,7 +7,7 @@ from functools import cached_property
 from ..capture import protocol
 from ..capture.protocol import Stack
 from ..store.records import Samples
-from .loading import name_loading_part
+from .loading import LOADER_FILES, name_loading_part
 from .placement import Sample
 from .report import PhaseTime, Split, Window
 from .sampled import Sampled
@@ -20,7 +20,7 @@ _SIGNS = [
     for phase, part, pattern in (
         ("plotting", "", r"/(matplotlib|seaborn)/|torchvision/utils|add_(figure|images?)$"),
         ("checkpoint", "", r"torch/serialization.*save$|/safetensors/.*save|save_checkpoint$"),
-        ("data", "", r"torch/utils/data/"),
+        ("data", "", LOADER_FILES.pattern),
         ("compute", "communication", r"torch/distributed/distributed_c10d"),
         ("logging", "", r"/logging/__init__|/(tensorboardX?|wandb|mlflow|rich|loguru)/"),
         ("logging", "", r"/tqdm/.*[:.](refresh|update|set_postfix|close)$"),

@@ -27,6 +27,7 @@ COMMUNICATION = Label("compute", "communication")
 VALIDATION_DATA = Label("validation", "data")
 VALIDATION_FORWARD = Label("validation", "forward")
 METRICS = Label("validation", "metrics")
+ROLLOUT = Label("other", "rollout")
 
 _COMPUTE_PARTS = {
     protocol.FORWARD: "forward",
@@ -67,8 +68,53 @@ def label_cycle(pattern: Pattern, sites: dict[int, Site], habits: Habits) -> Lab
         label = (stack[-1] if stack else None) or gaps[place]
         # A closure runs inside `step()`, and its loss is not the optimizer's work.
         labels.append(GLUE if label == OPTIMIZER and place in closures else label)
+    _relabel_episodes(labels, pattern, sites, calls)
     batches = sum(call.role == FETCH and bool(call.trains) for call in calls)
     return Labelled([gaps[-1], *labels], cut, batches)
+
+
+def _relabel_episodes(
+    labels: list[Label], pattern: Pattern, sites: dict[int, Site], calls: list[Call]
+) -> None:
+    """Acting in an environment looks like a validation, but training may depend on it.
+
+    So a pass goes with the step of the environment that follows it, or else with the last.
+    """
+    steps = {
+        place: sites[code].training
+        for place, code in enumerate(pattern.codes)
+        if code >= protocol.FIRST_SITE and sites[code].kind == protocol.ENVIRONMENT
+    }
+    if not steps:
+        return
+    certain = _find_certain_validation(calls)
+    learning = {call.start for call in calls if call.role == LEARN}
+    trains, following = steps[max(steps)], None
+    for place in reversed(range(len(labels))):
+        if place in steps:
+            trains = steps[place]
+            # A policy that acts in every iteration passes for a teacher, in an evaluation too.
+            until = following if following and not trains else place
+            for each in range(place, until):
+                if labels[each].phase in ("compute", "other"):
+                    labels[each] = VALIDATION_FORWARD if labels[each].part == "forward" else METRICS
+            following = None if trains else place
+        elif place in learning:
+            following = None
+        elif trains and labels[place].phase == "validation" and place not in certain:
+            labels[place] = ROLLOUT
+
+
+def _find_certain_validation(calls: list[Call]) -> range:
+    """The marks of passes that read a loader, or that the user calls validation."""
+    members = [
+        call
+        for before, call in pairwise([None, *calls])
+        if call
+        and call.trains is False
+        and (call.role != FORWARD or (before and before.role == FETCH))
+    ]
+    return range(members[0].start, max(call.stop for call in members)) if members else range(0)
 
 
 def _label_call(site: Site, trains: bool, outer: list[Label | None]) -> Label | None:
@@ -84,7 +130,10 @@ def _label_call(site: Site, trains: bool, outer: list[Label | None]) -> Label | 
         return around
     if phase == "other":
         return Label("other", site.name)
-    validates = not trains or (around is not None and around.phase == "validation")
+    is_in_validation = around is not None and around.phase == "validation"
+    if phase == protocol.ENVIRONMENT:
+        return Label("other" if site.training and not is_in_validation else "validation", phase)
+    validates = not trains or is_in_validation
     if phase in ("data", protocol.OPEN, protocol.FETCH):
         return VALIDATION_DATA if validates else WAIT
     if phase == protocol.COMMUNICATION:

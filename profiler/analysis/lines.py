@@ -71,6 +71,8 @@ def guess_loading_function(samples: Iterable[Sample], code: Code) -> Frame | Non
     """The user's function that fills most of `other`, with preference for a telling name."""
     samples = list(samples)
     loop = {frame[::2] for s in samples if s.part in ("backward", "optimizer") for frame in s.stack}
+    # A function that runs a model is no loader, whatever else it does.
+    loop |= {frame[::2] for s in samples if s.part == "forward" for frame in s.stack}
     scores: dict[tuple[str, str], float] = defaultdict(float)
     frames: dict[tuple[str, str], Frame] = {}
     for sample in samples:

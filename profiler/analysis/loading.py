@@ -7,6 +7,7 @@ from ..capture.protocol import Stack
 READ, DECODE, COLLATE, IDLE = "read", "decode", "collate", "idle"
 WAITING = "waiting for workers"
 LOADER = "the loader itself"
+LOADER_FILES = re.compile(r"torch/utils/data/|torchdata/stateful_dataloader/")
 
 # (part, file, function). The innermost frame that matches decides.
 _LIBRARY_PARTS = [
@@ -20,7 +21,7 @@ _LIBRARY_PARTS = [
         (DECODE, r"PIL/(ImageFile|\w+Plugin)\.py", r"(^|\.)load$"),
         (DECODE, r"torchvision/io/|torchaudio/|torchcodec/|soundfile|imageio/|decord/", ""),
         (COLLATE, r"", r"collate|Collat"),
-        (WAITING, r"torch/utils/data/dataloader", r"_get_data$"),
+        (WAITING, r"torch/utils/data/dataloader|torchdata/", r"_get_data$"),
     )
 ]
 _TRANSFORMS = re.compile(r"torchvision/transforms/|albumentations/|kornia/|torchaudio/transforms/")
@@ -30,10 +31,14 @@ _CONTAINERS = re.compile(
 _PLUMBING = re.compile(r"/torch/|torchvision/datasets/")
 
 
+def is_in_loader(stack: Stack) -> bool:
+    return any(LOADER_FILES.search(file.replace("\\", "/")) for file, _, _ in stack)
+
+
 def name_loading_part(stack: Stack, depth: int = -1) -> str:
     """With no DataLoader in it, the loading is the frames from `depth` on, or else the last."""
     frames = [(file.replace("\\", "/"), function) for file, _, function in stack]
-    inside = [index for index, (file, _) in enumerate(frames) if "torch/utils/data/" in file]
+    inside = [index for index, (file, _) in enumerate(frames) if LOADER_FILES.search(file)]
     frames = frames[inside[0] if inside else depth or -1 :]
     for file, function in reversed(frames):
         for part, file_pattern, function_pattern in _LIBRARY_PARTS:
@@ -50,9 +55,9 @@ def name_loading_part(stack: Stack, depth: int = -1) -> str:
         elif (in_transform or is_library_transform) and not _PLUMBING.search(file):
             return function.partition(".")[0]
 
-    is_fetching = any("_utils/fetch" in file for file, _ in frames)
-    if frames and frames[0][1] == "_worker_loop" and not is_fetching:
+    fetch = next((index for index, (file, _) in enumerate(frames) if "_utils/fetch" in file), None)
+    if fetch is None and frames and frames[0][1] == "_worker_loop":
         return IDLE
-    if inside and not is_fetching:
+    if fetch is None and inside:
         return LOADER
-    return next((function for file, function in frames if not _PLUMBING.search(file)), LOADER)
+    return next((name for file, name in frames[fetch:] if not _PLUMBING.search(file)), LOADER)

@@ -10,6 +10,7 @@ from ..store.facts import Failure, convert_fact
 from ..store.records import Site
 from ..store.usage import Kills
 from .labels import Label
+from .loading import LOADER_FILES
 from .resources import MemorySplit, OutOfMemory
 from .sampled import SETUP
 from .subject import Subject
@@ -24,7 +25,7 @@ _KILLED_BY_SIGNAL = 137
 _PLACES = [
     (re.compile(file), re.compile(function), label)
     for file, function, label in (
-        (r"torch/utils/data/", "", Label("data")),
+        (LOADER_FILES.pattern, "", Label("data")),
         (r"torch/autograd/", r"backward|^grad$", Label("compute", "backward")),
         (r"torch/optim/", r"wrapper|step$", Label("compute", "optimizer")),
         (r"torch/nn/modules/module", r"_call_impl$", Label("compute", "forward")),

@@ -91,14 +91,14 @@ def _role_of(site: Site) -> str:
 def _judge_whole_passes(calls: list[Call], habits: Habits) -> None:
     """A loader read from start to end with no learning was a pass on the side."""
     opened: dict[int, int] = {}
+    backwards = _count_backwards(calls)
     for index, call in enumerate(calls):
         if call.role == OPEN:
             opened[call.loader] = index
         elif call.role == END and call.loader in opened:
             inside = calls[opened.pop(call.loader) : index + 1]
             # Validation may take gradients too, but then training has a backward of its own.
-            backwards = [sum(c.site.kind == protocol.BACKWARD for c in x) for x in (inside, calls)]
-            if call.loader in habits.regular or backwards[0] == backwards[1] > 0:
+            if call.loader in habits.regular or _count_backwards(inside) == backwards > 0:
                 after = next((each for each in calls[index + 1 :] if each.role != CLAIM), call)
                 # A loop may also sum its loss over the whole loader, and then learn.
                 if any(each.role == LEARN for each in (*inside, after)):
@@ -109,6 +109,10 @@ def _judge_whole_passes(calls: list[Call], habits: Habits) -> None:
     for call in calls:
         if call.role == LEARN and call.trains is None:
             call.trains = True
+
+
+def _count_backwards(calls: list[Call]) -> int:
+    return sum(call.site.kind == protocol.BACKWARD for call in calls)
 
 
 @dataclass

@@ -7,7 +7,7 @@ from ..capture import protocol
 from ..capture.protocol import Stack
 from ..store.run import Process
 from .labels import VALIDATION_DATA
-from .loading import name_loading_part
+from .loading import is_in_loader, name_loading_part
 from .placement import Sample, place_samples, without_frames_in
 from .stacks import read_setup_stacks, read_window_stacks, read_worker_stacks
 from .timeline import Timeline
@@ -65,7 +65,7 @@ def _read_setup(process: Process, setup_seconds: float | None) -> list[Sample]:
 def _name_setup_part(stack: Stack) -> str:
     if any(function == "_find_and_load" for _, _, function in stack):
         return "imports"
-    if any("torch/utils/data/" in file for file, _, _ in stack):
+    if is_in_loader(stack):
         return "data"
     return ""
 

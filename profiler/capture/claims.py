@@ -12,6 +12,7 @@ from .patches import Function, Patches
 
 _WRITER_SCALARS = "add_scalar add_scalars add_histogram add_text add_hparams add_graph flush"
 _WRITER_IMAGES = "add_figure add_image add_images add_video add_embedding add_pr_curve"
+_PLOTLY_FIGURE = "__init__ add_traces update_layout show to_html write_html to_image write_image"
 
 # (phase, module or module:class, functions). `*` stands for every public function defined there.
 _CALLS = (
@@ -27,19 +28,24 @@ _CALLS = (
     ("plotting", "matplotlib.backends.backend_qt:FigureCanvasQT", "flush_events"),
     ("plotting", "pandas.plotting._core:PlotAccessor", "__call__"),
     ("plotting", "seaborn", "lineplot scatterplot heatmap histplot kdeplot barplot boxplot"),
+    ("plotting", "plotly.basedatatypes:BaseFigure", _PLOTLY_FIGURE),
+    ("plotting", "plotly.express", "line scatter imshow histogram bar"),
     ("plotting", "torchvision.utils", "make_grid save_image"),
     ("plotting", "torch.utils.tensorboard.writer:SummaryWriter", _WRITER_IMAGES),
     ("plotting", "tensorboardX.writer:SummaryWriter", _WRITER_IMAGES),
     ("plotting", "wandb.sdk.data_types.image:Image", "__init__"),
+    ("plotting", "mlflow", "log_figure log_image"),
     ("logging", "builtins", "print"),
     # Wrapping `Logger.info` instead would change the caller's %(funcName)s and %(lineno)d.
     ("logging", "logging:Handler", "handle"),
     ("logging", "tqdm.std:tqdm", "refresh set_postfix close"),
+    ("logging", "keras.src.utils.progbar:Progbar", "update"),
     ("logging", "rich.console:Console", "print"),
     ("logging", "loguru._handler:Handler", "emit"),
     ("logging", "torch.utils.tensorboard.writer:SummaryWriter", _WRITER_SCALARS),
     ("logging", "tensorboardX.writer:SummaryWriter", _WRITER_SCALARS),
     ("logging", "wandb.sdk.wandb_run:Run", "log"),
+    ("logging", "mlflow", "log_metric log_metrics log_artifact log_dict log_text"),
     ("logging", "mlflow.tracking.client:MlflowClient", "log_metric log_batch"),
     ("checkpoint", "torch", "save"),
     ("checkpoint", "torch.serialization", "save"),

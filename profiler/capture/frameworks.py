@@ -27,6 +27,10 @@ _CALLS = (
     ("checkpoint", "transformers.trainer:Trainer._save_checkpoint"),
     ("checkpoint", "transformers.modeling_utils:PreTrainedModel.save_pretrained"),
     ("checkpoint", "accelerate.accelerator:Accelerator.save_state"),
+    ("checkpoint", "peft.peft_model:PeftModel.save_pretrained"),
+    ("checkpoint", "keras.src.models.model:Model.save"),
+    ("checkpoint", "keras.src.models.model:Model.save_weights"),
+    ("checkpoint", "stable_baselines3.common.base_class:BaseAlgorithm.save"),
 )
 
 

@@ -15,6 +15,10 @@ from .loop import Loop
 from .patches import Function
 from .protocol import EXHAUSTED, FETCH, OPEN
 
+_LOADERS = (
+    "torch.utils.data.dataloader:DataLoader",
+    "torchdata.stateful_dataloader.stateful_dataloader:StatefulDataLoader",
+)
 # How a background thread hands a batch over: (class, what it calls, what the trainer calls).
 _HANDOVERS = (
     ("queue:Queue", "put", "get"),
@@ -38,7 +42,8 @@ class Loading:
 
     def install(self) -> None:
         patches = self._loop.patches
-        patches.wrap("torch.utils.data.dataloader:DataLoader.__iter__", self._wrap_open)
+        for loader in _LOADERS:
+            patches.wrap(f"{loader}.__iter__", self._wrap_open)
         patches.wrap("torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", self._wrap_fetch)
 
     def _wrap_open(self, original: Function) -> Function:

@@ -85,17 +85,30 @@ class Loop:
         if self._watched_in == self.counter.count or not self._training_code:
             return
         self._watched_in = self.counter.count
+        holders = self._list_holders(caller)
+        named = [frame for frame in holders if _is_named_validation(frame)]
+        if holders:
+            frames.call_on_return((named or holders)[-1], self._mark_return)
+
+    def is_validating(self, caller: FrameType) -> bool:
+        """Whether the loop has called a function whose name says so."""
+        return any(map(_is_named_validation, self._list_holders(caller)))
+
+    def _list_holders(self, caller: FrameType) -> list[FrameType]:
+        """The functions between the training loop and a call, innermost first."""
         holders = []
         for frame in frames.walk(caller):
             if frame.f_code in self._training_code and frame.f_code.co_name != "decorate_context":
                 break
             if not frames.is_iterator(frame.f_code):
                 holders.append(frame)
-        named = [frame for frame in holders if _NAMES_OF_VALIDATION.match(frame.f_code.co_name)]
-        if holders:
-            frames.call_on_return((named or holders)[-1], self._mark_return)
+        return holders
 
     def _mark_return(self) -> None:
         self._watched_in = -1
         if self.clock.thread == threading.get_ident():
             self.clock.mark(RETURNED)
+
+
+def _is_named_validation(frame: FrameType) -> bool:
+    return _NAMES_OF_VALIDATION.match(frame.f_code.co_name) is not None

@@ -19,7 +19,12 @@ _FIRST_FETCHES = 16
 _STRIDE = 13
 _BRIEF_FETCHES = 4
 _BRIEF_NS = 3 * 10**6
-_ITERATORS = ("_SingleProcessDataLoaderIter", "_MultiProcessingDataLoaderIter")
+_ITERATORS = (
+    "torch.utils.data.dataloader:_SingleProcessDataLoaderIter",
+    "torch.utils.data.dataloader:_MultiProcessingDataLoaderIter",
+    "torchdata.stateful_dataloader.stateful_dataloader:_StatefulSingleProcessDataLoaderIter",
+    "torchdata.stateful_dataloader.stateful_dataloader:_StatefulMultiProcessingDataLoaderIter",
+)
 
 
 class _Tally:
@@ -78,7 +83,7 @@ class FetchProbe:
         patches = self._patches
         self._loop.patches.on_restore(patches.restore)
         for iterator in _ITERATORS:
-            patches.wrap(f"torch.utils.data.dataloader:{iterator}._next_data", self._wrap_fetch)
+            patches.wrap(f"{iterator}._next_data", self._wrap_fetch)
         patches.wrap("PIL.Image:open", self._wrap_image(self._see_open))
         patches.wrap("PIL.Image:Image.resize", self._wrap_image(self._see_resize))
 

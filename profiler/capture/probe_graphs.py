@@ -49,7 +49,9 @@ class GraphProbe:
 
     def _before_backward(self, outputs: Any) -> None:
         is_new = self._looked_in != self._loop.counter.count
-        if not is_new and (self._has_seen_anomaly_mode or not self._loop.torch.is_anomaly_enabled()):
+        if not is_new and (
+            self._has_seen_anomaly_mode or not self._loop.torch.is_anomaly_enabled()
+        ):
             return
         # In torch 2.3, nothing else tells that a backward is the compiler's.
         if any("_aot_autograd" in each.f_code.co_filename for each in frames.walk(sys._getframe())):

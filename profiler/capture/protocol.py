@@ -34,6 +34,7 @@ BACKWARD = "backward"
 OPTIMIZER = "optimizer"
 ZERO_GRAD = "zero_grad"
 COMMUNICATION = "communication"
+ENVIRONMENT = "environment"  # a step of one, in reinforcement learning
 SPAN = "span"  # in an imported trace: a phase, with its part as the name
 CALL = "call"  # another site, as reached by one stack
 ASSIGNED = "assigned"  # a block or function that the user put in a phase

@@ -18,6 +18,7 @@ from .claims import wrap_claims
 from .clock import Clock
 from .compute import Compute
 from .environment import describe_process
+from .environments import wrap_environments
 from .frameworks import find_framework, wrap_frameworks
 from .iterations import IterationCounter
 from .journal import Journal
@@ -102,6 +103,7 @@ class Session:
         self._assignments.install()
         wrap_claims(self._clock, self._patches, loop.is_compiling)
         wrap_frameworks(loop)
+        wrap_environments(loop)
         if hasattr(os, "register_at_fork"):
             forked = weakref.WeakMethod(self._switch_off)  # A fork handler is there for good.
             os.register_at_fork(after_in_child=lambda: (method := forked()) and method())

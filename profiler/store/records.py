@@ -1,5 +1,6 @@
 """The typed records of a run folder. Readers ignore keys and notes that they do not know."""
 
+import re
 from typing import Any
 
 from msgspec import Struct
@@ -10,6 +11,11 @@ FORMAT = 1
 
 # Where a launch's records came from.
 CAPTURED, IMPORTED, ATTACHED = "run", "trace", "attach"
+
+# Code that is generated or downloaded as the script runs.
+_WRITTEN_BY_LIBRARIES = re.compile(
+    r"^<(?!ipython|stdin)|/torchinductor_|/torch_geometric\.[^/]*$|/transformers_modules/|/torch/hub/"
+)
 
 
 class Header(Struct):
@@ -102,8 +108,8 @@ class ProcessNote(Note, tag="process"):
         if "site-packages" in file or "dist-packages" in file:
             # The reference trainer stands for a user's script.
             return "/trainprof/trainer/" in file
-        generated = file.startswith("<") and not file.startswith(("<ipython", "<stdin"))
-        return not generated and not file.startswith((self.capture_folder, *self.library_folders))
+        folders = (self.capture_folder, *self.library_folders)
+        return not _WRITTEN_BY_LIBRARIES.search(file) and not file.startswith(folders)
 
 
 class Loader(Struct, frozen=True):
@@ -129,7 +135,7 @@ class Site(Note, tag="site"):
     wrapped: bool = False  # fetch: an iterator works on each batch before the loop gets it
     module: int | None = None  # forward: tells one module from another
     grad: bool = True  # forward
-    training: bool = True  # forward
+    training: bool = True  # forward; environment: not called by a function named as a validation
     origin: int | None = None  # call: the site that this is, as reached by `stack`
     stack: Stack = ()
 

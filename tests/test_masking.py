@@ -10,7 +10,10 @@ from helpers import profile_command, python
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trainprof.profiler.launch.sources import store_sources
+from trainprof.profiler.store.folder import write_json
 from trainprof.profiler.store.masking import mask_command, mask_source, mask_text
+from trainprof.profiler.store.records import ProcessNote, Samples
 
 # Made up, and put together here so that no scanner takes this file for a leak.
 HEX = "3f9a" * 10
@@ -159,3 +162,22 @@ def test_a_run_folder_holds_no_secret(tmp_path, options):
     assert (b"a telling comment" in stored) == (not options)
     launch = next(data for path, data in files.items() if path.name == "launch.json")
     assert json.loads(launch)["command"][-3:] == ["--token", "***", "***"]
+
+
+def test_a_library_is_stored_around_its_sampled_lines_and_a_users_file_whole(tmp_path):
+    lines = [f"x = {number}" for number in range(1, 31)]
+    lines[18:21] = ["TOKEN = (", '    "hunter2"', ")"]
+    library, script = tmp_path / "site-packages" / "library.py", tmp_path / "train.py"
+    library.parent.mkdir()
+    for path in (library, script):
+        path.write_text("\n".join(lines))
+    frames = [(str(library), number, "f") for number in (2, 20, 99)]
+    write_json(tmp_path / "1.samples.json", Samples(100, frames, []))
+
+    store_sources(tmp_path, [str(script)], ProcessNote(1, capture_folder="/capture"))
+
+    lines[19] = '    "***"'
+    assert json.loads((tmp_path / "sources.json").read_text()) == {
+        str(script): lines,
+        str(library): [*lines[:5], *[""] * 11, *lines[16:23]],
+    }

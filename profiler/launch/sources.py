@@ -1,7 +1,7 @@
 """Stores the user's source as it was when it ran, so that a report never has to look for it."""
 
 import linecache
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..store import folder as layout
@@ -35,11 +35,18 @@ def store_sources(
         linecache.checkcache(file)
         # Through linecache, a notebook's cells are found too.
         lines = linecache.getlines(file)[:_MOST_LINES]
-        if not is_users:
-            kept = {line + step for line in sampled[file] for step in range(-_AROUND, _AROUND + 1)}
-            lines = [text if n in kept else "\n" for n, text in enumerate(lines[: max(kept)], 1)]
-        if lines:
-            # Masked whole, since a secret and its name may be on different lines.
-            masked = mask_source("".join(lines)).removesuffix("\n").split("\n")
-            sources[file] = [line.rstrip()[:_MOST_COLUMNS] for line in masked]
+        near = {line + step for line in sampled[file] for step in range(-_AROUND, _AROUND + 1)}
+        every = range(1, len(lines) + 1)
+        if kept := every if is_users else sorted(line for line in near if line in every):
+            sources[file] = _mask_lines(lines, kept)
     layout.write_json(path, sources)
+
+
+def _mask_lines(lines: list[str], kept: Sequence[int]) -> list[str]:
+    """The file up to the last line that is kept, with the others blank."""
+    # Masked together, since a secret and its name may be on different lines.
+    masked = mask_source("".join(lines[number - 1] for number in kept)).split("\n")
+    stored = [""] * kept[-1]
+    for number, text in zip(kept, masked, strict=False):
+        stored[number - 1] = text.rstrip()[:_MOST_COLUMNS]
+    return stored

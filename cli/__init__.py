@@ -1,5 +1,7 @@
 """The `trainprof` command. Each verb has a file, which parses, calls and prints."""
 
+import atexit
+import gc
 import importlib
 
 import click
@@ -17,6 +19,7 @@ _VERBS = (
     "prepare",
     "demo",
 )
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 class _Verbs(click.Group):
@@ -42,8 +45,19 @@ class _Verbs(click.Group):
 
 @click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="trainprof", prog_name="trainprof")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Find where a PyTorch training run spends its time.
 
     Start with: trainprof run -- python train.py
     """
+    if context.invoked_subcommand != "train":  # There, garbage may hold tensors.
+        _rest_collector(context)
+
+
+def _rest_collector(context: click.Context) -> None:
+    """pandas and matplotlib bring many objects and no garbage, and walking them delays a report."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    context.call_on_close(lambda: gc.set_threshold(*thresholds))
+    atexit.register(gc.freeze)

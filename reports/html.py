@@ -111,6 +111,7 @@ def _load_templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=_keep_plain,
+        optimized=False,  # A template is compiled to be used once.
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.globals.update(sentences=sentences, version=VERSION)

@@ -105,6 +105,7 @@ def _supervise(
                 halted = [each for t in monitor.training for each in processes.family_of(t.pid)]
                 processes.kill([*processes.family_of(child.pid), *halted])
                 child.wait()
+                break
         if time.monotonic() > deadline:
             processes.kill(processes.family_of(child.pid))
         time.sleep(monitor.poll_seconds)

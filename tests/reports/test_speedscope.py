@@ -4,8 +4,11 @@ import json
 
 import jsonschema
 import pytest
+from playwright.sync_api import expect
 
 pytestmark = pytest.mark.xdist_group("pages")
+
+ROW_PIXELS = 30  # in speedscope's table
 
 
 @pytest.fixture
@@ -25,10 +28,12 @@ def test_it_keeps_to_speedscopes_own_schema(speedscope, profile):
 
 
 def test_speedscope_opens_it_and_lists_our_functions_and_phases(speedscope, profile, tab):
+    # speedscope draws only the rows that fit, and how many frames were sampled is up to chance.
+    stacks = json.loads(profile.read_text())["profiles"][0]["samples"]
+    tab.set_viewport_size({"width": 1200, "height": ROW_PIXELS * (len(set().union(*stacks)) + 10)})
     tab.goto((speedscope / "index.html").as_uri())
     tab.set_input_files("input[type=file]", profile)
     tab.wait_for_selector("text=window 2:8")
     tab.click("text=Sandwich")
-    tab.wait_for_selector("text=keep_books")
-    listed = tab.inner_text("body")
-    assert all(name in listed for name in ("think_in_forward", "compute", "other"))
+    for name in ("keep_books", "think_in_forward", "compute", "other"):
+        expect(tab.get_by_text(name, exact=True).first).to_be_visible(timeout=60_000)

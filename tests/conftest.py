@@ -5,6 +5,7 @@ import pytest
 
 # Tests run side by side, and OpenMP's threads spin when they outnumber the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["PYTHONPATH"] = str(Path(__file__).with_name("startup"))
 
 
 def pytest_make_parametrize_id(val, argname):

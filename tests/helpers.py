@@ -13,6 +13,9 @@ from functools import cached_property
 from pathlib import Path
 
 import psutil
+from click.testing import CliRunner
+
+from trainprof.cli import main
 
 TRAINPROF = Path(sys.executable).with_name("trainprof")
 SCRIPTS = Path(__file__).resolve().parent / "scripts"
@@ -46,8 +49,9 @@ def trainprof(*arguments, env=None, cwd=None):
 
 
 def load_report(folder):
-    result = trainprof("report", folder, "--json")
-    assert result.returncode == 0, result.stderr
+    """`trainprof report --json`, in this process, which has already paid for the imports."""
+    result = CliRunner().invoke(main, ["report", str(folder), "--json"], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
     return json.loads(result.stdout)
 
 

@@ -103,7 +103,8 @@ def test_a_python_with_torch_but_without_trainprof(tmp_path):
     if execute(bare_python, "-c", "import trainprof", cwd=tmp_path).returncode == 0:
         pytest.skip("needs an editable install, to borrow torch without trainprof")
 
-    run = profile_command(tmp_path, ["--", bare_python, SCRIPTS / "plain.py", 20], TRACED)
+    command = ["--", bare_python, SCRIPTS / "plain.py", 20]
+    run = profile_command(tmp_path, command, TRACED, env={"PYTHONPATH": None})
 
     assert run.stdout == "trained\n"
     assert (run.report["complete"], run.report["iterations"]) == (True, 20)

@@ -2,11 +2,23 @@
 
 import json
 import re
+import shutil
 
 import pytest
-from helpers import LOOPS, PHASES, QUICK, find_timed_phases, list_warnings, profile_command, python
+from helpers import (
+    LOOPS,
+    PHASES,
+    QUICK,
+    find_timed_phases,
+    list_warnings,
+    load_report,
+    profile_command,
+    python,
+)
 
-SHAPES = sorted(path.stem for path in LOOPS.glob("*.py") if path.stem != "common")
+# Those that spawn a Python or need options, with the options.
+ALONE = {"child_process": (), "spawn_workers": (), "no_loader": ("--phase", "data=get_batch")}
+FORKED = sorted({path.stem for path in LOOPS.glob("*.py")} - {"common", *ALONE})
 ITERATIONS = 12
 
 
@@ -16,12 +28,38 @@ def profile_loop(scratch, shape, options=QUICK, iterations=ITERATIONS):
     return profile_command(scratch, command, options), json.loads(truth.read_text())
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_iterations_and_phases_match_the_stopwatch(shape, tmp_path):
-    assigned = ("--phase", "data=get_batch") if shape == "no_loader" else ()
-    run, rows = profile_loop(tmp_path, shape, (*QUICK, *assigned))
-    report, window = run.report, run.report["window"]
+@pytest.fixture(scope="module")
+def forked(tmp_path_factory):
+    """Each forked shape's report and stopwatch, from one `trainprof run` that is taken apart."""
+    scratch = tmp_path_factory.mktemp("shapes")
+    loops = [LOOPS / f"{shape}.py" for shape in FORKED]
+    run = profile_command(scratch, python("in_turn.py", ITERATIONS, *loops))
+    endings = re.findall(r"^ended (\w+) (\d+) (\S+)$", run.stdout, re.MULTILINE)
 
+    def load(shape):
+        [(pid, exit_code)] = [ending for name, *ending in endings if name == shape]
+        assert exit_code == "0", run.stderr
+        others = [f"{other}.*" for _, other, _ in endings if other != pid]
+        shutil.copytree(run.folder, scratch / shape, ignore=shutil.ignore_patterns(*others))
+        return load_report(scratch / shape), json.loads((scratch / f"{shape}.json").read_text())
+
+    return load
+
+
+@pytest.mark.xdist_group("shapes")
+@pytest.mark.parametrize("shape", FORKED)
+def test_a_loop_matches_its_stopwatch(forked, shape):
+    check_against_stopwatch(shape, *forked(shape))
+
+
+@pytest.mark.parametrize("shape", ALONE)
+def test_a_loop_with_a_command_of_its_own_matches_its_stopwatch(shape, tmp_path):
+    run, rows = profile_loop(tmp_path, shape, (*QUICK, *ALONE[shape]))
+    check_against_stopwatch(shape, run.report, rows)
+
+
+def check_against_stopwatch(shape, report, rows):
+    window = report["window"]
     assert report["iterations"] == len(rows) == ITERATIONS
     assert (window["start"], window["stop"], window["iterations"]) == (2, 8, 6)
     assert (report["complete"], report["exit_code"]) == (True, 0)

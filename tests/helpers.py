@@ -2,13 +2,14 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -152,3 +153,20 @@ def profile_command(scratch, command, options=QUICK, env=None, exit_code=0):
         run = launch.finish()
     assert run.exit_code == exit_code, run.stderr
     return run
+
+
+def profile_in_turn(scratch, scripts, options=QUICK):
+    """Several scripts for the price of one start. `scripts` maps names to a script and arguments.
+
+    They share one `trainprof run`, which is then taken apart into a Run for each.
+    """
+    commands = [[str(word) for word in python(*words)[2:]] for words in scripts.values()]
+    whole = profile_command(scratch, python("in_turn.py", json.dumps(commands)), options)
+    endings = json.loads((scratch / "endings.json").read_text())
+    runs = {}
+    for name, (pid, exit_code) in zip(scripts, endings, strict=True):
+        assert exit_code == 0, f"{name} failed:\n{whole.stderr}"
+        others = shutil.ignore_patterns(*(f"{other}.*" for other, _ in endings if other != pid))
+        folder = shutil.copytree(whole.folder, scratch / name, ignore=others)
+        runs[name] = replace(whole, folder=folder)
+    return runs

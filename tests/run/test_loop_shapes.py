@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 
 import pytest
 from helpers import (
@@ -11,8 +10,8 @@ from helpers import (
     QUICK,
     find_timed_phases,
     list_warnings,
-    load_report,
     profile_command,
+    profile_in_turn,
     python,
 )
 
@@ -22,44 +21,32 @@ FORKED = sorted({path.stem for path in LOOPS.glob("*.py")} - {"common", *ALONE})
 ITERATIONS = 12
 
 
-def profile_loop(scratch, shape, options=QUICK, iterations=ITERATIONS):
-    truth = scratch / "truth.json"
-    command = python(LOOPS / f"{shape}.py", "--iterations", iterations, "--truth", truth)
-    return profile_command(scratch, command, options), json.loads(truth.read_text())
+def make_words(scratch, shape, iterations=ITERATIONS):
+    return LOOPS / f"{shape}.py", "--iterations", iterations, "--truth", scratch / f"{shape}.json"
 
 
 @pytest.fixture(scope="module")
 def forked(tmp_path_factory):
-    """Each forked shape's report and stopwatch, from one `trainprof run` that is taken apart."""
     scratch = tmp_path_factory.mktemp("shapes")
-    loops = [LOOPS / f"{shape}.py" for shape in FORKED]
-    run = profile_command(scratch, python("in_turn.py", ITERATIONS, *loops))
-    endings = re.findall(r"^ended (\w+) (\d+) (\S+)$", run.stdout, re.MULTILINE)
-
-    def load(shape):
-        [(pid, exit_code)] = [ending for name, *ending in endings if name == shape]
-        assert exit_code == "0", run.stderr
-        others = [f"{other}.*" for _, other, _ in endings if other != pid]
-        shutil.copytree(run.folder, scratch / shape, ignore=shutil.ignore_patterns(*others))
-        return load_report(scratch / shape), json.loads((scratch / f"{shape}.json").read_text())
-
-    return load
+    return profile_in_turn(scratch, {shape: make_words(scratch, shape) for shape in FORKED})
 
 
 @pytest.mark.xdist_group("shapes")
 @pytest.mark.parametrize("shape", FORKED)
 def test_a_loop_matches_its_stopwatch(forked, shape):
-    check_against_stopwatch(shape, *forked(shape))
+    check_against_stopwatch(forked[shape], shape)
 
 
 @pytest.mark.parametrize("shape", ALONE)
 def test_a_loop_with_a_command_of_its_own_matches_its_stopwatch(shape, tmp_path):
-    run, rows = profile_loop(tmp_path, shape, (*QUICK, *ALONE[shape]))
-    check_against_stopwatch(shape, run.report, rows)
+    run = profile_command(tmp_path, python(*make_words(tmp_path, shape)), (*QUICK, *ALONE[shape]))
+    check_against_stopwatch(run, shape)
 
 
-def check_against_stopwatch(shape, report, rows):
-    window = report["window"]
+def check_against_stopwatch(run, shape):
+    rows = json.loads(run.folder.with_name(f"{shape}.json").read_text())
+    report, window = run.report, run.report["window"]
+
     assert report["iterations"] == len(rows) == ITERATIONS
     assert (window["start"], window["stop"], window["iterations"]) == (2, 8, 6)
     assert (report["complete"], report["exit_code"]) == (True, 0)
@@ -78,8 +65,8 @@ def check_against_stopwatch(shape, report, rows):
 
 def test_loading_without_a_loader_is_null_and_its_function_is_named(tmp_path):
     # The default window, so that there are samples enough to find the function by.
-    run, _ = profile_loop(tmp_path, "no_loader", ["--no-trace"], iterations=52)
-    report = run.report
+    command = python(*make_words(tmp_path, "no_loader", iterations=52))
+    report = profile_command(tmp_path, command, ["--no-trace"]).report
 
     assert (report["window"]["start"], report["window"]["stop"]) == (10, 50)
     assert report["iterations"] == 52
@@ -90,7 +77,8 @@ def test_loading_without_a_loader_is_null_and_its_function_is_named(tmp_path):
 
 
 def test_window_epoch_covers_one_epoch_and_its_end(tmp_path):
-    run, _ = profile_loop(tmp_path, "epochs", ["--window", "epoch", "--no-trace"], iterations=30)
+    command = python(*make_words(tmp_path, "epochs", iterations=30))
+    run = profile_command(tmp_path, command, ["--window", "epoch", "--no-trace"])
     window = run.report["window"]
 
     assert window["iterations"] == window["stop"] - window["start"] == 6

@@ -1,7 +1,15 @@
 """The report says when its window may mislead."""
 
 import pytest
-from helpers import QUICK, SCRIPTS, find_timed_phases, list_warnings, profile_command, python
+from helpers import (
+    QUICK,
+    SCRIPTS,
+    find_timed_phases,
+    list_warnings,
+    profile_command,
+    profile_in_turn,
+    python,
+)
 
 LONGER = ("--window", "2:22", "--no-trace")
 
@@ -28,19 +36,24 @@ def test_a_run_that_ends_before_the_window_is_reported_on_what_there_is(tmp_path
     assert "short-run" in list_warnings(run.report)
 
 
-def test_a_window_that_drained_the_prefetched_batches(tmp_path):
-    run = profile_command(tmp_path, python("prefetched.py"), LONGER)
-    assert "prefetch-drained" in list_warnings(run.report)
-
-
 @pytest.fixture(scope="module")
-def misleading(tmp_path_factory):
+def longer(tmp_path_factory):
     arguments = ("--epoch", 5000, "--slowdown-seconds", 0.01, "--validate-at", 24)
-    scratch = tmp_path_factory.mktemp("misleading")
-    return profile_command(scratch, python("plain.py", 26, *arguments), LONGER)
+    scripts = {"prefetched": ["prefetched.py"], "misleading": ["plain.py", 26, *arguments]}
+    return profile_in_turn(tmp_path_factory.mktemp("longer"), scripts, LONGER)
 
 
-@pytest.mark.xdist_group("misleading")
+@pytest.fixture
+def misleading(longer):
+    return longer["misleading"]
+
+
+@pytest.mark.xdist_group("longer")
+def test_a_window_that_drained_the_prefetched_batches(longer):
+    assert "prefetch-drained" in list_warnings(longer["prefetched"].report)
+
+
+@pytest.mark.xdist_group("longer")
 class TestMisleadingWindow:
     @pytest.mark.parametrize("warning", ["no-validation", "part-of-epoch", "drifting"])
     def test_is_warned_of(self, misleading, warning):

@@ -1,8 +1,9 @@
-"""`in_turn.py ITERATIONS LOOP...` runs each loop in a forked child, to import torch only once.
+"""Runs each command of a JSON list in a forked child, so that torch is imported only once.
 
-A loop's stopwatch goes to NAME.json. Prints each loop's name, pid and exit code.
+Writes the children's pids and exit codes to endings.json.
 """
 
+import json
 import multiprocessing
 import runpy
 import sys
@@ -11,14 +12,16 @@ from pathlib import Path
 import torch._dynamo  # noqa: F401  # The first optimizer would import it.
 
 
-def run(loop):
-    sys.path[0] = str(loop.parent)
-    sys.argv[1:] = ["--iterations", sys.argv[1], "--truth", f"{loop.stem}.json"]
-    runpy.run_path(str(loop), run_name="__main__")
+def run(script, *arguments):
+    sys.path[0] = str(Path(script).parent)
+    sys.argv[1:] = arguments
+    runpy.run_path(script, run_name="__main__")
 
 
-for loop in map(Path, sys.argv[2:]):
-    child = multiprocessing.get_context("fork").Process(target=run, args=[loop])
+endings = []
+for command in json.loads(sys.argv[1]):
+    child = multiprocessing.get_context("fork").Process(target=run, args=command)
     child.start()
     child.join()
-    print("ended", loop.stem, child.pid, child.exitcode, flush=True)
+    endings.append((child.pid, child.exitcode))
+Path("endings.json").write_text(json.dumps(endings))

@@ -1,9 +1,18 @@
 """Lightning, Transformers and Accelerate. benchmarks/accuracy.py measures their shares."""
 
 import pytest
-from helpers import LOOPS, QUICK, profile_command, python
+from helpers import LOOPS, profile_in_turn
 
 from trainprof.profiler.store.run import open_run
+
+pytestmark = pytest.mark.xdist_group("frameworks")
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    scripts = LOOPS.with_name("frameworks").glob("with_*.py")
+    commands = {script.stem: (script, "--iterations", 10) for script in sorted(scripts)}
+    return profile_in_turn(tmp_path_factory.mktemp("frameworks"), commands)
 
 
 @pytest.mark.parametrize(
@@ -14,9 +23,8 @@ from trainprof.profiler.store.run import open_run
         ("accelerate", 0, "%"),
     ],
 )
-def test_a_framework_is_profiled_unmodified(tmp_path, framework, checkpoints, setting):
-    script = LOOPS.with_name("frameworks") / f"with_{framework}.py"
-    run = profile_command(tmp_path, python(script, "--iterations", 10), QUICK)
+def test_a_framework_is_profiled_unmodified(runs, framework, checkpoints, setting):
+    run = runs[f"with_{framework}"]
     report = run.report
     assert (report["iterations"], report["complete"]) == (10, True)
     happened = {name: phase["occurrences"] for name, phase in report["window"]["phases"].items()}

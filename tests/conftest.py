@@ -2,10 +2,22 @@ import os
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 # Tests run side by side, and OpenMP's threads spin when they outnumber the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["PYTHONPATH"] = str(Path(__file__).with_name("startup"))
+
+# A property's verdict must depend neither on luck nor on how busy the machine is.
+settings.register_profile(
+    "seeded",
+    max_examples=60,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
 
 
 def pytest_make_parametrize_id(val, argname):

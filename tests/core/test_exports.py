@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from fake_trainer import FakeTrainer, start_launch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from trainprof.profiler.analysis.flames import build_flame
@@ -30,7 +30,6 @@ stacks = st.builds(
     st.lists(st.sampled_from(WRAPPERS + BELOW), max_size=6),
 )
 samples = st.lists(st.tuples(stacks, st.integers(1, 50)), max_size=30)
-seeded = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 
 
 def analyse(lengths_ms, seen):
@@ -49,7 +48,6 @@ def analyse(lengths_ms, seen):
         return analyse_folder(Path(run))
 
 
-@seeded
 @given(iterations, samples)
 def test_speedscopes_stacks_stand_under_their_phase_and_fill_it(lengths_ms, seen):
     analysis = analyse(lengths_ms, seen)
@@ -67,7 +65,6 @@ def test_speedscopes_stacks_stand_under_their_phase_and_fill_it(lengths_ms, seen
     assert window["endValue"] == pytest.approx(analysis.report.window.seconds)
 
 
-@seeded
 @given(iterations, samples)
 def test_no_flame_is_narrower_than_those_it_holds(lengths_ms, seen):
     analysis = analyse(lengths_ms, seen)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from fake_trainer import FakeTrainer, start_launch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from trainprof.profiler import ProfilerError, load_report
@@ -32,7 +32,6 @@ ACTIONS = {
     "flush": lambda t: t.journal.flush(),
 }
 programs = st.lists(st.sampled_from(sorted(ACTIONS)), max_size=40)
-seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 
 
 @contextmanager
@@ -45,7 +44,6 @@ def recording(program):
         yield trainer
 
 
-@seeded
 @given(programs)
 def test_phases_sum_to_the_time_that_passed(program):
     with recording(["fetch", "learn", *program, "fetch", "learn"]) as trainer:
@@ -58,7 +56,6 @@ def test_phases_sum_to_the_time_that_passed(program):
         assert sum(seconds) == pytest.approx(split.seconds)
 
 
-@seeded
 @given(programs, st.floats(0, 1), st.floats(0, 1))
 def test_any_prefix_of_the_records_opens(program, marks_kept, notes_kept):
     with recording(["learn", "flush", *program]) as trainer:
@@ -70,7 +67,6 @@ def test_any_prefix_of_the_records_opens(program, marks_kept, notes_kept):
     assert report.iterations <= trainer.counter.count
 
 
-@seeded
 @given(programs, st.sampled_from(["1.marks", "1.notes", "launch.json"]), st.data())
 def test_a_damaged_file_opens_or_is_refused(program, name, data):
     with recording(["fetch", "learn", "flush", *program]) as trainer:
@@ -113,7 +109,6 @@ def test_stacks_that_name_no_process_are_the_sampled_ones():
     assert threads == [(6, 6, [([0], 4)]), (6, 7, [([1], 2)])]
 
 
-@seeded
 @given(
     st.lists(
         st.sampled_from(['process 1:"', '";', "thread (", "2", "x", ")", ";", " (", " 3", "\n"])

@@ -15,6 +15,9 @@ from trainprof.profiler.tuning import landlock
 from trainprof.profiler.tuning.records import Tuning
 from trainprof.reports.tuning_text import print_tuning
 
+# Groups are handed out first, and the longest test must not be left to run alone at the end.
+pytestmark = pytest.mark.xdist_group("tune")
+
 SCRIPTS = Path(__file__).with_name("scripts")
 
 

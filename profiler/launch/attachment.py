@@ -7,13 +7,14 @@ from pathlib import Path
 
 import psutil
 
-from ..capture import protocol
 from ..errors import ProfilerError
 from ..store import folder as layout
 from ..store.records import ATTACHED, ProcessNote, Samples
+from .effort import Crowd
 from .machine import describe_launch
 from .py_spy import PySpy, find_py_spy, remedy
 from .sources import store_sources
+from .usage_system import count_usable_cores
 
 _POLL_SECONDS = 0.02
 _FINISH_SECONDS = 5.0
@@ -28,15 +29,16 @@ def check_attachable(pid: int) -> None:
 
 def attach(pid: int, seconds: float, run: Path, source: bool) -> None:
     """Add a launch with the job's samples. Ctrl-C ends the sampling early and keeps it."""
-    launch = describe_launch([])
+    launch, crowd = describe_launch([]), Crowd(cores=1)
     with contextlib.suppress(psutil.Error):
         target = psutil.Process(pid)
+        crowd = Crowd(count_usable_cores(target), workers=len(target.children(recursive=True)))
         launch = describe_launch(target.cmdline())
         launch.directory = target.cwd()
     launch.origin = ATTACHED
     folder = layout.create_launch(run, launch)
     output = folder / f"{pid}{layout.WINDOW_SAMPLES_SUFFIX}"
-    spy = PySpy(find_py_spy() or "py-spy", pid, output, protocol.SAMPLES_PER_SECOND)
+    spy = PySpy(find_py_spy() or "py-spy", pid, output, crowd.most_per_second)
     try:
         with contextlib.suppress(KeyboardInterrupt):
             while not spy.is_attached and not spy.has_exited:

@@ -15,18 +15,22 @@ from ..capture.settings import Settings
 from ..store import folder as layout
 from ..store.notes import NoteReader
 from ..store.records import AnyNote, Fact, Job, ProcessNote, Progress, Site, Stage, Workers
+from .effort import Crowd, choose_effort
 from .machine import describe_launch, list_gpus
 from .options import Options
 from .processes import is_alive
 from .progress import ProgressMeter
-from .sampling import Sampling, choose_effort
+from .sampling import Sampling
 from .sources import store_sources
 from .usage import UsageRecorder
+from .usage_system import count_usable_cores
 
 _ALERT_POLL_SECONDS = 0.02
 # A poll costs about as much as a sample, and a full reading of usage as much again.
 _SAMPLES_PER_POLL = 4
 _POLLS_PER_READING = 2.5
+# A window that opens with the run is sampled after the next flush, which tells of the workers.
+_FLUSH_NS = 3 * 10**8
 
 
 @dataclass
@@ -37,6 +41,9 @@ class Trainer:
     reader: NoteReader
     about: ProcessNote | None = None
     stage: str = ""
+    most_workers: int = 0  # of any one loader
+    sample_from_ns: int | None = None  # while its window is open, and py-spy is yet to start
+    expected_ns: int | None = None  # the window's length
     is_captured: bool = False
     is_gone: bool = False
 
@@ -107,6 +114,7 @@ class Monitor:
 
     def poll(self) -> None:
         self._guard(self._follow_notes)
+        self._guard(self._sample_windows)
         self._guard(self._sampling.poll)
         families = {pid: self.workers.get(pid, []) for pid in self.trainers}
         least_seconds = _POLLS_PER_READING * self.poll_seconds
@@ -161,6 +169,8 @@ class Monitor:
                     self._files.add(note.main_file)
             case Site():
                 self._files.update(file for file, _, _ in note.stack)
+                if note.loader is not None:
+                    trainer.most_workers = max(trainer.most_workers, note.loader.workers)
             case Fact(name="devices"):
                 self._is_on_cpu = note.value == ["cpu"]
             case Workers():
@@ -176,23 +186,35 @@ class Monitor:
                 self._enter_stage(note, trainer)
 
     def _enter_stage(self, note: Stage, trainer: Trainer) -> None:
-        stage = trainer.stage = note.name
+        is_first, stage = not trainer.stage, note.name
+        trainer.stage, trainer.expected_ns, trainer.sample_from_ns = stage, note.expected_ns, None
         if stage in (protocol.TRAINING, protocol.WINDOW_OPEN):
             self.has_trained = True
             self._sampling.stop_setup()
         if stage == protocol.WINDOW_OPEN:
-            if self.launch.ended_ns is None:
-                has_workers = trainer.pid in self.workers
-                effort = choose_effort(note.expected_ns, self._has_free_core(), has_workers)
-                self._sampling.start_window(trainer.pid, effort)
+            trainer.sample_from_ns = time.perf_counter_ns() + (_FLUSH_NS if is_first else 0)
         else:
             self._sampling.stop_window(trainer.pid)
         trainer.is_captured |= stage in (protocol.CAPTURED, protocol.ENDED)
 
-    def _has_free_core(self) -> bool:
+    def _sample_windows(self) -> None:
+        now_ns = time.perf_counter_ns()
+        for trainer in self.trainers.values():
+            if trainer.sample_from_ns is not None and trainer.sample_from_ns <= now_ns:
+                trainer.sample_from_ns = None
+                effort = choose_effort(trainer.expected_ns, self._count_crowd())
+                self._sampling.start_window(trainer.pid, effort)
+
+    def _count_crowd(self) -> Crowd:
         """On a device, or before a model is seen, torch's threads are taken to be idle."""
-        threads = sum(each.about.torch_threads or 1 for each in self.training if each.about)
-        return not self._is_on_cpu or threads < (self.launch.machine.cores or 1)
+        training = self.training
+        threads = sum(each.about.torch_threads or 1 for each in training if each.about)
+        return Crowd(
+            cores=count_usable_cores(psutil.Process()),
+            trainers=max(1, len(training)),
+            workers=sum(max(t.most_workers, len(self.workers.get(t.pid, ()))) for t in training),
+            busy_threads=threads if self._is_on_cpu else 0,
+        )
 
 
 def notify(message: str) -> None:

@@ -1,37 +1,19 @@
 """Keeps py-spy on the setup and on each trainer's window, or has the trainers sample themselves."""
 
-import math
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 from ..capture import protocol
 from ..store import folder as layout
 from ..store.records import Caution
+from .effort import Effort
 from .processes import is_alive
 from .py_spy import PySpy, find_py_spy, remedy
 
-_LEAST_PER_SECOND = 25
-_ENOUGH_SAMPLES = 120
+_SETUP_PER_SECOND = 25
 # Each py-spy takes some of a core, and ranks are much alike.
 _MOST_SAMPLED = 8
 _FINISH_SECONDS = 3.0
-
-
-class Effort(NamedTuple):
-    per_second: int = protocol.SAMPLES_PER_SECOND
-    follows_children: bool = True
-
-
-def choose_effort(expected_ns: int | None, has_free_core: bool, has_workers: bool) -> Effort:
-    """With no core to spare, each sample holds up all of torch's threads, so few are taken."""
-    if has_free_core:
-        return Effort()
-    if expected_ns is None:
-        return Effort(protocol.SAMPLES_PER_SECOND // 2)
-    wanted = math.ceil(_ENOUGH_SAMPLES * 1e9 / expected_ns)
-    # Looking for children reads all of /proc ten times a second.
-    return Effort(min(protocol.SAMPLES_PER_SECOND, max(_LEAST_PER_SECOND, wanted)), has_workers)
 
 
 class Sampling:
@@ -60,7 +42,7 @@ class Sampling:
         return max((spy.per_second for spy in spies), default=None)
 
     def start_setup(self, pid: int) -> None:
-        self._setup = self._start(pid, Effort(_LEAST_PER_SECOND), layout.SETUP_SAMPLES)
+        self._setup = self._start(pid, Effort(_SETUP_PER_SECOND), layout.SETUP_SAMPLES)
 
     def stop_setup(self) -> None:
         if self._setup is not None:

@@ -18,6 +18,10 @@ def list_cores(process: psutil.Process) -> list[int]:
     return list(range(psutil.cpu_count() or 1))
 
 
+def count_usable_cores(process: psutil.Process) -> float:
+    return read_limits(process.pid, len(list_cores(process))).cores
+
+
 def read_limits(pid: int, cores: int) -> Limits:
     return apply_cgroups(
         Limits(cores, psutil.virtual_memory().total), _read(f"/proc/{pid}/cgroup"), _CGROUPS

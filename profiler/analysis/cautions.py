@@ -10,7 +10,7 @@ from .labels import WAIT, WORKER_START
 from .lines import guess_loading_function
 from .subject import Subject
 
-_LEAST_SAMPLES = 100
+LEAST_SAMPLES = 100
 _SMALL_PART_OF_EPOCH = 0.1
 # Identical iterations on a busy machine differ by almost this much.
 _DRIFT = 1.3
@@ -137,7 +137,7 @@ def _prefetch_drained(subject: Subject) -> str | None:
 
 def _few_samples(subject: Subject) -> str | None:
     count = subject.sampled.count
-    if count >= _LEAST_SAMPLES:
+    if count >= LEAST_SAMPLES:
         return None
     return (
         f"Only {count} stacks were sampled, so the time of lines and functions is rough; that of "

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from statistics import fmean
 
+from ..analysis.cautions import LEAST_SAMPLES
 from ..store.records import Caution
 from .differences import HARDWARE, WORK, find_mixed
 from .footing import Footing, Levelled
@@ -33,6 +34,7 @@ def find_cautions(
         *_on_unseen_phases(footing, sides),
         *_on_loading(footing, sides),
         *_on_overlap(footing, phases),
+        *_on_samples(sides),
         *_carry_over(sides),
     ]
 
@@ -174,6 +176,20 @@ def _on_overlap(footing: Footing, phases: dict[str, PhaseChange]) -> Iterator[Ca
             "overlap",
             "Compute takes longer now that there are more loader workers. They may be taking its "
             "cores, so judge them by the total and not by the data phase.",
+        )
+
+
+def _on_samples(sides: _Sides) -> Iterator[Caution]:
+    counts = {
+        name: sum(run.costs.analysis.subject.sampled.count for run in side)
+        for name, side in sides.items()
+    }
+    name = min(counts, key=counts.__getitem__)
+    if 0 < counts[name] < LEAST_SAMPLES:  # With none, no functions are compared.
+        yield Caution(
+            "few-samples",
+            f"Only {counts[name]} stacks were sampled {name}, so the changes in functions are "
+            "rough; those in phases are not affected. A longer --window gives more.",
         )
 
 

@@ -12,7 +12,7 @@ _READS_PER_CORE_SECOND = 50
 
 
 class Effort(NamedTuple):
-    per_second: int = SAMPLES_PER_SECOND
+    per_second: int
     follows_children: bool = True
 
 

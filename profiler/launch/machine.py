@@ -13,6 +13,7 @@ import psutil
 from ..store.masking import mask_command
 from ..store.records import Launch, Machine
 from ..version import VERSION
+from .usage_system import list_cores
 
 _GPU_QUERY_SECONDS = 5
 
@@ -52,11 +53,10 @@ def _describe_machine() -> Machine:
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
         models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
         processor = next(models, processor)
-    has_affinity = hasattr(os, "sched_getaffinity")
     return Machine(
         host=platform.node(),
         system=f"{platform.system()} {platform.release()}",
         processor=processor,
-        cores=len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1,
+        cores=len(list_cores(psutil.Process())),
         memory_bytes=psutil.virtual_memory().total,
     )

@@ -7,7 +7,7 @@ import string
 
 import pytest
 from helpers import profile_command, python
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainprof.profiler.launch.sources import store_sources
@@ -125,6 +125,7 @@ def test_nearly_all_random_keys_are_known_by_shape():
     assert sum(mask_text(key) == "***" for key in keys) >= 990
 
 
+@settings(max_examples=100)
 @given(st.lists(st.sampled_from([*"\"'\\#\n =:(),%", '"""', "token", "login(", "--secret", HEX])))
 def test_line_numbers_survive(pieces):
     source = "".join(pieces)

@@ -20,10 +20,10 @@ current: Session | None = None
 def inject(encoded: str) -> None:
     """Wait for the script's own `import torch`, which may follow settings that it depends on."""
     settings = CaptureSettings.decode(encoded)
-    if settings.trial is not None:
+    if settings.tweaks is not None:
         from .trial import start_trial
 
-        start_trial(settings.trial, settings.folder)
+        start_trial(settings.tweaks, settings.folder)
     allow_ptrace(settings.launcher_pid)
     if settings.stop:
         # What a stopped script leaves for this helper to clean up is no leak of the script's.
@@ -60,7 +60,7 @@ def _restart(settings: CaptureSettings) -> None:
 
 
 def _complain(error: Exception, settings: CaptureSettings) -> None:
-    outcome = "The preview ends here" if settings.preview else "Training goes on"
+    outcome = "The run ends here" if settings.stop else "Training goes on"
     os.write(2, f"trainprof: Profiling could not start ({error}). {outcome}.\n".encode())
-    if settings.preview:
+    if settings.stop:
         os._exit(1)

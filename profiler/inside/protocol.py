@@ -15,7 +15,11 @@ and its code is that work's nanoseconds.
 `PID.notes` has one JSON object a line, told apart by the key `note`.
 """
 
+import os
 import re
+
+# First on PYTHONPATH, it brings capture and the guard into a Python.
+HOOKS_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 
 PHASES = ("data", "compute", "validation", "plotting", "logging", "checkpoint", "other")
 
@@ -58,8 +62,11 @@ ENDED = "ended"
 NO_PY_SPY = "no-py-spy"
 ATTACHED_SUFFIX = ".attached"
 
-# In the run folder: the files that a run under `--stop` replaced, each under its full path.
-KEPT = "kept"
+# The events of a `trial` note, which a process under the guard writes.
+APPLIED = "applied"  # a trial's tweak took effect
+SKIPPED = "skipped"  # an upload or the like was left out
+DENIED = "denied"  # a call failed because of the guard
+REFUSED = "ended"  # the run must end
 
 # How long `--stop` waits for a save.
 MOST_SAVE_SECONDS = 60

@@ -3,36 +3,20 @@
 from __future__ import annotations
 
 import os
+from typing import Any
 
-from .guard.audit import watch_events
-from .guard.file_calls import divert_file_calls
-from .guard.libraries import divert_libraries, keep_trackers_offline
-from .guard.overlay import Overlay
-from .guard.patched_code import run_patched_code
+from .guard.log import GuardLog
 from .patches import Patches
-from .settings import TrialSettings
-from .trial_log import TrialLog
 from .tweaks.loaders import tweak_loaders
 from .tweaks.switches import tweak_torch
 
 
-def start_trial(settings: TrialSettings, folder: str) -> None:
-    log = TrialLog(folder)
-    # Capture steps aside after a fault. A trial that did so would go on unguarded.
-    patches = Patches(lambda error: log.end_trial(f"a library could not be patched: {error!r}"))
-
-    overlay = Overlay(settings.scratch, settings.writable, log.end_trial)
-    divert_file_calls(overlay)
-    divert_libraries(overlay, patches)
-    keep_trackers_offline(patches)
-    if settings.patched:
-        run_patched_code(list(settings.patched), overlay, patches)
-    watch_events(overlay, log, settings.is_confined)
-
-    if settings.is_seeded:
-        _seed_generators(patches)
-    tweak_loaders(settings.tweaks, patches, log)
-    tweak_torch(settings.tweaks, patches, log)
+def start_trial(tweaks: dict[str, Any], folder: str) -> None:
+    log = GuardLog(folder)
+    patches = Patches(lambda error: log.end_run(f"a library could not be patched ({error!r})"))
+    _seed_generators(patches)
+    tweak_loaders(tweaks, patches, log)
+    tweak_torch(tweaks, patches, log)
 
 
 def _seed_generators(patches: Patches) -> None:

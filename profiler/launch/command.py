@@ -5,12 +5,12 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping
+from itertools import takewhile
 from pathlib import Path
 
 from ..errors import ProfilerError
+from ..inside.protocol import HOOKS_FOLDER
 from ..inside.settings import VARIABLE, CaptureSettings
-
-_INJECTED = Path(__file__).parents[1] / "inside" / "site"
 
 
 def resolve_command(command: list[str]) -> list[str]:
@@ -28,8 +28,15 @@ def resolve_command(command: list[str]) -> list[str]:
 
 def environment_for(settings: CaptureSettings, variables: Mapping[str, str]) -> dict[str, str]:
     environment = {**os.environ, **variables, VARIABLE: settings.encode()}
-    path = [str(_INJECTED), *filter(None, [environment.get("PYTHONPATH")])]
+    path = [HOOKS_FOLDER, *filter(None, [environment.get("PYTHONPATH")])]
     return {**environment, "PYTHONPATH": os.pathsep.join(path)}
+
+
+def keep_hooks(command: list[str]) -> list[str]:
+    """The command, changed so that `env PYTHONPATH=...` in it does not drop the hooks."""
+    settings = takewhile(lambda word: "=" in word or word.endswith("env"), command)
+    kept = [re.sub("^PYTHONPATH=", lambda x: x[0] + HOOKS_FOLDER + os.pathsep, x) for x in settings]
+    return kept + command[len(kept) :]
 
 
 def _users_python() -> str:

@@ -1,6 +1,8 @@
 """Runs the user's command under capture, from start to end."""
 
+import contextlib
 import math
+import os
 import subprocess
 import threading
 import time
@@ -9,18 +11,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+import psutil
+
 from ..errors import ProfilerError
 from ..inside import protocol
 from ..store.records import ReportWarning
 from . import processes
-from .command import environment_for
+from .command import environment_for, keep_hooks
+from .guard import STARTER
 from .jobs import find_job
 from .monitor import Monitor
 from .options import Options
 from .signals import SignalRelay
 
-# Time for the command to become a Python that py-spy can recognise.
 _START_SECONDS = 0.1
+# Time for a job that the guard has stopped to write what it has measured.
+_FLUSH_SECONDS = 0.4
 # How long halted ranks wait for one that may never reach the same iteration.
 _MOST_HALT_SECONDS = 120.0
 # Ranks on other nodes cannot be watched, and may still be finishing the last collective.
@@ -40,42 +46,45 @@ def launch(
     run: Path,
     options: Options,
     on_captured: Callable[[], None] = lambda: None,
-    variables: Mapping[str, str] | None = None,
     log: IO[bytes] | None = None,
     limit_seconds: float = math.inf,
-    before_exec: Callable[[], None] | None = None,
     meanwhile: Callable[[], None] | None = None,
+    sources: Mapping[str, bytes] | None = None,
 ) -> Outcome:
     """Add one launch to the run folder. `on_captured` is called if training outlasts capture.
 
-    The command's environment gains `variables`. With a `log`, its output goes there and it gets no
-    input. Past `limit_seconds` it is killed. `before_exec` runs in the forked child, and
-    `meanwhile` in a thread once the command has started.
+    With a `log`, the command's output goes there and it gets no input. Past `limit_seconds` it is
+    killed. `meanwhile` runs in a thread once it has started. Under a guard, `sources` maps the
+    user's files to the code that is to run in their place.
     """
     monitor = Monitor(run, command, options, find_job(command))
-    with SignalRelay() as signals:
+    with SignalRelay() as signals, contextlib.ExitStack() as stack:
+        started, variables = keep_hooks(command), dict[str, str]()
+        if options.guard is not None:
+            around = options.guard.around(started, monitor.folder, sources or {})
+            started, variables = stack.enter_context(around)
+        if options.tweaks is not None:  # Trials are compared with one another.
+            variables["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED", "0")
         try:
             child = subprocess.Popen(
-                command,
-                env=environment_for(monitor.settings, variables or {}),
+                started,
+                env=environment_for(monitor.settings, variables),
                 stdin=subprocess.DEVNULL if log else None,
                 stdout=log,
                 stderr=log,
                 close_fds=False,  # The script may have been handed descriptors, as by `<(...)`.
-                preexec_fn=processes.ending_with_parent(before_exec),
+                preexec_fn=processes.ending_with_parent(),
             )
         except OSError as error:
             message = f"Cannot run {command[0]!r}: {error.strerror}. Check that it is a program."
             raise ProfilerError(message) from error
-        time.sleep(_START_SECONDS)
-        monitor.sample_setup(child.pid)
+        job = _Job(child, has_supervisor=str(STARTER) in started)
+        monitor.sample_setup(job.await_start())
         helper = threading.Thread(target=meanwhile, daemon=True)
         helper.start()
         deadline = time.monotonic() + limit_seconds
-        stopped = _supervise(
-            child, monitor, signals, None if options.stop else on_captured, deadline
-        )
-        return_code = 0 if stopped else child.returncode
+        stopped = _follow(job, monitor, signals, None if options.stop else on_captured, deadline)
+        return_code = 1 if monitor.is_refused else 0 if stopped else child.returncode
         # Workers whose trainer was killed would linger for some seconds.
         for pid, workers in monitor.workers.items():
             if not processes.is_alive(pid):
@@ -86,8 +95,24 @@ def launch(
     return Outcome(return_code, signals.interrupted, monitor.has_trained, monitor.folder)
 
 
-def _supervise(
-    child: "subprocess.Popen[bytes]",
+@dataclass(frozen=True)
+class _Job:
+    child: "subprocess.Popen[bytes]"
+    has_supervisor: bool  # The child is that, and cleans up once the command has ended.
+
+    def list_processes(self) -> list[psutil.Process]:
+        return processes.family_of(self.child.pid)[self.has_supervisor :]
+
+    def await_start(self) -> int:
+        """The command's pid, once it has had time to become a Python that py-spy recognises."""
+        while not (found := self.list_processes()) and self.child.poll() is None:
+            time.sleep(_START_SECONDS / 10)
+        time.sleep(_START_SECONDS)
+        return found[0].pid if found else self.child.pid
+
+
+def _follow(
+    job: _Job,
     monitor: Monitor,
     signals: SignalRelay,
     on_captured: Callable[[], None] | None,
@@ -95,8 +120,8 @@ def _supervise(
 ) -> bool:
     """Wait for the command's end, and return whether `--stop` brought it about."""
     first_halt: float | None = None
-    while child.poll() is None:
-        signals.relay(child)
+    while job.child.poll() is None:
+        signals.relay(job.child)
         monitor.poll()
         if on_captured is not None and monitor.is_captured and monitor.training:
             monitor.store_sources()
@@ -109,20 +134,28 @@ def _supervise(
             if time.monotonic() - first_halt >= (
                 least_seconds if all_halted else _MOST_HALT_SECONDS
             ):
-                halted = [each for t in monitor.training for each in processes.family_of(t.pid)]
-                family = [*processes.family_of(child.pid), *halted]
-                if not monitor.options.trial and not processes.await_writes(family):
-                    monitor.launch.warnings.append(
-                        ReportWarning("unfinished-save", protocol.UNFINISHED)
-                    )
-                processes.kill([*processes.family_of(child.pid), *halted])
-                child.wait()
+                _end(job, monitor)
                 break
+        if monitor.is_refused:
+            deadline = min(deadline, time.monotonic() + _FLUSH_SECONDS)
         if time.monotonic() > deadline:
-            processes.kill(processes.family_of(child.pid))
+            _end(job, monitor)
         time.sleep(monitor.poll_seconds)
     monitor.poll()
-    return _has_halted(monitor)
+    return _has_halted(monitor) and not monitor.is_refused
+
+
+def _end(job: _Job, monitor: Monitor) -> None:
+    def list_all() -> list[psutil.Process]:
+        """Under srun, those that train are no descendants of the command."""
+        trainers = (each for x in monitor.training for each in processes.family_of(x.pid))
+        return [*job.list_processes(), *trainers]
+
+    guard = monitor.options.guard
+    if guard and guard.writable and not processes.await_writes(list_all()):
+        monitor.launch.warnings.append(ReportWarning("unfinished-save", protocol.UNFINISHED))
+    processes.kill(list_all())
+    job.child.wait()
 
 
 def _has_halted(monitor: Monitor) -> bool:

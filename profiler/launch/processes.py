@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import psutil
 
@@ -68,14 +69,8 @@ def kill(processes: Iterable[psutil.Process]) -> None:
                 process.kill()
 
 
-def ending_with_parent(then: Callable[[], None] | None = None) -> Callable[[], None]:
+def ending_with_parent() -> Callable[[], None] | None:
     """A `preexec_fn` by which a child gets SIGTERM if this process is killed outright."""
-    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-
-    def prepare() -> None:
-        if prctl is not None:
-            prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0)
-        if then is not None:
-            then()
-
-    return prepare
+    if sys.platform != "linux":
+        return None
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0)

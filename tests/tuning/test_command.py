@@ -10,12 +10,12 @@ from pathlib import Path
 import msgspec
 import pytest
 from click.testing import CliRunner
+from guarding import read_tree
 from helpers import execute, load_report, trainprof
 from PIL import Image
 
 from trainprof.cli import main
 from trainprof.profiler.inside.tweaks import names as tweak
-from trainprof.profiler.launch import landlock
 from trainprof.profiler.tuning.records import Tuning
 from trainprof.reports.tuning_text import print_tuning
 
@@ -58,9 +58,9 @@ def test_every_tweak_takes_effect_and_torch_saves_to_scratch(guarded, tmp_path):
     assert {note.detail for note in result.seen("applied")} == tweaks.keys()
 
 
-def test_tune_proves_a_patch_survives_a_crash_and_destroys_nothing(guarded, tree_reader):
+def test_tune_proves_a_patch_survives_a_crash_and_destroys_nothing(guarded):
     script = Path(shutil.copy(SCRIPTS / "slow_steps.py", guarded.project))
-    before, command = tree_reader(guarded.project), [sys.executable, script.name]
+    before, command = read_tree(guarded.project), [sys.executable, script.name]
     result = trainprof(
         *("tune", "--window", "1:8", "--try", "--no-such-flag", "--json", "--budget", "1h"),
         *("-o", guarded.output, "--", *command),
@@ -68,8 +68,8 @@ def test_tune_proves_a_patch_survives_a_crash_and_destroys_nothing(guarded, tree
         env={"OMP_NUM_THREADS": "1"},
     )
     assert result.returncode == 0, result.stderr
-    assert tree_reader(guarded.project) == before
-    assert not (guarded.output / ".scratch").exists()
+    assert read_tree(guarded.project) == before
+    assert not list(guarded.output.rglob(".scratch*"))
     assert re.search(r"Not contained.*Run 1:.*Run 2: .* left\)", result.stderr, re.DOTALL)
 
     tuning = json.loads(result.stdout)
@@ -113,22 +113,18 @@ def test_wrong_usage_is_explained(arguments, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("env", "PYTHONPATH=.", "true"), "would keep the file guard out"),
         (("-o", "checkpoints", "true"), "checkpoints is already in use"),
         (("-o", "../out", sys.executable, "-c", "1 / 0"), "ZeroDivisionError"),
         (("-o", "../out", sys.executable, "-c", "pass"), "No training was seen"),
         (("-o", "../out", "--budget", "1s", "sleep", "60"), "It was ended after 1 s"),
         (("-o", "../out", "sh", "-c", "kill -9 $$"), "for want of memory"),
-        pytest.param(
-            *(("-o", "../out", "sh", "-c", "rm log.txt"), "--writable"),
-            marks=pytest.mark.skipif(not landlock.is_available(), reason="needs Linux's Landlock"),
-        ),
+        (("-o", "../out", "sh", "-c", "sync"), "add --allow sync"),
     ],
 )
-def test_bad_input_gets_a_clear_error(guarded, tree_reader, arguments, message):
-    before = tree_reader(guarded.project)
+def test_bad_input_gets_a_clear_error(guarded, arguments, message):
+    before = read_tree(guarded.project)
     result = trainprof("tune", *arguments, cwd=guarded.project, env={"LC_ALL": "C"})
     assert (result.returncode, result.stdout) == (1, "")
     assert message in result.stderr
     assert "Traceback" not in result.stderr
-    assert tree_reader(guarded.project) == before
+    assert read_tree(guarded.project) == before

@@ -1,1 +1,1 @@
-"""Keeps the user's files safe from a run that is cut short, or is only a trial."""
+"""Keeps a run that is cut short from changing anything outside itself: docs/safety.md."""

@@ -1,4 +1,4 @@
-"""The functions that take a path and open it in native code, where Python does not see it."""
+"""Reads and changes the arguments of calls that name files."""
 
 from __future__ import annotations
 
@@ -9,27 +9,7 @@ from typing import Any
 
 from ..patches import Function
 
-READ, WRITE, UPDATE = "r", "w", "a"
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-
-# (function, the position and name of its path, what it does with the file)
-NATIVE_OPENERS = (
-    ("torch:_C.PyTorchFileWriter.__init__", 1, "name", WRITE),
-    ("torch:_C.PyTorchFileReader.__init__", 1, "name", READ),
-    ("torch:_C.ScriptModule.save", 1, "filename", WRITE),
-    ("torch:_C.ScriptModule._save_for_mobile", 1, "filename", WRITE),
-    ("torch:_C.ScriptFunction.save", 1, "filename", WRITE),
-    ("torch:_C._distributed_c10d.FileStore.__init__", 1, "file_name", UPDATE),
-    ("torch:load", 0, "f", READ),
-    ("torch:jit.load", 0, "f", READ),
-    ("torch.autograd.profiler:profile.export_chrome_trace", 1, "path", WRITE),
-    ("torchvision.io.image:write_file", 0, "filename", WRITE),
-    ("safetensors:serialize_file", 1, "filename", WRITE),
-    ("safetensors.torch:load_file", 0, "filename", READ),
-    ("safetensors.numpy:load_file", 0, "filename", READ),
-    ("cv2:imwrite", 0, "filename", WRITE),
-    ("pyarrow.parquet.core:ParquetWriter.__init__", 1, "where", WRITE),
-)
 
 
 def changing_argument(
@@ -62,6 +42,6 @@ def _folder_of(descriptor: int) -> str:
         import fcntl
 
         return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
-    import posix  # In a trial, `os.readlink` leads back here.
+    import posix  # Without a supervisor, `os.readlink` leads back here.
 
     return posix.readlink(f"/proc/self/fd/{descriptor}")

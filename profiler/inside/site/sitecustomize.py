@@ -7,18 +7,22 @@ import importlib
 import importlib.util
 import os
 import sys
+from types import ModuleType
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _INSIDE = os.path.dirname(_HERE)
 _PACKAGE = "_trainprof_inside"
-_ENCODED = os.environ.get("TRAINPROF_CAPTURE", "")
+_CAPTURE = os.environ.get("TRAINPROF_CAPTURE", "")
+_GUARD = os.environ.get("TRAINPROF_GUARD", "")
 
 
-def _start() -> None:
-    spec = importlib.util.spec_from_file_location(_PACKAGE, os.path.join(_INSIDE, "__init__.py"))
-    assert spec is not None
-    sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
-    importlib.import_module(_PACKAGE + ".injection").inject(_ENCODED)
+def _load(name: str) -> ModuleType:
+    if _PACKAGE not in sys.modules:
+        file = os.path.join(_INSIDE, "__init__.py")
+        spec = importlib.util.spec_from_file_location(_PACKAGE, file)
+        assert spec is not None
+        sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(_PACKAGE + "." + name)
 
 
 def _run_hidden_sitecustomize() -> None:
@@ -33,13 +37,14 @@ def _run_hidden_sitecustomize() -> None:
 
 
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
-_is_trial = _ENCODED and '"trial": null' not in _ENCODED
 try:
-    if _is_trial or (_ENCODED and sys.version_info >= (3, 10)):
-        _start()
+    if _GUARD:
+        _load("guard.install").guard_process(_GUARD)
+    if _CAPTURE and sys.version_info >= (3, 10):
+        _load("injection").inject(_CAPTURE)
 except Exception as error:
     sys.stderr.write("trainprof: Profiling could not start (" + str(error) + ").\n")
-    if _is_trial:  # The script would run with its files unguarded.
+    if _GUARD:  # The whole job would run, and perhaps unguarded.
         sys.stderr.flush()
         os._exit(1)
 _run_hidden_sitecustomize()

@@ -8,13 +8,13 @@ from typing import Any
 
 from ..guard.files import changing_argument
 from ..patches import Function, Patches
-from ..trial_log import TrialLog
+from ..guard.log import GuardLog
 from .names import LOADERS, READ_COPIES
 
 _NEED_WORKERS = ("persistent_workers", "prefetch_factor")
 
 
-def tweak_loaders(tweaks: dict[str, Any], patches: Patches, log: TrialLog) -> None:
+def tweak_loaders(tweaks: dict[str, Any], patches: Patches, log: GuardLog) -> None:
     def wrap_loader(original: Function) -> Function:
         import inspect
 

@@ -8,14 +8,14 @@ import weakref
 from typing import Any
 
 from ..patches import Function, Patches
-from ..trial_log import TrialLog
+from ..guard.log import GuardLog
 from .names import AUTOCAST, CHANNELS_LAST, COMPILE, CUDNN, NO_ANOMALY, TF32, THREADS
 
 # The first two wait for the model's first call, which comes after the script's own settings.
 _AT_FIRST_CALL = (CUDNN, TF32, CHANNELS_LAST, COMPILE, AUTOCAST)
 
 
-def tweak_torch(tweaks: dict[str, Any], patches: Patches, log: TrialLog) -> None:
+def tweak_torch(tweaks: dict[str, Any], patches: Patches, log: GuardLog) -> None:
     def wrap_anomaly(original: Function) -> Function:
         def wrapper(enabled: bool, *args: Any, **kwargs: Any) -> None:
             if enabled:
@@ -49,7 +49,7 @@ def tweak_torch(tweaks: dict[str, Any], patches: Patches, log: TrialLog) -> None
 class _Models:
     """Tweaks each module with weights that is called from outside any other."""
 
-    def __init__(self, tweaks: dict[str, Any], log: TrialLog) -> None:
+    def __init__(self, tweaks: dict[str, Any], log: GuardLog) -> None:
         self._tweaks = tweaks
         self._log = log
         self._devices: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()

@@ -1,4 +1,4 @@
-"""Libraries that open files in native code, where Python does not see it, and trackers."""
+"""Libraries that open files in native code, where Python does not see it."""
 
 from __future__ import annotations
 
@@ -6,18 +6,28 @@ import os
 from functools import partial
 from typing import Any
 
-from ..patches import Function, Patches
-from .files import NATIVE_OPENERS, READ, WRITE, as_path, changing_argument
-from .overlay import MOST_COPIED_BYTES, Overlay
+from ...patches import Function, Patches
+from ..files import as_path, changing_argument
+from ..overlay import MOST_COPIED_BYTES, Overlay
 
-# (function, the position and name of the argument that would override the environment)
-_TRACKER_ARGUMENTS = (
-    ("wandb:init", None, "mode", "WANDB_MODE"),
-    ("wandb:init", None, "dir", "WANDB_DIR"),
-    ("neptune:init_run", None, "mode", "NEPTUNE_MODE"),
-    ("swanlab:init", None, "mode", "SWANLAB_MODE"),
-    ("mlflow:set_tracking_uri", 0, "uri", "MLFLOW_TRACKING_URI"),
-    ("mlflow.tracking.client:MlflowClient.__init__", 1, "tracking_uri", "MLFLOW_TRACKING_URI"),
+READ, WRITE, UPDATE = "r", "w", "a"
+# (function, the position and name of its path, what it does with the file)
+_NATIVE_OPENERS = (
+    ("torch:_C.PyTorchFileWriter.__init__", 1, "name", WRITE),
+    ("torch:_C.PyTorchFileReader.__init__", 1, "name", READ),
+    ("torch:_C.ScriptModule.save", 1, "filename", WRITE),
+    ("torch:_C.ScriptModule._save_for_mobile", 1, "filename", WRITE),
+    ("torch:_C.ScriptFunction.save", 1, "filename", WRITE),
+    ("torch:_C._distributed_c10d.FileStore.__init__", 1, "file_name", UPDATE),
+    ("torch:load", 0, "f", READ),
+    ("torch:jit.load", 0, "f", READ),
+    ("torch.autograd.profiler:profile.export_chrome_trace", 1, "path", WRITE),
+    ("torchvision.io.image:write_file", 0, "filename", WRITE),
+    ("safetensors:serialize_file", 1, "filename", WRITE),
+    ("safetensors.torch:load_file", 0, "filename", READ),
+    ("safetensors.numpy:load_file", 0, "filename", READ),
+    ("cv2:imwrite", 0, "filename", WRITE),
+    ("pyarrow.parquet.core:ParquetWriter.__init__", 1, "where", WRITE),
 )
 
 
@@ -28,7 +38,7 @@ def divert_libraries(overlay: Overlay, patches: Patches) -> None:
         found = overlay.find(path) if mode == READ else overlay.claim(path, mode != WRITE)
         return value if found == path else found
 
-    for function, position, name, mode in NATIVE_OPENERS:
+    for function, position, name, mode in _NATIVE_OPENERS:
         patches.wrap(function, changing_argument(position, name, partial(divert, mode=mode)))
 
     def wrap_hdf5(original: Function) -> Function:
@@ -60,14 +70,6 @@ def divert_libraries(overlay: Overlay, patches: Patches) -> None:
 
     patches.wrap("h5py._hl.files:File.__init__", wrap_hdf5)
     patches.wrap("sqlite3.dbapi2:connect", wrap_sqlite)
-
-
-def keep_trackers_offline(patches: Patches) -> None:
-    """The environment sets them offline. This keeps the script's arguments from undoing that."""
-    for function, position, name, variable in _TRACKER_ARGUMENTS:
-        if value := os.environ.get(variable):
-            change = changing_argument(position, name, lambda _, value=value: value, is_forced=True)  # type: ignore[misc]
-            patches.wrap(function, change)
 
 
 def split_database(database: object) -> tuple[str | None, str]:

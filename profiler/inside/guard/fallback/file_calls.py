@@ -11,10 +11,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..patches import Function
-from .files import WRITE_FLAGS, as_path
+from ...patches import Function
+from ..files import WRITE_FLAGS, as_path
 from .listing import Listing
-from .overlay import Overlay
+from ..overlay import Overlay
 
 _READERS = ("stat", "access", "chdir", "statvfs", "listxattr", "getxattr")
 _LINK_READERS = ("lstat", "readlink")
@@ -66,7 +66,7 @@ def divert_file_calls(overlay: Overlay) -> None:
     for supported in (os.supports_follow_symlinks, os.supports_effective_ids):
         supported.update([replacements.get(id(each), each) for each in supported])
 
-    # Whatever was imported before the trial began may hold the originals under names of its own.
+    # Whatever was imported before the guard may hold the originals under names of its own.
     holders: list[Any] = [
         module
         for name, module in sys.modules.items()
@@ -130,7 +130,7 @@ class _Calls:
         return self._overlay.move(source, target) if source and target else original(src, dst)
 
     def link(self, original: Function, src: Any, dst: Any, **kw: Any) -> Any:
-        """A write through a hard link would change the original, so the trial gets a copy."""
+        """A write through a hard link would change the original, so the job gets a copy."""
         source, target = as_path(src, kw.get("src_dir_fd")), as_path(dst, kw.get("dst_dir_fd"))
         return self._overlay.copy(source, target) if source and target else original(src, dst)
 

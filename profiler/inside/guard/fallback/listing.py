@@ -1,4 +1,4 @@
-"""What `os.scandir` gives for a folder that the trial has changed."""
+"""What `os.scandir` gives for a folder that the job has changed."""
 
 from __future__ import annotations
 

@@ -10,9 +10,9 @@ import sys
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
-from ..patches import Function, Patches
-from .files import changing_argument
-from .overlay import Overlay
+from ...patches import Function, Patches
+from ..files import changing_argument
+from ..overlay import Overlay
 
 
 def run_patched_code(files: list[str], overlay: Overlay, patches: Patches) -> None:

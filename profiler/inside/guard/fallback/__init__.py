@@ -1,0 +1,1 @@
+"""The guard where there is no supervisor: each Python diverts its own calls."""

@@ -1,0 +1,1 @@
+"""The guard on Linux: a supervisor answers the system calls of every program in the job."""

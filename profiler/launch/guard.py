@@ -1,0 +1,176 @@
+"""Puts the guard around one run of the command: scratch space, caches, and what confines it."""
+
+import contextlib
+import getpass
+import itertools
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import ProfilerError
+from ..inside import protocol
+from ..inside.guard import programs
+from ..inside.guard.settings import GUARD_VARIABLE, NATIVE, UNCONFINED, GuardSettings
+from ..store.notes import read_trial_notes
+from .py_spy import find_py_spy
+
+STARTER = Path(__file__).parents[1] / "inside" / "guard" / "kernel" / "start.py"
+_SANDBOX_EXEC = "/usr/bin/sandbox-exec"
+_MOST_TEMPORARY_LINKS = 2000
+
+_HUB_ENTRY = r"(models|datasets|spaces)--|\.locks/"
+_DATASETS_ENTRY = r"[^/]+/[^/]+/[0-9]+\.[0-9]+\.[0-9]+/"
+_INDUCTOR_ENTRY = r"(fxgraph|aotautograd|locks|precompiled_headers|triton|../c[a-z2-7]{51}[^/]*)/"
+
+
+@dataclass(frozen=True)
+class Guard:
+    """What the user lets a run do that is cut short."""
+
+    writable: tuple[Path, ...] = ()
+    allowed: tuple[str, ...] = ()  # hosts, programs and `native`
+
+    def check(self, command: list[str]) -> None:
+        """Refuse a command that cannot be guarded here."""
+        if _can_supervise():
+            return
+        if not os.path.exists(_SANDBOX_EXEC) and NATIVE not in self.allowed:
+            raise ProfilerError(f"Nothing was run: {UNCONFINED}.")
+        program = shutil.which(command[0]) or command[0]
+        if not programs.runs_python(program) and (
+            reason := programs.find_objection(program, command, None, self.allowed)
+        ):
+            raise ProfilerError(f"Nothing was run: {reason}.")
+
+    @contextlib.contextmanager
+    def around(
+        self, command: list[str], launch: Path, sources: Mapping[str, bytes]
+    ) -> Iterator[tuple[list[str], dict[str, str]]]:
+        """The command to start and its added variables, with fresh scratch space meanwhile.
+
+        `sources` maps the user's files to the code that is to run in their place.
+        """
+        with contextlib.ExitStack() as stack:
+            try:
+                settings = self._prepare(stack, launch, sources)
+            except OSError as error:
+                raise ProfilerError(
+                    f"Cannot make scratch space at {error.filename}: {error.strerror}. "
+                    "Free some space, or choose another folder with -o."
+                ) from error
+            variables = {GUARD_VARIABLE: settings.encode()}
+            if not settings.temporary:
+                yield [sys.executable, "-I", "-S", str(STARTER), *command], variables
+                return
+            inductor = os.environ.get("TORCHINDUCTOR_CACHE_DIR", _find_inductor_cache())
+            variables |= {"TMPDIR": settings.temporary, "TORCHINDUCTOR_CACHE_DIR": str(inductor)}
+            is_denied = os.path.exists(_SANDBOX_EXEC) and NATIVE not in self.allowed
+            sandbox = [_SANDBOX_EXEC, "-p", write_sandbox_profile(settings)] if is_denied else []
+            yield [*sandbox, *command], variables
+
+    def _prepare(
+        self, stack: contextlib.ExitStack, launch: Path, sources: Mapping[str, bytes]
+    ) -> GuardSettings:
+        def make_folder(prefix: str, parent: Path | None) -> str:
+            folder = tempfile.TemporaryDirectory("", prefix, parent, ignore_cleanup_errors=True)
+            return os.path.realpath(stack.enter_context(folder))
+
+        # In the run folder, ranks on other machines can reach it too.
+        scratch, temporary = make_folder(".scratch-", launch.parents[1]), ""
+        if not _can_supervise():
+            # Sockets cannot be diverted there, and their paths must be short.
+            temporary = make_folder("trainprof-", None)
+            _mirror_temporary_files(Path(temporary))
+        patched = {os.path.realpath(file): code for file, code in sources.items()}
+        for file, code in patched.items():
+            (copy := Path(f"{scratch}/files{file}")).parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(code)
+            shutil.copymode(file, copy)
+        return GuardSettings(
+            scratch=scratch,
+            notes=str(launch),
+            writable=[str(folder.resolve()) for folder in self.writable],
+            caches=list(_list_cache_entries()),
+            allowed=list(self.allowed),
+            started_ns=time.time_ns(),
+            temporary=temporary,
+            patched=tuple(patched),
+            py_spy=find_py_spy(),
+        )
+
+
+def explain_guard(launch: Path, has_failed: bool) -> list[str]:
+    """Why the guard ended a run, or else what it denied one that failed."""
+    for note in read_trial_notes(launch, protocol.REFUSED):
+        where = f" at {show_path(note.place[0])}:{note.place[1]}" if note.place else ""
+        return [f"The guard ended the run{where}: {note.detail}."]
+    denials = read_trial_notes(launch, protocol.DENIED) if has_failed else []
+    return [*dict.fromkeys(f"The guard may be why the script failed: {x.detail}." for x in denials)]
+
+
+def show_path(path: str | Path) -> str:
+    """From the current folder, if it lies there."""
+    return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else str(path)
+
+
+def write_sandbox_profile(settings: GuardSettings) -> str:
+    """For macOS. A profile that denies by default would break Metal."""
+    folders = ["/dev", settings.scratch, settings.notes, settings.temporary, *settings.writable]
+    rules = [f"(subpath {json.dumps(folder, ensure_ascii=False)})" for folder in folders]
+    # Its patterns have no counts.
+    patterns = (re.sub(r"\{[\d,]+\}", "+", pattern) for pattern in settings.caches)
+    rules += [f"(regex {json.dumps('^' + each, ensure_ascii=False)})" for each in patterns]
+    return f"(version 1)(allow default)(deny file-write*)(allow file-write* {' '.join(rules)})"
+
+
+def _can_supervise() -> bool:
+    if sys.platform != "linux":
+        return False
+    from ..inside.guard.kernel import seccomp
+
+    return seccomp.is_available()
+
+
+def _list_cache_entries() -> Iterator[str]:
+    """Downloads and compiled code are kept, so that no later run pays for them again.
+
+    A variable may name a folder that holds the user's work too, so only a cache's own entries are.
+    """
+    cache = _find_folder("XDG_CACHE_HOME", Path.home() / ".cache")
+    hugging_face = _find_folder("HF_HOME", cache / "huggingface")
+    for folder, entry in (
+        (_find_folder("TORCH_HOME", cache / "torch"), "hub/"),
+        (_find_folder("HF_HUB_CACHE", hugging_face / "hub"), _HUB_ENTRY),
+        (_find_folder("HF_DATASETS_CACHE", hugging_face / "datasets"), _DATASETS_ENTRY),
+        (_find_folder("TORCHINDUCTOR_CACHE_DIR", _find_inductor_cache()), _INDUCTOR_ENTRY),
+        (_find_folder("TRITON_CACHE_DIR", Path.home() / ".triton" / "cache"), "[A-Z2-7]{52}/"),
+        (Path.home() / ".nv", "ComputeCache/"),
+        (cache, "matplotlib/"),
+    ):
+        yield f"{re.escape(str(folder.resolve()))}/({entry})"
+
+
+def _find_inductor_cache() -> Path:
+    user = f"uid_{os.getuid()}"
+    with contextlib.suppress(KeyError, OSError):
+        user = getpass.getuser()
+    return Path(tempfile.gettempdir(), f"torchinductor_{user}")
+
+
+def _find_folder(variable: str, usual: Path) -> Path:
+    return Path(os.environ.get(variable) or usual).expanduser()
+
+
+def _mirror_temporary_files(temporary: Path) -> None:
+    """A script that keeps its data under `gettempdir()` must still find it there."""
+    with contextlib.suppress(OSError), os.scandir(temporary.parent) as entries:
+        for entry in itertools.islice(entries, _MOST_TEMPORARY_LINKS):
+            if entry.name != temporary.name:
+                (temporary / entry.name).symlink_to(entry.path)

@@ -130,7 +130,7 @@ def follow(edit, script, folder):
     for copy in edit.copies:
         prepare = [sys.executable, "-m", "trainprof.cli", *copy.command()[1:]]
         subprocess.run(prepare, cwd=folder, check=True, capture_output=True)
-    if patch := write_diff(edit, str(script.folder), hides_secrets=False):
+    if patch := write_diff(edit, str(script.folder), hides_text=False):
         env = {**os.environ, "GIT_CEILING_DIRECTORIES": str(folder.parent)}
         subprocess.run(
             ["git", "apply", "-p0"], input=patch.encode(), cwd=folder, env=env, check=True

@@ -16,6 +16,7 @@ _VERBS = (
     "tune",
     "attach",
     "import",
+    "unhide",
     "train",
     "prepare",
     "demo",

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from .usage import output_option, source_option, summarise
+from .usage import output_option, source_option, summarise, text_option
 
 
 @click.command("attach")
@@ -18,8 +18,11 @@ from .usage import output_option, source_option, summarise
     help="How long to sample.",
 )
 @source_option
+@text_option
 @output_option
-def command(pid: int, seconds: float, no_source: bool, output: Path | None) -> None:
+def command(
+    pid: int, seconds: float, no_source: bool, keep_text: bool, output: Path | None
+) -> None:
     """Sample a job that is already running, and estimate its phases."""
     from trainprof.profiler.launch.attachment import attach, check_attachable
     from trainprof.profiler.store.folder import default_folder, filling_run
@@ -28,5 +31,5 @@ def command(pid: int, seconds: float, no_source: bool, output: Path | None) -> N
     folder = output or default_folder()
     with filling_run(folder):
         click.echo(f"Sampling process {pid} for {seconds:g} s. Ctrl-C ends it early.", err=True)
-        attach(pid, seconds, folder, source=not no_source)
+        attach(pid, seconds, folder, source=not no_source, keep_text=keep_text)
     summarise(folder)

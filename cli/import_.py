@@ -4,15 +4,16 @@ from pathlib import Path
 
 import click
 
-from .usage import output_option, summarise
+from .usage import output_option, summarise, text_option
 
 
 @click.command("import")
 @click.argument(
     "traces", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="TRACE..."
 )
+@text_option
 @output_option
-def command(traces: tuple[Path, ...], output: Path | None) -> None:
+def command(traces: tuple[Path, ...], keep_text: bool, output: Path | None) -> None:
     """Turn torch.profiler traces into a run.
 
     A TRACE is a .json or .json.gz file, or a folder with one for each rank.
@@ -23,5 +24,5 @@ def command(traces: tuple[Path, ...], output: Path | None) -> None:
     files = find_traces(traces)
     folder = output or default_folder()
     with filling_run(folder):
-        import_traces(files, folder)
+        import_traces(files, folder, keep_text)
     summarise(folder)

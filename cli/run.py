@@ -10,7 +10,15 @@ import click
 from trainprof.profiler.errors import ProfilerError
 from trainprof.profiler.launch.options import Options, parse_assignments
 
-from .usage import UsageError, output_option, parsed_by, source_option, summarise, window_option
+from .usage import (
+    UsageError,
+    output_option,
+    parsed_by,
+    source_option,
+    summarise,
+    text_option,
+    window_option,
+)
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -29,6 +37,7 @@ from .usage import UsageError, output_option, parsed_by, source_option, summaris
     "[default: yes; on CUDA, only with --stop or --preview]",
 )
 @source_option
+@text_option
 @click.option(
     "--phase",
     "assignments",
@@ -54,6 +63,7 @@ def command(
     preview: bool,
     trace: bool | None,
     no_source: bool,
+    keep_text: bool,
     assignments: tuple[tuple[str, str], ...],
     writable: tuple[Path, ...],
     repeat: int,
@@ -69,6 +79,7 @@ def command(
     from trainprof.profiler.launch.preview import launch_preview
     from trainprof.profiler.launch.signals import exit_as
     from trainprof.profiler.store.folder import create_run, default_folder
+    from trainprof.profiler.store.private import unwrap
 
     if not words:
         raise UsageError("No command was given. Try: trainprof run -- python train.py")
@@ -76,10 +87,18 @@ def command(
         raise UsageError("--append needs the folder to add to. Name it with -o.")
     if writable and not preview:
         raise UsageError("--writable is for --preview. Any other run writes its files for real.")
-    program = resolve_command(list(words))
+    program = resolve_command(unwrap(words))
     folder = output or default_folder(name_shared_folder())
     create_run(folder, append, find_job(program))
-    options = Options(window, stop or preview, trace, not no_source, assignments, preview=preview)
+    options = Options(
+        window,
+        stop or preview,
+        trace,
+        not no_source,
+        assignments,
+        preview=preview,
+        keep_text=keep_text,
+    )
     for _ in range(repeat):
         if preview:
             outcome = launch_preview(program, folder, options, writable, _load_analysis)

@@ -11,7 +11,7 @@ import click
 
 from trainprof.profiler.errors import ProfilerError
 
-from .usage import UsageError, parsed_by, window_option
+from .usage import UsageError, parsed_by, text_option, window_option
 
 if TYPE_CHECKING:
     from trainprof.profiler.tuning.variants import Variant
@@ -73,6 +73,7 @@ def _check_requests(names: tuple[str, ...]) -> tuple[str, ...]:
     metavar="DIR",
     help="Let trials write to this folder for real, as to a cache.",
 )
+@text_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
 @click.option(
     "-o",
@@ -89,6 +90,7 @@ def command(
     budget: float | None,
     keep_changed: bool,
     writable: tuple[Path, ...],
+    keep_text: bool,
     as_json: bool,
     output: Path | None,
     words: tuple[str, ...],
@@ -102,12 +104,15 @@ def command(
     from trainprof.profiler.launch.command import resolve_command
     from trainprof.profiler.launch.signals import exit_as
     from trainprof.profiler.store.folder import default_folder
+    from trainprof.profiler.store.private import unwrap
     from trainprof.profiler.tuning.tuner import Request, Services, tune
     from trainprof.profiler.workflows import compare, write_reports
     from trainprof.reports.tuning_text import TuningProgress, print_tuning
 
-    program, folder = resolve_command(list(words)), output or default_folder()
-    request = Request(program, folder, window, tries, also, budget, keep_changed, writable)
+    program, folder = resolve_command(unwrap(words)), output or default_folder()
+    request = Request(
+        program, folder, window, tries, also, budget, keep_changed, writable, keep_text
+    )
     # A scheduler's SIGTERM keeps the results so far, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     services = Services(_prepare, write_reports, lambda a, b, page: compare(a, b, html=page))

@@ -37,6 +37,11 @@ window_option = click.option(
 )
 
 source_option = click.option("--no-source", is_flag=True, help="Store none of the script's source.")
+text_option = click.option(
+    "--keep-text",
+    is_flag=True,
+    help="Store strings, comments, arguments and labels as they are, secrets included.",
+)
 output_option = click.option(
     "-o",
     "--output",

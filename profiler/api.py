@@ -134,12 +134,13 @@ def profile(
     stop: bool = False,
     trace: bool | None = None,
     source: bool = True,
+    keep_text: bool = False,
 ) -> Profile:
     """Profile the training inside a `with` block, as `trainprof run` does a whole command.
 
     With `stop`, the block is left once capture is done, and the code after it runs.
     """
-    options = Options(parse_window(window), stop, trace, source)
+    options = Options(parse_window(window), stop, trace, source, keep_text=keep_text)
     return Profile(output, options, leaves_block=True)
 
 
@@ -154,8 +155,9 @@ class ProfilerHook:
         stop: bool = False,
         trace: bool | None = None,
         source: bool = True,
+        keep_text: bool = False,
     ) -> None:
-        options = Options(parse_window(window), stop, trace, source)
+        options = Options(parse_window(window), stop, trace, source, keep_text=keep_text)
         self.profile = Profile(output, options, leaves_block=False)
         self._phases: list[AbstractContextManager[None]] = []
 

@@ -31,7 +31,7 @@ def make_patch(folder: Path) -> tuple[str, list[str]]:
     """The plan's edits to the source, and what else the user has to do or know."""
     review = review_run(analyse(open_run(folder).repeats[-1]))
     edit, project = review.edit, review.case.project
-    patch = write_diff(edit, project.directory, hides_secrets=False)
+    patch = write_diff(edit, project.directory, hides_text=False)
     if edit.splices and patch is None:
         changed = sorted({each.file.path for each in edit.splices if not each.file.is_real})
         raise ProfilerError(
@@ -41,7 +41,7 @@ def make_patch(folder: Path) -> tuple[str, list[str]]:
     notices = [f"First run: {shlex.join(copy.command())}" for copy in edit.copies]
     notices += [f"Apply the patch in {project.directory}, with git apply -p0."] * bool(patch)
     if (command := apply_to_command(edit, project.command)) != project.command:
-        notices.append(f"Then run: {shlex.join(command)}")
+        notices.append(f"Then run: {shlex.join(project.launched.show(command))}")
     notices = notices if edit else ["There is no edit to make."]
     left = [each.finding for each in review.planned if not each.advice.edit]
     return patch or "", notices + [f"Left to you: {each.action} ({each.id})" for each in left]

@@ -103,13 +103,13 @@ def offer_experiments(report: Report) -> tuple[str, str] | None:
     if has_gain or not report.experiments or report.origin != CAPTURED:
         return None
     also = ["--also", "all"] * any(each.alters_numbers for each in report.experiments)
-    command = shlex.join(["trainprof", "tune", *also, "--", *report.environment.command])
+    command = shlex.join(["trainprof", "tune", *also, "--", *report.environment.runnable])
     return "These may help, and only a trial can tell:", command
 
 
 def new_command(report: Report, command: list[str] | None) -> str | None:
     """A fix's command, unless it is the run's own."""
-    return shlex.join(command) if command and command != report.environment.command else None
+    return shlex.join(command) if command and command != report.environment.runnable else None
 
 
 def out_of_memory(report: Report) -> str | None:

@@ -10,6 +10,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["PYTHONPATH"] = str(Path(__file__).with_name("startup"))
 # The machine's peak takes seconds to measure, so one measurement serves every later session.
 os.environ["TRAINPROF_CACHE"] = str(Path(__file__).resolve().parents[1] / "build" / "test-cache")
+# The hidden words of commands are kept here, and not in the home folder.
+os.environ["XDG_STATE_HOME"] = os.environ["TRAINPROF_CACHE"]
 
 # A property's verdict must depend neither on luck nor on how busy the machine is.
 settings.register_profile(

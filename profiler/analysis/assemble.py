@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..errors import ProfilerError
+from ..store.private import make_runnable
 from ..store.records import ATTACHED, CAPTURED, Launch, ProcessNote, ReportWarning
 from ..store.run import Process, Repeat
 from ..traces import tabulate_kernels, tabulate_operators
@@ -134,4 +135,5 @@ def _describe_environment(process: Process) -> Environment:
         torch_threads=about.torch_threads,
         devices=process.facts.get("devices", []),
         variables=about.variables,
+        runnable=make_runnable(launch.hidden, launch.command),
     )

@@ -281,6 +281,7 @@ class Environment(Struct, frozen=True):
     torch_threads: int | None
     devices: list[str]
     variables: dict[str, str]
+    runnable: list[str] = []  # `command`, in the form that fills in its hidden words
 
 
 class Report(Struct, frozen=True, kw_only=True):

@@ -4,9 +4,12 @@ import math
 import re
 import shlex
 from collections.abc import Callable
+from itertools import pairwise
 from statistics import fmean
 
+from ..inside.hiding.known import MASK
 from ..inside.probes.process import FIRST_VARIABLES, is_watched
+from ..store.records import Launch
 from .records import Difference
 from .runs import RunFigures
 
@@ -16,13 +19,14 @@ HARDWARE = ("processor", "cores", "machine memory", "device")
 WORK = ("transforms", "input size", "tokens a sample", "training samples", "validation samples")
 
 _DECIMAL = re.compile(r"\d+\.\d+")
+_TAG_DIGITS = 6
 _ALIKE_WITHIN = 0.05
 _TOKENS_ALIKE_WITHIN = 0.15  # Another order of the texts puts other ones into the window.
 
 
 def list_differences(before: list[RunFigures], after: list[RunFigures]) -> list[Difference]:
     """Only what both sides recorded is compared."""
-    differences = []
+    differences = _compare_commands(before, after)
     tokens = [_count_tokens(side) for side in (before, after)]
     for name, read in _TRAITS.items():
         values = [_describe(read, side) for side in (before, after)]
@@ -39,10 +43,47 @@ def list_differences(before: list[RunFigures], after: list[RunFigures]) -> list[
 
 def find_mixed(side: list[RunFigures]) -> list[str]:
     """The traits in which the runs of one side differ from each other."""
-    names = [name for name in ("command", "batch size", *HARDWARE, *WORK) if name in _TRAITS]
+    names = [name for name in ("batch size", *HARDWARE, *WORK) if name in _TRAITS]
     if _count_tokens(side):
         names.remove("input size")
-    return [name for name in names if len(_list_values(_TRAITS[name], side)) > 1]
+    mixed = [name for name in names if len(_list_values(_TRAITS[name], side)) > 1]
+    return ["command"] * (len(_list_values(_spell_commands(side), side)) > 1) + mixed
+
+
+def _compare_commands(before: list[RunFigures], after: list[RunFigures]) -> list[Difference]:
+    spell = _spell_commands([*before, *after])
+    values = [_describe(spell, side) for side in (before, after)]
+    differences = [Difference("command", *values)] if all(values) and values[0] != values[1] else []
+    launches = [_get_launch(side[-1]) for side in (before, after)]
+    if all(each.hidden for each in launches) and launches[0].key != launches[1].key:
+        unknown = (f"not comparable (key {each.key[:_TAG_DIGITS]})" for each in launches)
+        differences.append(Difference("hidden arguments", *unknown))
+    return differences
+
+
+def _spell_commands(runs: list[RunFigures]) -> Callable[[RunFigures], str]:
+    """If the runs share a key, a hidden word that differs among them gets its tag."""
+    launches = [_get_launch(run) for run in runs]
+    is_tagged = all(len(x.tags) == len(x.command) and x.key == launches[0].key for x in launches)
+    if not is_tagged:
+        return lambda run: shlex.join(_get_launch(run).command)
+    # A path that the first run made is hidden in that run alone.
+    words = {tag: word for x in launches for tag, word in zip(x.tags, x.command, strict=True)}
+    places = [set(pairwise(["", *each.tags])) for each in launches]
+
+    def spell(run: RunFigures) -> str:
+        spelled = []
+        for place in pairwise(["", *_get_launch(run).tags]):
+            tag = place[1]
+            is_marked = MASK in words[tag] and not all(place in each for each in places)
+            spelled.append(shlex.quote(words[tag]) + f"#{tag[:_TAG_DIGITS]}" * is_marked)
+        return " ".join(spelled)
+
+    return spell
+
+
+def _get_launch(run: RunFigures) -> Launch:
+    return run.analysis.measured.process.launch
 
 
 def _count_tokens(side: list[RunFigures]) -> float:
@@ -128,7 +169,6 @@ def _of_loader(name: str) -> Callable[[RunFigures], object]:
 
 
 _TRAITS: dict[str, Callable[[RunFigures], object]] = {
-    "command": lambda run: shlex.join(run.analysis.report.environment.command),
     "window": lambda run: "{}:{}".format(*run.analysis.measured.bounds),
     "host": _of_machine("host"),
     "system": _of_machine("system"),
@@ -138,7 +178,7 @@ _TRAITS: dict[str, Callable[[RunFigures], object]] = {
     "device": _device,
     "Python": _of_environment("python"),
     "torch": _of_environment("torch"),
-    "trainprof": lambda run: run.analysis.measured.process.launch.version,
+    "trainprof": lambda run: _get_launch(run).version,
     "torch threads": _of_environment("torch_threads"),
     "ranks": lambda run: run.workload.ranks,
     "batch size": lambda run: run.workload.batch_size,

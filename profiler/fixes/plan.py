@@ -9,6 +9,7 @@ import msgspec
 
 from ..analysis.assemble import Analysis
 from ..analysis.schema import Experiment, Finding, Plan, Ratio
+from ..inside.hiding.messages import describe_error
 from ..source.edits import Edit
 from ..source.patches import apply_to_command, combine, describe_edit, is_sound, write_diff
 from ..store.records import ReportWarning
@@ -80,7 +81,9 @@ def review_run(analysis: Analysis) -> Review:
         try:
             return ask()
         except Exception as error:  # One fix's fault must not cost the user the whole report.
-            message = f"The check for {fix.id} failed ({error!r}), so that cause is not ruled out."
+            is_kept = case.measured.process.launch.keep_text
+            cause = repr(error) if is_kept else describe_error(error)
+            message = f"The check for {fix.id} failed ({cause}), so that cause is not ruled out."
             faults.append(ReportWarning("advice-fault", message))
             return None
 
@@ -104,22 +107,23 @@ def _describe(case: Case, fix: Fix, advice: Advice) -> Found:
     if not is_sound(advice.edit):
         advice = dataclasses.replace(advice, edit=Edit())
     edit, project = advice.edit, case.project
-    command = apply_to_command(edit, project.command)
+    command, hide = apply_to_command(edit, project.command), project.hide_quotes
+    advice = dataclasses.replace(advice, action=hide(advice.action))
     finding = Finding(
         id=fix.id,
-        key=f"{fix.id}:{advice.key}" if advice.key else fix.id,
-        title=advice.title,
+        key=f"{fix.id}:{hide(advice.key)}" if advice.key else fix.id,
+        title=hide(advice.title),
         where=case.locate(advice.place),
-        evidence=advice.evidence,
+        evidence=hide(advice.evidence),
         action=advice.action,
-        fix=describe_edit(edit, project.command) if edit else advice.snippet,
+        fix=describe_edit(edit, project.launched) if edit else hide(advice.snippet),
         trade_off=advice.trade_off,
         params=advice.params,
         speedup=predict(case, [advice.effect]) if advice.effect else None,
         seconds_per_start=advice.seconds_per_start,
         saved_bytes=advice.saved_bytes,
-        patch=write_diff(edit, project.directory, hides_secrets=True),
-        command=command if command != project.command else None,
+        patch=write_diff(edit, project.directory, hides_text=True),
+        command=project.launched.show(command) if command != project.command else None,
     )
     return Found(fix, advice, finding)
 
@@ -162,6 +166,6 @@ def _describe_plan(review: Review) -> Plan | None:
         findings=list(dict.fromkeys(each.fix.id for each in planned)),
         speedup=review.predict(planned),
         seconds_per_start=sum(each.advice.seconds_per_start or 0.0 for each in planned) or None,
-        patch=write_diff(edit, project.directory, hides_secrets=True),
-        command=apply_to_command(edit, project.command),
+        patch=write_diff(edit, project.directory, hides_text=True),
+        command=project.launched.show(apply_to_command(edit, project.command)),
     )

@@ -11,13 +11,16 @@ import zlib
 from array import array
 from typing import Any, TypeVar
 
+from .hiding.messages import hide_message
+
 T = TypeVar("T")
 
 
 class Journal:
     """Collects records in memory until `flush`, which any thread may call."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, keep_text: bool = False) -> None:
+        self.keep_text = keep_text
         self.marks: list[int] = []  # code, time, code, time, ...
         self.lags: list[int] = []
         self.pauses: list[int] = []
@@ -27,6 +30,10 @@ class Journal:
 
     def note(self, note: str, /, **fields: object) -> None:
         self._notes.append(json.dumps({"note": note, **fields}, default=_make_plain) + "\n")
+
+    def hide(self, message: str, known: str = "") -> str:
+        """For any text of the script's that goes into a note. `known` has more harmless words."""
+        return message if self.keep_text else hide_message(message, known)
 
     def flush(self) -> None:
         with self._lock:

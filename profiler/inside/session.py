@@ -51,7 +51,7 @@ class Session:
         if not hasattr(getattr(torch, "compiler", None), "is_dynamo_compiling"):
             raise RuntimeError(f"torch {torch.__version__} is too old: 2.3 or later is needed")
         self.is_over = False
-        self.journal = Journal(settings.folder)
+        self.journal = Journal(settings.folder, settings.keep_text)
         self._settings = settings
         self._on_captured = on_captured
         self._pid = os.getpid()
@@ -107,6 +107,7 @@ class Session:
         with contextlib.suppress(Exception):
             os.write(2, f"trainprof: {message}\n".encode())
         with contextlib.suppress(Exception):
+            message = message.replace(cause, self.journal.hide(cause, type(error).__name__))
             self.journal.note("warning", id="capture-fault", message=message)
             self.journal.flush()
         if ends:

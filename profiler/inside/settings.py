@@ -31,6 +31,7 @@ class CaptureSettings(NamedTuple):
     trial: TrialSettings | None = None
     preview: bool = False
     cuts_validation: bool = True  # in a preview
+    keep_text: bool = False
 
     def encode(self) -> str:
         return json.dumps(self._asdict())

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import get_ident
 from typing import Any
 
+from .hiding.trace import hide_trace
+from .journal import Journal
 from .marks.loop import Loop
 from .patches import Function
 from .protocol import ANCHOR
@@ -19,6 +22,11 @@ MOST_ITERATIONS = 3
 _ENOUGH_NS = 5 * 10**9
 _MOST_NS = 60 * 10**9
 _MOST_CALLS = 2_000
+_BLOCK_BYTES = 1 << 20
+_NOT_EXPORTED = (
+    "torch.profiler's trace could not be read, so no operators were recorded. Check that TMPDIR "
+    "has room for it."
+)
 _MOST_ANCHORS, _TIGHT_ANCHOR_NS = 20, 50_000
 # Every kind of profiler passes through one of these, ITT and NVTX ranges too, before it starts.
 _PROFILERS = (
@@ -92,7 +100,7 @@ class Tracer:
             )
             clock.journal.flush()  # Exporting can exhaust memory or the disk.
             try:
-                profile.export_chrome_trace(clock.journal.stem + ".operators.json")
+                _export(profile, clock.journal)
             finally:
                 profile.profiler = None  # Its records would wait for the cycle collector.
 
@@ -132,6 +140,21 @@ class Tracer:
             return original(*args, **kwargs)
 
         return wrapper
+
+
+def _export(profile: Any, journal: Journal) -> None:
+    """The labels are hidden on the way, so that the run folder never holds them."""
+    path = journal.stem + ".operators.json"
+    if journal.keep_text:
+        profile.export_chrome_trace(path)
+        return
+    with tempfile.TemporaryDirectory(prefix="trainprof-") as folder:
+        profile.export_chrome_trace(exported := os.path.join(folder, "trace.json"))
+        try:
+            with open(exported, "rb") as trace, open(path, "wb") as output:
+                output.writelines(hide_trace(iter(lambda: trace.read(_BLOCK_BYTES), b"")))
+        except (ValueError, FileNotFoundError):  # Kineto says nothing when a disk is full.
+            journal.note("warning", id="no-trace", message=_NOT_EXPORTED)
 
 
 def record_anchor(annotate: Function, now: Callable[[], int]) -> int:

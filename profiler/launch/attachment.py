@@ -27,14 +27,13 @@ def check_attachable(pid: int) -> None:
         raise ProfilerError("py-spy was not found. Install it with `pip install py-spy`.")
 
 
-def attach(pid: int, seconds: float, run: Path, source: bool) -> None:
+def attach(pid: int, seconds: float, run: Path, source: bool, keep_text: bool = False) -> None:
     """Add a launch with the job's samples. Ctrl-C ends the sampling early and keeps it."""
-    launch, crowd = describe_launch([]), Crowd(cores=1)
+    launch, crowd = describe_launch([], keep_text), Crowd(cores=1)
     with contextlib.suppress(psutil.Error):
         target = psutil.Process(pid)
         crowd = Crowd(count_usable_cores(target), workers=len(target.children(recursive=True)))
-        launch = describe_launch(target.cmdline())
-        launch.directory = target.cwd()
+        launch = describe_launch(target.cmdline(), keep_text, target.cwd())
     launch.origin = ATTACHED
     folder = layout.create_launch(run, launch)
     output = folder / f"{pid}{layout.WINDOW_SAMPLES_SUFFIX}"
@@ -58,7 +57,7 @@ def attach(pid: int, seconds: float, run: Path, source: bool) -> None:
     about = ProcessNote(pid, library_folders=_standard_libraries(files))
     layout.write_notes(folder / f"{pid}.notes", [about])
     if source:
-        store_sources(folder, (), about)
+        store_sources(folder, (), about, keep_text=keep_text)
     layout.write_json(folder / layout.LAUNCH, launch)
 
 

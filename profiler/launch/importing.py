@@ -1,11 +1,15 @@
 """Turns torch.profiler traces into a run, with the same records that capture would have written."""
 
+import gzip
+import io
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import ProfilerError
 from ..inside import protocol
+from ..inside.hiding.trace import hide_trace
 from ..inside.journal import pack_marks
 from ..store import folder as layout
 from ..store.records import (
@@ -19,6 +23,7 @@ from ..store.records import (
     WarningNote,
 )
 from ..traces import Timeline, Trace, keep_launched, measure_device, read_trace, split_steps
+from ..traces.files import read_blocks
 from .machine import describe_launch
 
 _STEP_WARNINGS = {
@@ -41,15 +46,17 @@ def find_traces(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def import_traces(files: Sequence[Path], run: Path) -> None:
+def import_traces(files: Sequence[Path], run: Path, keep_text: bool = False) -> None:
     """Each file becomes one rank of one launch."""
-    launch = describe_launch([file.name for file in files])
+    launch = describe_launch([], keep_text)
+    launch.command = [os.fsencode(file.name).decode(errors="replace") for file in files]
     launch.origin, launch.directory, launch.started_ns = IMPORTED, "", 0
     launch.machine = Machine()  # A trace does not say where it was recorded.
     folder = layout.create_launch(run, launch)
     seen: dict[int, Path] = {}
     for number, file in enumerate(files):
-        trace = read_trace(file)
+        copy = folder / "trace"
+        trace = _copy_trace(file, copy, keep_text)
         rank = number if trace.rank is None else trace.rank
         if rank in seen:
             raise ProfilerError(
@@ -59,7 +66,23 @@ def import_traces(files: Sequence[Path], run: Path) -> None:
         seen[rank] = file
         about = ProcessNote(rank, rank=rank, world_size=trace.world_size)
         _store_trace(trace, about, folder / str(rank))
-        shutil.copyfile(file, folder / f"{rank}{layout.OPERATORS_SUFFIX}")
+        copy.rename(folder / f"{rank}{layout.OPERATORS_SUFFIX}")
+
+
+def _copy_trace(file: Path, copy: Path, keep_text: bool) -> Trace:
+    if keep_text:
+        trace = read_trace(file)
+        shutil.copyfile(file, copy)
+        return trace
+    try:
+        with copy.open("wb") as raw, io.BufferedWriter(gzip.GzipFile("", "wb", 1, raw)) as output:
+            output.writelines(hide_trace(read_blocks(file)))
+        return read_trace(copy)
+    except (ValueError, RecursionError, ProfilerError) as error:
+        read_trace(file)  # It says best what is wrong with the file.
+        raise ProfilerError(
+            f"The labels of {file} cannot be hidden ({error}). Import it with --keep-text."
+        ) from error
 
 
 def _store_trace(trace: Trace, about: ProcessNote, stem: Path) -> None:

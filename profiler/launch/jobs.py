@@ -5,9 +5,11 @@ import os
 import platform
 import re
 import time
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
+from ..inside.hiding.known import is_number
 from ..store.folder import list_launches
 from ..store.records import Job
 
@@ -64,7 +66,10 @@ def _read_settings(line: str, variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def _choose(values: Mapping[str, str], *names: str) -> str:
-    return next(filter(None, map(values.get, names)), "")
+    """It is stored, and the nodes share no key. So text becomes a sum too short to give it away."""
+    value = next(filter(None, map(values.get, names)), "")
+    is_plain = all(not part or is_number(part) for part in value.split(":"))
+    return value if is_plain else f"#{zlib.crc32(os.fsencode(value)) & 0xFFFF:04x}"
 
 
 def name_shared_folder(variables: Mapping[str, str] = os.environ) -> str | None:

@@ -10,7 +10,8 @@ from datetime import datetime
 
 import psutil
 
-from ..store.masking import mask_command
+from ..inside.hiding.command import hide_command
+from ..store import private
 from ..store.records import Launch, Machine
 from ..version import VERSION
 from .usage_system import list_cores
@@ -18,10 +19,18 @@ from .usage_system import list_cores
 _GPU_QUERY_SECONDS = 5
 
 
-def describe_launch(command: list[str]) -> Launch:
+def describe_launch(
+    command: list[str], keep_text: bool = False, directory: str | None = None
+) -> Launch:
+    directory = os.getcwd() if directory is None else directory
+    shown = [_printable(x) for x in (command if keep_text else hide_command(command, directory))]
     return Launch(
-        command=mask_command([_printable(argument) for argument in command]),
-        directory=_printable(os.getcwd()),
+        command=shown,
+        hidden=private.keep_words(shown, command),
+        tags=[private.tag(word) for word in command],
+        key=private.tag(""),
+        keep_text=keep_text,
+        directory=_printable(directory),
         created=datetime.now().astimezone().isoformat(timespec="seconds"),
         version=VERSION,
         machine=_describe_machine(),

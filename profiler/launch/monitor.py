@@ -83,7 +83,7 @@ class Monitor:
         self._has_filled_disk = False
         self._disk_checked_at = 0.0
         self._is_on_cpu = False
-        self.launch = describe_launch(command)
+        self.launch = describe_launch(command, options.keep_text)
         self.launch.job = job
         self.launch.window_start, self.launch.window_stop = options.window
         self.launch.assignments = list(options.assignments)
@@ -106,6 +106,7 @@ class Monitor:
             options.trial,
             options.preview,
             options.cuts_validation,
+            options.keep_text,
         )
 
     @property
@@ -148,11 +149,12 @@ class Monitor:
         self._guard(lambda: self._usage.poll(families, self.is_captured, least_seconds))
 
     def store_sources(self) -> None:
-        """Masking the libraries' lines takes a core for a while, so they wait for the end."""
+        """Hiding the libraries' text takes a core for a while, so they wait for the end."""
         about = next((each.about for each in self.trainers.values() if each.about), None)
         has_ended = self.launch.ended_ns is not None
         if self.options.source and about is not None:
-            self._guard(lambda: store_sources(self.folder, self._files, about, libraries=has_ended))
+            files, keep_text = self._files, self.options.keep_text
+            self._guard(lambda: store_sources(self.folder, files, about, has_ended, keep_text))
 
     def finish(self, exit_code: int, stopped: bool, interrupted: bool) -> None:
         launch = self.launch

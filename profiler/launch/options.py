@@ -21,6 +21,7 @@ class Options:
     trial: TrialSettings | None = None
     preview: bool = False  # needs `stop`, and a `trial` to guard the files
     cuts_validation: bool = True  # in a preview
+    keep_text: bool = False  # Nothing that is stored is hidden.
 
 
 def parse_window(text: str) -> tuple[int, int | None]:

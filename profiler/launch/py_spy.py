@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import time
 from pathlib import Path
 
@@ -99,7 +100,9 @@ class PySpy:
         self.pid = pid
         self.per_second = per_second
         self._output = output
-        self._raw = output.with_suffix(".raw")
+        # It names each process by its whole command line, so it stays out of the run folder.
+        self._scratch = tempfile.TemporaryDirectory(prefix="trainprof-")
+        self._raw = Path(self._scratch.name, "samples.raw")
         self._log = output.with_suffix(".log")
         self._attached_at: float | None = None
         self.is_wanted = True
@@ -159,10 +162,10 @@ class PySpy:
     def _collect(self) -> bool:
         self.log = self._log.read_text(errors="replace")
         self._log.unlink()
-        if not self._raw.exists():
-            return False
-        self._stacks = self._raw.read_text(encoding="utf-8", errors="replace")
-        self._raw.unlink()
+        with self._scratch:
+            if not self._raw.exists():
+                return False
+            self._stacks = self._raw.read_text(encoding="utf-8", errors="replace")
         return True
 
 

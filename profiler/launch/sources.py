@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..store import folder as layout
 from ..store.facts import Call, convert_fact
-from ..store.masking import mask_source
+from ..store.hiding import hide_literals, hide_source
 from ..store.notes import NoteReader
 from ..store.records import Fact, ProcessNote, Samples
 
@@ -18,7 +18,11 @@ _AROUND = 3
 
 
 def store_sources(
-    folder: Path, files: Iterable[str], process: ProcessNote, libraries: bool = True
+    folder: Path,
+    files: Iterable[str],
+    process: ProcessNote,
+    libraries: bool = True,
+    keep_text: bool = False,
 ) -> None:
     """Add the files among `files` and in the folder's samples.
 
@@ -39,11 +43,16 @@ def store_sources(
             continue
         linecache.checkcache(file)
         # Through linecache, a notebook's cells are found too.
-        lines = linecache.getlines(file)[:_MOST_LINES]
+        lines = linecache.getlines(file)
         near = {line + step for line in sampled[file] for step in range(-_AROUND, _AROUND + 1)}
-        every = range(1, len(lines) + 1)
+        every = range(1, min(len(lines), _MOST_LINES) + 1)
         if kept := every if is_users else sorted(line for line in near if line in every):
-            sources[file] = _mask_lines(lines, kept)
+            # Parsing every library would take seconds, and its modules are surely Python.
+            is_module = not is_users and file.endswith(".py")
+            text = "".join(lines[: kept[-1]] if is_module else lines)
+            if not keep_text:
+                text = hide_literals(text) if is_module else hide_source(text)
+            sources[file] = _choose_lines(text, kept)
         if is_users:
             with contextlib.suppress(OSError):
                 hashes[file] = hashlib.sha256(Path(file).read_bytes()).hexdigest()
@@ -51,13 +60,14 @@ def store_sources(
     layout.write_json(folder / layout.HASHES, hashes)
 
 
-def store_patched(folder: Path, patched: Mapping[str, bytes]) -> None:
+def store_patched(folder: Path, patched: Mapping[str, bytes], keep_text: bool) -> None:
     """A trial ran this code in place of the user's files, so its line numbers count in it."""
     path = folder / layout.SOURCES
     sources = layout.read_json(path, dict[str, list[str]]) if path.exists() else {}
     for file in sources.keys() & patched.keys():
-        lines = patched[file].decode().splitlines(keepends=True)
-        sources[file] = _mask_lines(lines, range(1, len(lines) + 1))
+        text = patched[file].decode("utf-8-sig").removesuffix("\n")
+        every = range(1, text.count("\n") + 2)
+        sources[file] = _choose_lines(text if keep_text else hide_source(text), every)
     layout.write_json(path, sources)
     hashes = {
         file: each for file, each in layout.read_hashes(folder).items() if file not in patched
@@ -72,11 +82,9 @@ def _list_callers(folder: Path) -> set[str]:
     return {call.frame[0] for value in facts if (call := convert_fact(value, Call))}
 
 
-def _mask_lines(lines: list[str], kept: Sequence[int]) -> list[str]:
+def _choose_lines(text: str, kept: Sequence[int]) -> list[str]:
     """The file up to the last line that is kept, with the others blank."""
-    # Masked together, since a secret and its name may be on different lines.
-    masked = mask_source("".join(lines[number - 1] for number in kept)).split("\n")
-    stored = [""] * kept[-1]
-    for number, text in zip(kept, masked, strict=False):
-        stored[number - 1] = text.rstrip()[:_MOST_COLUMNS]
+    lines, stored = text.split("\n"), [""] * kept[-1]
+    for number in kept:
+        stored[number - 1] = lines[number - 1].rstrip()[:_MOST_COLUMNS]
     return stored

@@ -6,18 +6,25 @@ import re
 import shlex
 import textwrap
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
-from ..store.masking import mask_source
+from ..inside.hiding.known import MASK
+from .binary_patch import write_binary_patch
+from .commands import Command
 from .edits import NO_EDIT, Edit, Splice
 from .tree import SourceFile
 
 _CONTEXTS = (3, 2, 1)
+_UNREADABLE = (
+    "A plain diff would show your strings or comments, so it is shown here without them, and\n"
+    "follows as a delta for git apply -p0. `trainprof report RUN --patch` prints plain diffs.\n"
+)
 _MERGED = b" | {"  # how `add_argument` adds to `**options`
 
 
 class Hunk(NamedTuple):
-    """Whole lines, with their secrets masked."""
+    """Whole lines, with the user's text hidden."""
 
     file: str
     line: int
@@ -89,30 +96,34 @@ def apply_to_command(edit: Edit, command: list[str]) -> list[str]:
     return ["env", *unset, *assigned, *(word for word in words if word not in own)]
 
 
-def write_diff(edit: Edit, directory: str, hides_secrets: bool) -> str | None:
-    """For `git apply -p0` in `directory`. None if it cannot be made, or would show a secret."""
+def write_diff(edit: Edit, directory: str, hides_text: bool) -> str | None:
+    """For `git apply -p0` in `directory`. None if a file is not here as it ran."""
     changed = apply_to_source(edit)
     if not changed or not all(file.is_real for file in changed):
         return None
-    diffs = [_diff_file(file, new, directory, hides_secrets) for file, new in changed.items()]
-    return "".join(filter(None, diffs)) if all(diffs) else None
+    return "".join(_diff_file(file, new, directory, hides_text) for file, new in changed.items())
 
 
-def _diff_file(file: SourceFile, new: bytes, directory: str, hides_secrets: bool) -> str | None:
+def _diff_file(file: SourceFile, new: bytes, directory: str, hides_text: bool) -> str:
     name = _quote(os.path.relpath(file.path, directory))
-    sides = [_split(file.data), _split(new)]
-    secrets = {
-        line.rstrip()
-        for side in (sides if hides_secrets else ())
-        for line, shown in zip(side, mask_source("".join(side)).split("\n"), strict=False)
-        if line.rstrip() != shown.rstrip()
-    }
+    real = file.data.decode(), new.decode()
+    shown = (file.hide(file.data), file.hide(new)) if hides_text else real
     for context in _CONTEXTS:
-        lines = list(difflib.unified_diff(sides[0], sides[1], name, name, n=context))
-        if not any(line[1:].rstrip() in secrets for line in lines):
-            unended = "\n\\ No newline at end of file\n"
-            return "".join(line if line.endswith("\n") else line + unended for line in lines)
-    return None
+        if (diff := _diff(name, *real, context)) == _diff(name, *shown, context):
+            return diff
+    readable = _UNREADABLE + _diff(name, *shown, _CONTEXTS[0])
+    # Unlike those of a plain diff, a delta's paths start at the top of the repository.
+    here = Path(directory)
+    top = next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
+    name = _quote(os.path.relpath(file.path, top))
+    comment = "".join(f"# {line}" for line in _split(readable))
+    return comment + write_binary_patch(name, file.data, new, file.hidden_texts)
+
+
+def _diff(name: str, old: str, new: str, context: int) -> str:
+    lines = difflib.unified_diff(_split(old), _split(new), name, name, n=context)
+    unended = "\n\\ No newline at end of file\n"
+    return "".join(line if line.endswith("\n") else line + unended for line in lines)
 
 
 def _quote(name: str) -> str:
@@ -124,7 +135,7 @@ def _quote(name: str) -> str:
 def list_hunks(edit: Edit) -> list[Hunk]:
     hunks = []
     for file, data in apply_to_source(edit).items():
-        old, new = (_list_lines(each) for each in (file.data, data))
+        old, new = (_list_lines(file, each) for each in (file.data, data))
         for kind, a, b, c, d in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
             if kind != "equal":
                 before = "\n".join(old[a:b]) if b > a else None
@@ -132,7 +143,7 @@ def list_hunks(edit: Edit) -> list[Hunk]:
     return hunks
 
 
-def describe_edit(edit: Edit, command: list[str]) -> str:
+def describe_edit(edit: Edit, command: Command) -> str:
     """The lines to paste and the commands to run, with `#` comments."""
     hunks = list_hunks(edit)
     parts = [shlex.join(copy.command()) for copy in edit.copies]
@@ -142,15 +153,18 @@ def describe_edit(edit: Edit, command: list[str]) -> str:
         if len(hunks) > 1 or hunk.before is None or not code:
             parts.append(f"# {verb} {os.path.basename(hunk.file)}:{hunk.line}")
         parts += [code] if code else []
-    if (changed := apply_to_command(edit, command)) != command:
-        parts.append(shlex.join(os.path.basename(x) if [x] == command[:1] else x for x in changed))
+    if any(MASK in hunk.after for hunk in hunks):
+        parts.append(f"# Each {MASK} stands for a text of yours, which stays as it is.")
+    if (changed := apply_to_command(edit, command.real)) != command.real:
+        words = command.show(changed)
+        parts.append(shlex.join(os.path.basename(x) if x == command.real[0] else x for x in words))
     return "\n".join(parts)
 
 
-def _list_lines(data: bytes) -> list[str]:
-    return re.split(r"\r?\n", mask_source(data.decode("utf-8-sig")))
+def _list_lines(file: SourceFile, data: bytes) -> list[str]:
+    return re.split(r"\r?\n", file.hide(data).removeprefix("\ufeff"))
 
 
-def _split(data: bytes) -> list[str]:
+def _split(text: str) -> list[str]:
     """At line feeds alone, as git does."""
-    return re.findall(r"[^\n]*\n|[^\n]+", data.decode())
+    return re.findall(r"[^\n]*\n|[^\n]+", text)

@@ -3,11 +3,14 @@
 import ast
 import hashlib
 import os
+import re
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..inside.hiding.known import MASK
 from ..inside.protocol import Stack
+from .commands import Command
 from .tree import SourceFile
 
 Frame = tuple[str, int, str]
@@ -16,11 +19,12 @@ _MOST_BYTES = 2**21
 
 @dataclass
 class Project:
-    stored: dict[str, list[str]]  # the lines of the user's files, with secrets masked
+    stored: dict[str, list[str]]  # the lines of the user's files, with their text hidden
     hashes: dict[str, str]  # of the real files
-    command: list[str]
+    launched: Command
     directory: str
     main_file: str | None
+    keep_text: bool = False
     _opened: dict[str, SourceFile | None] = field(default_factory=dict)
 
     def open(self, path: str) -> SourceFile | None:
@@ -28,6 +32,17 @@ class Project:
         if path not in self._opened:
             self._opened[path] = self._parse(path) if path in self.stored else None
         return self._opened[path]
+
+    @property
+    def command(self) -> list[str]:
+        return self.launched.real
+
+    def hide_quotes(self, text: str) -> str:
+        """For a sentence or a snippet that may quote the real files."""
+        for file in filter(None, self._opened.values()) if re.search("[\"']", text) else ():
+            for each in file.hidden_texts:
+                text = text.replace(f'"{each}"', f'"{MASK}"').replace(f"'{each}'", f"'{MASK}'")
+        return text
 
     @property
     def files(self) -> list[SourceFile]:
@@ -65,7 +80,8 @@ class Project:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # The user has seen those of their own file.
-                return SourceFile(os.path.join(self.directory, path), real or copy, bool(real))
+                whole = os.path.join(self.directory, path)
+                return SourceFile(whole, real or copy, bool(real), self.keep_text)
         except (SyntaxError, ValueError, RecursionError):
             return None
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TypeVar
 
+from ..store.hiding import hide_literals, list_hidden, split_text
+
 N = TypeVar("N", bound=ast.AST)
 Located = ast.expr | ast.stmt | ast.keyword
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -14,12 +16,13 @@ Loop = ast.For | ast.While
 
 
 class SourceFile:
-    def __init__(self, path: str, data: bytes, is_real: bool) -> None:
+    def __init__(self, path: str, data: bytes, is_real: bool, keep_text: bool = False) -> None:
         """Raises SyntaxError or ValueError unless `data` is Python in UTF-8.
 
-        If it is not the real file but a stored copy, with its secrets masked, no patch is made.
+        If it is not the real file but a stored copy, with its text hidden, no patch is made.
         """
         self.path, self.data, self.is_real = path, data, is_real
+        self._hides_text = is_real and not keep_text
         self.tree = ast.parse(data.decode("utf-8-sig"))
         self.lines = data.splitlines(keepends=True)
         self.newline = "\r\n" if b"\r\n" in data else "\n"
@@ -28,6 +31,17 @@ class SourceFile:
         self._parents = {
             child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)
         }
+
+    @cached_property
+    def hidden_texts(self) -> set[str]:
+        """Its strings and comments, which nothing that is stored or printed may hold."""
+        return list_hidden(self.data.decode("utf-8-sig")) if self._hides_text else set()
+
+    def hide(self, data: bytes) -> str:
+        """This file or an edited one, without those. What the edit itself wrote stays."""
+        return hide_literals(
+            data.decode(), lambda x: not self.hidden_texts.isdisjoint(split_text(x))
+        )
 
     def span(self, node: Located) -> tuple[int, int]:
         """In bytes, as `ast` counts."""

@@ -49,7 +49,11 @@ class Launch(Struct, kw_only=True):
     repeat: int = 1  # launches with the same number are the nodes of one job
     origin: str = CAPTURED
     job: Job | None = None
-    command: list[str]
+    command: list[str]  # with words hidden
+    hidden: str | None = None  # the name that its user's private folder keeps those under
+    tags: list[str] = []  # one for each real word, made with that user's key
+    key: str = ""  # tells one such key from another
+    keep_text: bool = False
     directory: str
     created: str  # ISO 8601
     version: str

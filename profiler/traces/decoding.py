@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 
 from ..errors import ProfilerError
+from ..inside.trace_repair import repair
 from .files import cut_off, read_blocks
 
 Time = TypeVar("Time", float, Decimal)
@@ -131,7 +132,7 @@ def _decode(path: Path, text: bytes, added_bytes: int) -> Piece[Any]:
         try:
             piece = _decode_precisely(text)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            text = _repair(text)
+            text = repair(text)
             piece = _decode_precisely(text)
     except msgspec.ValidationError as error:
         # The event's index counts from the start of the piece, so it would mislead.
@@ -160,26 +161,3 @@ def _decode_precisely(text: bytes) -> Piece[Any]:
     if ((times_us > _MAX_EXACT_US) & (times_us != np.floor(times_us))).any():
         return _EXACT.decode(text)
     return piece
-
-
-_CONTROL_TO_SPACE = bytes.maketrans(bytes(range(32)), b" " * 32)
-_ESCAPE = re.compile(
-    rb'(\\["\\/bfnrt]'
-    rb"|\\u(?i:(?!d[89a-f])[\da-f]{4})"
-    rb"|\\u(?i:d[89ab][\da-f]{2})\\u(?i:d[c-f][\da-f]{2})"  # Surrogates are valid only in pairs.
-    rb")|\\"
-)
-_RAW_NAME = re.compile(rb'("name": ")((?:(?!":).){0,4096}?)(", "pid":)')
-_NOT_A_NUMBER = re.compile(rb'(":\s*)(?:N/A|-?nan|-?inf(?:inity)?)(?=\s*[,}])', re.IGNORECASE)
-
-
-def _repair(text: bytes) -> bytes:
-    """Mend what the profiler is known to write: it prints names and numbers without escaping."""
-    text = text.decode(errors="replace").encode().translate(_CONTROL_TO_SPACE)
-    text = _ESCAPE.sub(lambda escape: escape[1] or rb"\\", text)
-    text = _RAW_NAME.sub(lambda name: name[1] + _escape_quotes(name[2]) + name[3], text)
-    return _NOT_A_NUMBER.sub(rb"\1null", text)
-
-
-def _escape_quotes(name: bytes) -> bytes:
-    return re.sub(rb'(\\.)|["\\]', lambda found: found[1] or b"\\" + found[0], name)

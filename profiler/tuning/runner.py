@@ -4,12 +4,14 @@ import os
 import re
 import shutil
 import signal
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.assemble import Analysis, NoTrainingError, analyse
+from ..inside.hiding.messages import hide_message
 from ..launch.launcher import Outcome, launch
 from ..launch.options import Options
 from ..launch.preview import failed_after_cut
@@ -32,7 +34,13 @@ _LAST_WORDS = re.compile(r"^(?:\[rank\d+\]: )?(\S*(?:Error|Exception)\b.*|.*: er
 
 class CommandRunner:
     def __init__(
-        self, command: list[str], folder: Path, sandbox: Sandbox, on_run: Callable[[str], None]
+        self,
+        command: list[str],
+        folder: Path,
+        sandbox: Sandbox,
+        on_run: Callable[[str], None],
+        say: Callable[[str], None],
+        keep_text: bool,
     ) -> None:
         self.window: tuple[int, int | None] = Options().window
         self.runs = 0
@@ -40,6 +48,8 @@ class CommandRunner:
         self._folder = folder
         self._sandbox = sandbox
         self._on_run = on_run
+        self._say = say
+        self._keep_text = keep_text
         self._names: dict[str, str] = {}  # by title
         self._cuts_validation = True
 
@@ -63,12 +73,14 @@ class CommandRunner:
         self.runs += 1
         self._on_run(change.title)
         create_run(run, append=True)
-        log = run / f"output-{self.runs}.log"
+        log = self._create_log(run)
         started = time.monotonic()
         edit = point_at_copies(change.edit, self._folder, in_source=True)
         patched = {file.path: code for file, code in apply_to_source(edit).items()}
         with self._sandbox.open_cell(run, change.tweaks, patched) as cell, log.open("ab") as output:
-            options = Options(self.window, stop=True, trace=trace, trial=cell.settings)
+            options = Options(
+                self.window, stop=True, trace=trace, trial=cell.settings, keep_text=self._keep_text
+            )
             outcome = launch(
                 change.apply_to(self._command),
                 run,
@@ -80,16 +92,17 @@ class CommandRunner:
             )
         if self.runs == 1 and failed_after_cut(outcome):
             shutil.rmtree(outcome.folder)
+            log.unlink()
             self._cuts_validation = False
             return self.run_in(run, change, limit_seconds, trace)
         try:
             if outcome.interrupted:
                 raise KeyboardInterrupt
             is_late = time.monotonic() - started >= limit_seconds
-            if fault := _explain_ending(outcome, log, limit_seconds if is_late else 0):
+            if fault := _explain_ending(outcome, log, limit_seconds if is_late else 0, self._quote):
                 raise TrialFailedError(f"{fault} Its output is in {log}.")
             if patched:
-                store_patched(outcome.folder, patched)
+                store_patched(outcome.folder, patched, self._keep_text)
             analysis = _analyse(run, log)
             if change.tweaks and not read_trial_notes(outcome.folder, "applied"):
                 raise TrialFailedError("The script does nothing that this change could apply to.")
@@ -97,7 +110,25 @@ class CommandRunner:
             # A comparison of the folder must not count a run that broke off.
             outcome.folder.rename(run / f"failed-{self.runs}")
             raise
+        if not self._keep_text:
+            log.unlink()
         return measure(analysis, outcome.folder, time.monotonic() - started), analysis
+
+    def _create_log(self, run: Path) -> Path:
+        """A script may print anything, so its output is no part of the folder that gets shared."""
+        if self._keep_text:
+            return run / f"output-{self.runs}.log"
+        descriptor, path = tempfile.mkstemp(".log", f"trainprof-output-{self.runs}-")
+        os.close(descriptor)
+        return Path(path)
+
+    def _quote(self, last_words: str) -> str:
+        """The terminal gets them whole, and the result only what is known to be harmless."""
+        kinds = re.findall(r"^[\w.]*(?:Error|Exception)\b", last_words)
+        hidden = last_words if self._keep_text else hide_message(last_words, " ".join(kinds))
+        if hidden != last_words:
+            self._say(f"Run {self.runs} failed: {last_words}")
+        return hidden
 
 
 def _analyse(run: Path, log: Path) -> Analysis:
@@ -112,7 +143,9 @@ def _analyse(run: Path, log: Path) -> Analysis:
     return analysis
 
 
-def _explain_ending(outcome: Outcome, log: Path, passed_limit: float) -> str | None:
+def _explain_ending(
+    outcome: Outcome, log: Path, passed_limit: float, quote: Callable[[str], str]
+) -> str | None:
     for note in read_trial_notes(outcome.folder, "ended"):
         where = f" at {show_place(*note.place)}" if note.place else ""
         return f"It was ended{where}: {note.detail}."
@@ -128,7 +161,7 @@ def _explain_ending(outcome: Outcome, log: Path, passed_limit: float) -> str | N
     # torchrun's own error follows that of the script.
     errors = [line for line in _LAST_WORDS.findall(tail) if "ChildFailedError" not in line]
     words = (errors or tail.strip().splitlines() or ["no output"])[-1].strip()[:300]
-    fault = f"It failed with exit code {outcome.return_code} ({words})."
+    fault = f"It failed with exit code {outcome.return_code} ({quote(words)})."
     if "permission denied" in tail.lower():
         fault += (
             " A trial's native code and programs may write nowhere: name a folder that they "

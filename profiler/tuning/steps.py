@@ -3,15 +3,16 @@
 import shlex
 from pathlib import Path
 
+from ..source.commands import Command
 from ..source.patches import list_hunks
-from ..store.masking import mask_command
 from .copies import locate
 from .records import Step
 from .runner import show_place
 from .variants import Variant
 
 
-def list_steps(kept: Variant, command: list[str], folder: Path) -> list[Step]:
+def list_steps(kept: Variant, command: list[str], whole: Command, folder: Path) -> list[Step]:
+    """`whole` is the command with the arguments that were kept."""
     steps = []
     for each in kept.parts:
         steps += [
@@ -29,5 +30,5 @@ def list_steps(kept: Variant, command: list[str], folder: Path) -> list[Step]:
                     Step(action, after=shlex.join(copy.command(str(locate(copy, folder)))))
                 )
     if (changed := kept.apply_to(command)) != command:
-        steps.append(Step("Run this command.", after=shlex.join(mask_command(changed))))
+        steps.append(Step("Run this command.", after=shlex.join(whole.show(changed))))
     return steps

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -15,11 +15,12 @@ from ..analysis.schema import Ratio
 from ..comparison.records import Comparison
 from ..errors import ProfilerError
 from ..fixes.plan import Review, advise, review_run
+from ..inside.hiding.messages import describe_error
 from ..launch import landlock
 from ..launch.sandbox import Sandbox
+from ..source.commands import Command
 from ..source.patches import write_diff
 from ..store.folder import write_whole
-from ..store.masking import mask_command
 from ..store.records import ReportWarning
 from . import summary
 from .candidates import Candidate
@@ -31,7 +32,7 @@ from .runner import CommandRunner
 from .search import LEAST_PAIRS, MOST_PAIRS, MOST_ROUNDS, Budget, Search, TrialFailedError
 from .side_effects import describe_side_effects
 from .steps import list_steps
-from .variants import BASELINE, Variant, combine
+from .variants import BASELINE, Variant, combine, hide_tries
 from .windows import choose_window
 
 RESULT, PATCH, COMPARISON, PROFILE = "tune.json", "changes.patch", "comparison.html", "profile"
@@ -54,6 +55,7 @@ class Request:
     budget_seconds: float | None = None
     keep_changed: bool = False
     writable: Sequence[Path] = ()
+    keep_text: bool = False
 
 
 class Progress(Protocol):
@@ -77,6 +79,8 @@ def tune(request: Request, services: Services, progress: Progress) -> Tuning:
             "The command sets PYTHONPATH, which would keep the file guard out. Set it for "
             "trainprof instead: PYTHONPATH=... trainprof tune ..."
         )
+    if not request.keep_text:
+        request = replace(request, tries=hide_tries(request.tries))
     _create_folder(request.folder)
     sandbox = Sandbox(request.folder / ".scratch", request.writable, landlock.is_available())
     try:
@@ -106,7 +110,14 @@ class _Tuner:
         self._budget: Budget | None = None
         self._progress = progress
         self._started = time.monotonic()
-        self._runner = CommandRunner(request.command, request.folder, sandbox, self._announce_run)
+        self._runner = CommandRunner(
+            request.command,
+            request.folder,
+            sandbox,
+            self._announce_run,
+            progress.say,
+            request.keep_text,
+        )
 
     def run(self) -> Tuning:
         request = self._request
@@ -195,7 +206,7 @@ class _Tuner:
             remove_copies(self._folder)
         standing, command = report.findings, self._request.command
         try:
-            if patch := write_diff(kept.edit, report.environment.directory, hides_secrets=False):
+            if patch := write_diff(kept.edit, report.environment.directory, hides_text=True):
                 write_whole(self._folder / PATCH, patch.encode())
             self._services.write_reports(self._folder / PROFILE, analysis)
             if result is not None:
@@ -206,10 +217,14 @@ class _Tuner:
                     if x.key not in {each.key for each in resolved if each.speedup}
                 ]
         except (Exception, KeyboardInterrupt) as error:  # The measurements took too long to lose.
-            message = f"The reports are not complete. {error}".strip()
+            is_plain = isinstance(error, ProfilerError | KeyboardInterrupt)
+            cause = error if is_plain or self._request.keep_text else describe_error(error)
+            message = f"The reports are not complete. {cause}".strip()
             warnings.append(ReportWarning("no-report", message))
         untried = summary.list_untried(search, report.findings, first, standing)
         verdict, sentence = summary.summarise(search, untried, report)
+        changes = combine([each.change for each in search.kept])
+        whole = Command.of_words([*command, *changes.arguments], self._request.keep_text)
         return Tuning(
             verdict=verdict,
             summary=sentence,
@@ -222,7 +237,7 @@ class _Tuner:
                 for each in search.candidates
                 for trial in summary.describe_trials(each, report.findings, first)
             ],
-            edits=list_steps(combine([x.change for x in search.kept]), command, self._folder),
+            edits=list_steps(changes, command, whole, self._folder),
             untried=untried,
             warnings=warnings,
             complete=not search.was_interrupted,
@@ -231,7 +246,7 @@ class _Tuner:
             folder=str(self._folder),
             patch=self._find_file(PATCH),
             report=self._find_file(COMPARISON),
-            command=mask_command(kept.apply_to(command)),
+            command=whole.show(kept.apply_to(command)),
         )
 
     def _compare(self, result: Candidate, attempts: int) -> Comparison:

@@ -3,12 +3,13 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..analysis.costs import OCCASIONAL
 from ..analysis.schema import Ratio
 from ..errors import ProfilerError
+from ..inside.hiding.command import hide_command
 from ..source import patches
 from ..source.edits import NO_EDIT, Edit
 
@@ -90,6 +91,16 @@ def parse_tries(texts: Sequence[str]) -> list[Variant]:
         name = shlex.join(arguments)
         changes[name] = Variant(name, name, arguments=arguments)
     return list(changes.values())
+
+
+def hide_tries(tries: Sequence[Variant]) -> list[Variant]:
+    """Their names are stored. One that hides a value is told from the others by its number."""
+    hidden = []
+    for number, each in enumerate(tries, 1):
+        name = shlex.join(hide_command(each.arguments))
+        name += f" (try {number})" * (name != each.id)
+        hidden.append(replace(each, id=name, title=name))
+    return hidden
 
 
 def combine(variants: Sequence[Variant]) -> Variant:

@@ -95,7 +95,7 @@ class Workshop:
         if finding:
             patch, changed = finding.patch or "", finding.command or list(command)
         else:
-            patch = write_diff(edit, str(original), hides_secrets=True) or ""
+            patch = write_diff(edit, str(original), hides_text=True) or ""
             changed = apply_to_command(edit, list(command))
 
         copy = self._make_folder(fix)

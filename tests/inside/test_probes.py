@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from trainprof.profiler.inside.hiding.messages import hide_message
 from trainprof.profiler.inside.journal import Journal
 from trainprof.profiler.inside.probes.datasets import describe_dataset
 from trainprof.profiler.inside.probes.memory import MemoryProbe
@@ -20,7 +21,9 @@ def make(kind, **fields):
 
 
 def describe(*steps, **fields):
-    return describe_dataset(make("Photos", transform=make("Compose", transforms=steps), **fields))
+    return describe_dataset(
+        make("Photos", transform=make("Compose", transforms=steps), **fields), hide_message
+    )
 
 
 @pytest.mark.parametrize(

@@ -2,16 +2,18 @@
 
 import hashlib
 
+from trainprof.profiler.source.commands import Command
 from trainprof.profiler.source.patches import apply_to_source
 from trainprof.profiler.source.project import Project
-from trainprof.profiler.store.masking import mask_source
+from trainprof.profiler.store.hiding import hide_source
 
 
 def record(path, *words):
     data = path.read_bytes()
-    stored = {str(path): mask_source(data.decode("utf-8-sig", "replace")).splitlines()}
+    stored = {str(path): hide_source(data.decode("utf-8-sig", "replace")).splitlines()}
     hashes = {str(path): hashlib.sha256(data).hexdigest()}
-    return Project(stored, hashes, ["python", path.name, *words], str(path.parent), str(path))
+    command = ["python", path.name, *words]
+    return Project(stored, hashes, Command(command, command), str(path.parent), str(path))
 
 
 def make_project(folder, code, *words, name="train.py"):

@@ -32,14 +32,14 @@ def git_apply(patch, folder):
 def test_every_other_byte_is_kept(tmp_path, start, newline, step, is_ended):
     before, after = (start + x.replace(">", step).replace("\n", newline) for x in (BEFORE, AFTER))
     _, file = make_project(tmp_path, before if is_ended else before.rstrip())
-    git_apply(write_diff(make_edit(file), str(tmp_path), hides_secrets=True), tmp_path)
+    git_apply(write_diff(make_edit(file), str(tmp_path), hides_text=True), tmp_path)
     assert (tmp_path / "train.py").read_bytes() == after.encode()
 
 
 @pytest.mark.parametrize("name", ["my train.py", "entraîner.py", "$(x);.py", '"a".py', "a\tb.py"])
 def test_a_files_name_stays_a_name(tmp_path, name):
     _, file = make_project(tmp_path, BEFORE.replace(">", "  "), name=name)
-    git_apply(write_diff(make_edit(file), str(tmp_path), hides_secrets=True), tmp_path)
+    git_apply(write_diff(make_edit(file), str(tmp_path), hides_text=True), tmp_path)
 
     assert [path.name for path in tmp_path.iterdir()] == [name]
     assert (tmp_path / name).read_text() == AFTER.replace(">", "  ")
@@ -53,7 +53,7 @@ def test_a_file_that_has_changed_gets_a_snippet_and_no_patch(tmp_path, change):
     change(path)
     edit = make_edit(project.open(str(path)))
 
-    assert write_diff(edit, str(tmp_path), hides_secrets=False) is None
+    assert write_diff(edit, str(tmp_path), hides_text=False) is None
     assert "total += loss.detach()" in describe_edit(edit, project.command)
 
 
@@ -67,11 +67,11 @@ def test_a_file_that_is_not_utf_8_is_not_edited(tmp_path):
 def test_a_secret_near_the_edit_is_kept_out_of_the_report(tmp_path, gap, has_patch):
     _, file = make_project(tmp_path, f'password = "hunter2hunter2"\n{gap}f(loss)\n')
     edit = surround(file, file.calls("f")[0].args[0], "", ".detach()")
-    shown = write_diff(edit, str(tmp_path), hides_secrets=True)
+    shown = write_diff(edit, str(tmp_path), hides_text=True)
 
     assert (shown is not None) == has_patch
     assert "hunter2" not in (shown or "") + describe_edit(edit, ["python"])
-    git_apply(write_diff(edit, str(tmp_path), hides_secrets=False), tmp_path)
+    git_apply(write_diff(edit, str(tmp_path), hides_text=False), tmp_path)
     assert (tmp_path / "train.py").read_text() == apply(edit, file)
 
 

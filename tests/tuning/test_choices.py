@@ -8,6 +8,7 @@ import pytest
 from trainprof.profiler.analysis.schema import Finding, Ratio
 from trainprof.profiler.fixes.fix import Advice, Fix, Idea, Order
 from trainprof.profiler.fixes.plan import Found
+from trainprof.profiler.source.commands import Command
 from trainprof.profiler.source.edits import NO_EDIT, Copy, Edit
 from trainprof.profiler.source.edits import replace as replace_node
 from trainprof.profiler.source.patches import apply_to_source, write_diff
@@ -119,7 +120,7 @@ def test_the_patch_names_the_copy_as_a_person_would_and_only_trials_read_the_out
     assert '+root = "photos-64/train"' in write_diff(ready.edit, "/project", False)
     [code] = apply_to_source(point_at_copies(ready.edit, tmp_path, in_source=True)).values()
     assert code.decode() == f'root = "{made[0]}/train"\n'
-    steps = list_steps(ready, COMMAND, tmp_path)
+    steps = list_steps(ready, COMMAND, Command(COMMAND, COMMAND), tmp_path)
     assert steps[-1].after == "trainprof prepare photos --size 64 -o photos-64"
 
 

@@ -86,7 +86,7 @@ def choose_source_lines(function: FunctionTime, code: Code) -> list[int]:
 
 
 def _find_extent(source: list[str], name: str, first: int, last: int) -> tuple[int, int]:
-    """By indentation: stored source is masked and cut short, so it may not parse."""
+    """By indentation: stored source is cut short, so it may not parse."""
     opening = f"def {name.rpartition('.')[2]}("
     starts = (line for line in range(first, 0, -1) if opening in source[line - 1])
     start = next(starts, None)

@@ -22,6 +22,7 @@ from ...analysis.timeline.labels import Label
 from ...analysis.timeline.recurrence import Recurrence
 from ...analysis.usage import Load, Usage, iteration_at, label_between, read_usage, window_ns
 from ...inside.protocol import Stack
+from ...source.commands import Command
 from ...source.project import Project
 from ...source.tree import Loop, SourceFile, holds
 from ...store.facts import Call, convert_fact
@@ -260,9 +261,10 @@ class Case:
         return Project(
             {file: lines for file, lines in code.sources.items() if code.is_users(file)},
             read_hashes(process.stem.parent),
-            process.launch.command,
+            Command.of_launch(process.launch),
             process.launch.directory,
             process.about.main_file,
+            process.launch.keep_text,
         )
 
     def calls_of(self, name: str) -> list[Call]:

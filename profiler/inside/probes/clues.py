@@ -77,7 +77,11 @@ class ClueProbe:
         key = describe_frame(caller)
         if (from_c or raiser.f_code.co_filename.startswith(folder)) and key not in self._warned:
             self._warned.add(key)
-            value = [key, " ".join(text.split())[:_MOST_CHARACTERS]]
+            # The words of torch's template are harmless, unlike the values put into it.
+            constants = () if from_c else raiser.f_code.co_consts
+            template = " ".join(each for each in constants if type(each) is str)
+            text = self._loop.clock.journal.hide(" ".join(text.split()), template)
+            value = [key, text[:_MOST_CHARACTERS]]
             self._loop.clock.journal.note("fact", name="torch_warning", value=value)
 
 

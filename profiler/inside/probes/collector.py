@@ -58,9 +58,9 @@ class Probes:
     def on_loader(self, loader: Any, site: int) -> None:
         """A loader is about to be opened from a new site, perhaps by a background thread."""
         if self._note_place(site):
-            self._loop.clock.journal.note(
-                "fact", name=f"loader:{site}", value=describe_dataset(loader.dataset)
-            )
+            journal = self._loop.clock.journal
+            value = describe_dataset(loader.dataset, journal.hide)
+            journal.note("fact", name=f"loader:{site}", value=value)
             self._calls.note_loader(loader, site)
             self._fetches.add_loader(loader, site)
 

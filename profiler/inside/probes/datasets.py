@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import math
 import os
 import re
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from numbers import Integral
 from typing import Any
 
@@ -28,14 +29,17 @@ _MOST_DEPTH = 4
 _MOST_CROP_MARGIN = 2.0
 
 
-def describe_dataset(dataset: Any) -> dict[str, Any]:
+def describe_dataset(dataset: Any, hide: Callable[[str, str], str]) -> dict[str, Any]:
     layers = list(_unwrap(dataset, _MOST_DEPTH))
     found: dict[str, Any] = {"package": type(layers[-1]).__module__, "transforms": [], "root": None}
     # The user's objects may do anything when looked at, and the rest of the profile still stands.
     with contextlib.suppress(Exception):
         found["root"] = next(filter(None, map(_find_root, layers)), None)
         steps = [step for layer in reversed(layers) for step in _find_steps(layer)]
-        found["transforms"] = [_describe_step(step)[:_MOST_CHARACTERS] for step in steps]
+        found["transforms"] = [
+            hide(_describe_step(step), " ".join(_list_names(step, _MOST_DEPTH)))[:_MOST_CHARACTERS]
+            for step in steps
+        ]
         found["resize"] = find_resize(steps)
         found["crops_first"] = _crops_first(steps)
         lists = (_find_files(layer, found["root"]) for layer in layers)
@@ -88,6 +92,22 @@ def _describe_step(step: Any) -> str:
     fields = _attributes(step).items()
     numbers = [f"{key}={x}" for key, x in fields if type(x) in (int, float) and key[0] != "_"]
     return f"{name}({', '.join(numbers)})"
+
+
+def _list_names(step: Any, depth: int) -> Iterator[str]:
+    """The names that code gives to a transform, its attributes and the transforms inside it."""
+    kind = type(step)
+    yield step.__name__ if kind is types.FunctionType else kind.__name__
+    if isinstance(step, enum.Enum):
+        yield f"{kind.__name__}.{step.name} {step.value}"
+    elif kind.__module__ == "torch" and kind.__name__ == "dtype":
+        yield str(step)
+    elif depth:
+        fields = _attributes(step)
+        yield from (name.lstrip("_") for name in fields)
+        inner = step[:MOST_FILES] if kind in (list, tuple) else fields.values()
+        for each in [*inner, *fields.get("_modules", {}).values()]:
+            yield from _list_names(each, depth - 1)
 
 
 def _crops_first(steps: list[Any]) -> bool:
@@ -159,7 +179,8 @@ def _find_files(dataset: Any, root: str | None) -> list[str]:
             spaced = value[:: max(1, len(value) // MOST_FILES)][:MOST_FILES]
             paths = [path for path in map(_image_path, spaced) if path]
             base = "" if os.path.exists(paths[0]) else root or ""
-            return [os.path.abspath(os.path.join(base, path)) for path in paths]
+            whole = (os.path.abspath(os.path.join(base, path)) for path in paths)
+            return list(filter(os.path.exists, whole))
     return []
 
 

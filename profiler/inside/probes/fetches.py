@@ -159,7 +159,8 @@ class FetchProbe:
         if len(tally.files) < MOST_FILES:
             is_path = isinstance(source, (str, os.PathLike))
             path = source if is_path else getattr(source, "name", None)
-            if isinstance(path, (str, os.PathLike)):
+            # The name of a remote file may be a signed URL.
+            if isinstance(path, (str, os.PathLike)) and (is_path or os.path.exists(path)):
                 tally.files.append(os.path.abspath(os.fsdecode(path)))
 
     def _see_resize(self, tally: _Tally, source: Any, image: Any) -> None:

@@ -127,7 +127,8 @@ class MemoryProbe:
     def _note_failure(self, error: BaseException) -> None:
         steps = list(traceback.walk_tb(error.__traceback__))
         stack = [(f.f_code.co_filename, line, frames.function_name(f.f_code)) for f, line in steps]
-        value = {"message": f"{type(error).__name__}: {_first_line(error)}", "stack": stack}
+        message = self._loop.clock.journal.hide(_first_line(error))
+        value = {"message": f"{type(error).__name__}: {message}", "stack": stack}
         self._loop.clock.journal.note("fact", name="out_of_memory", value=value)
         # The frames of a failed forward pass still hold what it had built.
         held = [value for frame, _ in steps for value in list(frame.f_locals.values())]

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from ..frames import OWN_FOLDER
+from ..hiding.command import hide_value
 from ..marks.loop import Loop
 
 # A run that does not say which variables it looked for looked for these.
@@ -48,7 +49,9 @@ def describe_process(loop: Loop) -> dict[str, object]:
         "torch": str(torch.__version__),
         "torch_threads": torch.get_num_threads(),
         "variables": {
-            name: value for name, value in sorted(os.environ.items()) if is_watched(name)
+            name: value if loop.clock.journal.keep_text else hide_value(name, value)
+            for name, value in sorted(os.environ.items())
+            if is_watched(name)
         },
         "capture_folder": OWN_FOLDER,
         "library_folders": [paths["stdlib"], paths["scripts"], os.path.dirname(torch.__file__)],

@@ -19,9 +19,8 @@ from statistics import median
 from unittest import mock
 
 from trainprof.profiler.inside.settings import CaptureSettings
-from trainprof.profiler.launch import landlock
 from trainprof.profiler.launch.command import environment_for
-from trainprof.profiler.launch.sandbox import Sandbox
+from trainprof.profiler.launch.guard import Guard
 
 LOOPS = Path(__file__).resolve().with_name("tune_loops")
 TRAINPROF = Path(sys.executable).with_name("trainprof")
@@ -118,13 +117,11 @@ def healthy(folder, _):
 
 def guard(folder, _):
     command = [sys.executable, "-c", TIME_CALLS, __file__]
-    sandbox = Sandbox(folder / "scratch", (), landlock.is_available())
     plain = subprocess.check_output(command, cwd=folder)
-    (run := folder / "run").mkdir()
-    with sandbox.open_cell(run, {}) as cell:
-        settings = CaptureSettings(str(run), os.getpid(), trial=cell.settings)
-        env = environment_for(settings, cell.variables)
-        guarded = subprocess.check_output(command, cwd=folder, env=env, preexec_fn=cell.before_exec)
+    (launch := folder / "run" / "launches" / "1").mkdir(parents=True)
+    with Guard().around(command, launch, {}) as (started, variables):
+        env = environment_for(CaptureSettings(str(launch), os.getpid()), variables)
+        guarded = subprocess.check_output(started, cwd=folder, env=env)
     for name, before, after in zip(("open", "stat"), plain.split(), guarded.split(), strict=True):
         print(f"{name}: {float(before):.1f} µs plain, {float(after):.1f} µs in a trial")
     return {}

@@ -12,18 +12,27 @@ from trainprof.profiler.launch.options import Options, parse_assignments
 
 from .usage import (
     UsageError,
+    allow_option,
     output_option,
     parsed_by,
     source_option,
     summarise,
     text_option,
     window_option,
+    writable_option,
 )
+
+_PREVIEW = "This is a preview: it ends passes early, and discards the files that the script writes."
+_STOP = "This run is cut short, so the files that the script writes are discarded."
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @window_option
-@click.option("--stop", is_flag=True, help="End training once capture is done.")
+@click.option(
+    "--stop",
+    is_flag=True,
+    help="End training once capture is done, and discard what the script writes.",
+)
 @click.option(
     "--preview",
     is_flag=True,
@@ -46,13 +55,8 @@ from .usage import (
     callback=parsed_by(parse_assignments),
     help="Count a function's time as a phase, as in data=get_batch.",
 )
-@click.option(
-    "--writable",
-    multiple=True,
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Let a preview write to this folder for real, as to a cache.",
-)
+@writable_option
+@allow_option
 @click.option("--repeat", type=click.IntRange(1), default=1, metavar="N", help="Run it N times.")
 @click.option("--append", is_flag=True, help="Add to the runs already in the folder.")
 @output_option
@@ -66,6 +70,7 @@ def command(
     keep_text: bool,
     assignments: tuple[tuple[str, str], ...],
     writable: tuple[Path, ...],
+    allowed: tuple[str, ...],
     repeat: int,
     append: bool,
     output: Path | None,
@@ -74,8 +79,10 @@ def command(
     """Profile a training command, unmodified."""
     from trainprof.profiler.launch.background import BackgroundReport
     from trainprof.profiler.launch.command import resolve_command
+    from trainprof.profiler.launch.guard import Guard
     from trainprof.profiler.launch.jobs import await_siblings, find_job, name_shared_folder
     from trainprof.profiler.launch.launcher import launch
+    from trainprof.profiler.launch.monitor import notify
     from trainprof.profiler.launch.preview import launch_preview
     from trainprof.profiler.launch.signals import exit_as
     from trainprof.profiler.store.folder import create_run, default_folder
@@ -85,9 +92,12 @@ def command(
         raise UsageError("No command was given. Try: trainprof run -- python train.py")
     if append and output is None:
         raise UsageError("--append needs the folder to add to. Name it with -o.")
-    if writable and not preview:
-        raise UsageError("--writable is for --preview. Any other run writes its files for real.")
+    if (writable or allowed) and not (stop or preview):
+        raise UsageError("--writable and --allow are for --preview and --stop, which have a guard.")
     program = resolve_command(unwrap(words))
+    guard = Guard(writable, allowed) if stop or preview else None
+    if guard is not None:
+        guard.check(program)
     folder = output or default_folder(name_shared_folder())
     create_run(folder, append, find_job(program))
     options = Options(
@@ -96,12 +106,15 @@ def command(
         trace,
         not no_source,
         assignments,
+        guard=guard,
         preview=preview,
         keep_text=keep_text,
     )
+    if guard is not None:
+        notify(_PREVIEW if preview else _STOP)
     for _ in range(repeat):
         if preview:
-            outcome = launch_preview(program, folder, options, writable, _load_analysis)
+            outcome = launch_preview(program, folder, options, _load_analysis)
         else:
             with BackgroundReport(folder) as report:
                 outcome = launch(program, folder, options, report.start, meanwhile=_load_analysis)

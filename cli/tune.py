@@ -11,7 +11,7 @@ import click
 
 from trainprof.profiler.errors import ProfilerError
 
-from .usage import UsageError, parsed_by, text_option, window_option
+from .usage import UsageError, allow_option, parsed_by, text_option, window_option, writable_option
 
 if TYPE_CHECKING:
     from trainprof.profiler.tuning.variants import Variant
@@ -66,13 +66,8 @@ def _check_requests(names: tuple[str, ...]) -> tuple[str, ...]:
     help="Finish within this time, as in 10m.  [default: 5m; 15 runs, if a run takes over 30 s]",
 )
 @click.option("--keep-changed", is_flag=True, help="Keep a winner even if it changes the losses.")
-@click.option(
-    "--writable",
-    multiple=True,
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Let trials write to this folder for real, as to a cache.",
-)
+@writable_option
+@allow_option
 @text_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
 @click.option(
@@ -90,6 +85,7 @@ def command(
     budget: float | None,
     keep_changed: bool,
     writable: tuple[Path, ...],
+    allowed: tuple[str, ...],
     keep_text: bool,
     as_json: bool,
     output: Path | None,
@@ -102,6 +98,7 @@ def command(
     import msgspec
 
     from trainprof.profiler.launch.command import resolve_command
+    from trainprof.profiler.launch.guard import Guard
     from trainprof.profiler.launch.signals import exit_as
     from trainprof.profiler.store.folder import default_folder
     from trainprof.profiler.store.private import unwrap
@@ -111,7 +108,15 @@ def command(
 
     program, folder = resolve_command(unwrap(words)), output or default_folder()
     request = Request(
-        program, folder, window, tries, also, budget, keep_changed, writable, keep_text
+        program,
+        folder,
+        window,
+        tries,
+        also,
+        budget,
+        keep_changed,
+        Guard(writable, allowed),
+        keep_text,
     )
     # A scheduler's SIGTERM keeps the results so far, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

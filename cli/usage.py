@@ -42,6 +42,20 @@ text_option = click.option(
     is_flag=True,
     help="Store strings, comments, arguments and labels as they are, secrets included.",
 )
+writable_option = click.option(
+    "--writable",
+    multiple=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Let a run that is cut short write to this folder for real.",
+)
+allow_option = click.option(
+    "--allow",
+    "allowed",
+    multiple=True,
+    metavar="HOST|PROGRAM|native",
+    help="Let it write to this host, run this program, or start where native code is not confined.",
+)
 output_option = click.option(
     "-o",
     "--output",

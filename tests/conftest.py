@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from fake_trainer import FakeTrainer, start_launch
+from guarding import Guarded
 from hypothesis import HealthCheck, settings
 
 # Tests run side by side, and OpenMP's threads spin when they outnumber the cores.
@@ -44,3 +45,18 @@ def shared():
 def t(tmp_path):
     """A trainer on a fake clock, whose window is 2:8."""
     return FakeTrainer(start_launch(tmp_path / "run"))
+
+
+@pytest.fixture
+def guarded(tmp_path):
+    project = tmp_path / "project"
+    (project / "checkpoints").mkdir(parents=True)
+    (project / "checkpoints" / "last.pt").write_text("a week of training")
+    (project / "log.txt").write_text("old line\n")
+    return Guarded(project, tmp_path / "output")
+
+
+@pytest.fixture(params=["supervisor", "fallback"])
+def either_guard(guarded, request):
+    guarded.is_supervised = request.param == "supervisor"
+    return guarded

@@ -17,7 +17,7 @@ from unittest import mock
 
 from helpers import PATIENCE_SECONDS, make_env
 
-from trainprof.profiler.inside.guard.kernel import syscalls
+from trainprof.profiler.inside.guard.kernel import seccomp, syscalls
 from trainprof.profiler.inside.settings import CaptureSettings
 from trainprof.profiler.launch import processes
 from trainprof.profiler.launch.command import environment_for
@@ -79,7 +79,7 @@ class Guarded:
         (launch := self.output / "launches" / "1").mkdir(parents=True)
         guard = Guard(tuple(writable), (*allowed, *["native"] * (not self.is_supervised)))
         with (
-            mock.patch("trainprof.profiler.launch.guard._can_supervise", lambda: self.is_supervised),
+            mock.patch.object(seccomp, "is_available", return_value=self.is_supervised),
             mock.patch.dict(os.environ, make_env(env)),
             guard.around([*map(str, command)], launch, self.sources or {}) as (started, variables),
             tempfile.TemporaryFile("w+") as stdout,

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..inside.outline.outline import Periodic
-from ..inside.protocol import PHASES
+from ..inside.protocol import PHASES, SKIPPED
+from ..store.notes import read_trial_notes
 from ..store.records import CAPTURED, Cut
 from ..units import count, duration, every
 from .costs import OCCASIONAL, STEADY, Costs
@@ -77,8 +78,8 @@ def list_not_reached(measured: MeasuredProcess, costs: Costs) -> Iterator[str]:
     for cut in measured.process.notes_of(Cut):
         if cut.length is None:
             yield f"all but the first {cut.batches:,} batches of a validation of unknown length"
-    if measured.process.facts.get("skipped_upload"):
-        yield "an upload to the Hugging Face Hub, which a preview skips"
+    for note in read_trial_notes(measured.process.stem.parent, SKIPPED):
+        yield f"{note.detail}, which a preview skips"
 
 
 def _is_whole_preview(measured: MeasuredProcess) -> bool:

@@ -13,7 +13,6 @@ from .timeline.labels import VALIDATION_FORWARD, WAIT, WORKER_START
 
 LEAST_SAMPLES = 100
 _MOST_NOTED = 5
-_MOST_NAMED_FILES = 3
 _SMALL_PART_OF_EPOCH = 0.1
 _LEAST_VALIDATION_BATCHES = 3  # Lightning's sanity check has two.
 # Identical iterations on a busy machine differ by almost this much.
@@ -52,22 +51,7 @@ def find_warnings(measured: MeasuredProcess) -> list[ReportWarning]:
         noted.append(ReportWarning("capture-fault", _CUT_OFF))
     checks = _CHECKS.items() if measured.window.iterations else ()
     found = [ReportWarning(name, message) for name, check in checks if (message := check(measured))]
-    return [*_on_kept_files(measured), *noted, *measured.process.launch.warnings, *found]
-
-
-def _on_kept_files(measured: MeasuredProcess) -> list[ReportWarning]:
-    folder = measured.process.stem.parent / ".." / ".." / protocol.KEPT
-    files = [path for path in sorted(folder.rglob("*")) if path.is_file()]
-    if not files:
-        return []
-    files.sort(key=lambda path: -path.stat().st_size)
-    names = ", ".join(path.name for path in files[:_MOST_NAMED_FILES])
-    more = " and more" * (len(files) > _MOST_NAMED_FILES)
-    message = (
-        f"The script replaced or removed {names}{more}. What was there before the run is kept "
-        f"in {folder.resolve()}, under its full path: copy it back if you need it."
-    )
-    return [ReportWarning("files-kept", message)]
+    return [*noted, *measured.process.launch.warnings, *found]
 
 
 def _failed_preview(measured: MeasuredProcess) -> str | None:

@@ -13,7 +13,6 @@ from collections.abc import Callable
 from typing import Any
 
 from . import compiler, protocol
-from .guard.keeping import Keeper
 from .journal import Journal
 from .marks.assignments import Assignments
 from .marks.claims import wrap_claims
@@ -101,8 +100,8 @@ class Session:
         self._switch_off()
         cause = f"{type(error).__name__}: {error}"
         # Under the guard, training would go on for hours and keep nothing.
-        ends = self._settings.preview and self._settings.trial is not None
-        outcome = "The preview ends here" if ends else "Training goes on"
+        ends = self._settings.stop
+        outcome = "The run ends here" if ends else "Training goes on"
         message = f"Profiling stopped after a fault ({cause}). {outcome}."
         with contextlib.suppress(Exception):
             os.write(2, f"trainprof: {message}\n".encode())
@@ -117,18 +116,13 @@ class Session:
         loop = self.loop
         compiler.exempt_capture()
         Compute(loop, self._probes.on_model).install()
-        self._probes.install(is_trial=self._settings.trial is not None)
+        self._probes.install(is_trial=self._settings.tweaks is not None)
         self._loading.install()
         self._tracer.install()
         self._assignments.install()
         wrap_claims(self._clock, self._patches, loop.is_compiling)
         wrap_frameworks(loop)
         wrap_environments(loop)
-        if self._preview is not None:
-            self._preview.install()
-        if self._settings.keep_before_ns is not None:
-            kept = os.path.normpath(os.path.join(self._settings.folder, "..", "..", protocol.KEPT))
-            Keeper(kept, self._settings.keep_before_ns, self._clock).install(self._patches)
         if hasattr(os, "register_at_fork"):
             forked = weakref.WeakMethod(self._switch_off)  # A fork handler is there for good.
             os.register_at_fork(after_in_child=lambda: (method := forked()) and method())

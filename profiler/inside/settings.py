@@ -8,17 +8,6 @@ from typing import Any, NamedTuple
 VARIABLE = "TRAINPROF_CAPTURE"
 
 
-class TrialSettings(NamedTuple):
-    """A run under the file guard, perhaps with something changed."""
-
-    scratch: str  # takes every file that it writes
-    writable: list[str]  # folders that are written for real
-    is_confined: bool  # the kernel denies every write that the overlay does not see
-    tweaks: dict[str, Any]
-    patched: tuple[str, ...] = ()  # source files of which the scratch space holds another version
-    is_seeded: bool = True  # Trials are compared with one another. A preview is not.
-
-
 class CaptureSettings(NamedTuple):
     folder: str
     launcher_pid: int
@@ -27,8 +16,7 @@ class CaptureSettings(NamedTuple):
     stop: bool = False
     trace: bool | None = None  # None: wherever it leaves later iterations undisturbed
     assignments: tuple[tuple[str, str], ...] = ()  # (phase, function)
-    keep_before_ns: int | None = None  # files older than this time of day are kept if replaced
-    trial: TrialSettings | None = None
+    tweaks: dict[str, Any] | None = None  # of a trial, which is seeded too
     preview: bool = False
     cuts_validation: bool = True  # in a preview
     keep_text: bool = False
@@ -38,5 +26,4 @@ class CaptureSettings(NamedTuple):
 
     @classmethod
     def decode(cls, text: str) -> CaptureSettings:
-        settings = cls(**json.loads(text))
-        return settings._replace(trial=settings.trial and TrialSettings(*settings.trial))
+        return cls(**json.loads(text))

@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 
 from ..errors import ProfilerError
@@ -34,9 +34,14 @@ def environment_for(settings: CaptureSettings, variables: Mapping[str, str]) -> 
 
 def keep_hooks(command: list[str]) -> list[str]:
     """The command, changed so that `env PYTHONPATH=...` in it does not drop the hooks."""
-    settings = takewhile(lambda word: "=" in word or word.endswith("env"), command)
-    kept = [re.sub("^PYTHONPATH=", lambda x: x[0] + HOOKS_FOLDER + os.pathsep, x) for x in settings]
-    return kept + command[len(kept) :]
+    count, start = count_settings(command), "PYTHONPATH="
+    hooked = (re.sub(f"^{start}", lambda _: start + HOOKS_FOLDER + os.pathsep, x) for x in command)
+    return [*islice(hooked, count), *command[count:]]
+
+
+def count_settings(command: list[str]) -> int:
+    """The leading words that only set variables, as in `env A=1 python`."""
+    return len([*takewhile(lambda word: "=" in word or Path(word).name == "env", command)])
 
 
 def _users_python() -> str:

@@ -14,16 +14,25 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from ..errors import ProfilerError
 from ..inside import protocol
 from ..inside.guard import programs
+from ..inside.guard.log import GuardLog
+from ..inside.guard.processes import PYTHON
 from ..inside.guard.settings import GUARD_VARIABLE, NATIVE, UNCONFINED, GuardSettings
 from ..store.notes import read_trial_notes
+from .command import count_settings
 from .py_spy import find_py_spy
 
 STARTER = Path(__file__).parents[1] / "inside" / "guard" / "kernel" / "start.py"
 _SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 _MOST_TEMPORARY_LINKS = 2000
+_UNHOOKED = (
+    "it replaced PYTHONPATH, which keeps the profiler out. Have it add to the variable instead, as "
+    "in PYTHONPATH=$PYTHONPATH:."
+)
 
 _HUB_ENTRY = r"(models|datasets|spaces)--|\.locks/"
 _DATASETS_ENTRY = r"[^/]+/[^/]+/[0-9]+\.[0-9]+\.[0-9]+/"
@@ -43,6 +52,7 @@ class Guard:
             return
         if not os.path.exists(_SANDBOX_EXEC) and NATIVE not in self.allowed:
             raise ProfilerError(f"Nothing was run: {UNCONFINED}.")
+        command = command[count_settings(command) :] or command
         program = shutil.which(command[0]) or command[0]
         if not programs.runs_python(program) and (
             reason := programs.find_objection(program, command, None, self.allowed)
@@ -93,6 +103,8 @@ class Guard:
             (copy := Path(f"{scratch}/files{file}")).parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(code)
             shutil.copymode(file, copy)
+            # Cached bytecode is known by its source's size, and its time in whole seconds.
+            os.utime(copy, (time.time(), os.path.getmtime(file) + 2))
         return GuardSettings(
             scratch=scratch,
             notes=str(launch),
@@ -104,6 +116,16 @@ class Guard:
             patched=tuple(patched),
             py_spy=find_py_spy(),
         )
+
+
+def refuse_unhooked(job: list[psutil.Process], launch: Path) -> None:
+    """With no supervisor to bring the hooks back, a Python without them would run the whole job."""
+    for process in job:
+        with contextlib.suppress(psutil.Error):
+            is_python = PYTHON.fullmatch(os.path.basename(process.exe()))
+            variables = process.environ() if is_python else {}
+            if variables and protocol.HOOKS_FOLDER not in variables.get("PYTHONPATH", ""):
+                GuardLog(str(launch)).note_ended(_UNHOOKED, None)
 
 
 def explain_guard(launch: Path, has_failed: bool) -> list[str]:
@@ -127,7 +149,10 @@ def write_sandbox_profile(settings: GuardSettings) -> str:
     # Its patterns have no counts.
     patterns = (re.sub(r"\{[\d,]+\}", "+", pattern) for pattern in settings.caches)
     rules += [f"(regex {json.dumps('^' + each, ensure_ascii=False)})" for each in patterns]
-    return f"(version 1)(allow default)(deny file-write*)(allow file-write* {' '.join(rules)})"
+    return (
+        f"(version 1)(allow default)(deny file-write*)(allow file-write* {' '.join(rules)})"
+        "(allow file-write-create (vnode-type DIRECTORY))"  # Those folders may not exist yet.
+    )
 
 
 def _can_supervise() -> bool:

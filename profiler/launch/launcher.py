@@ -18,7 +18,7 @@ from ..inside import protocol
 from ..store.records import ReportWarning
 from . import processes
 from .command import environment_for, keep_hooks
-from .guard import STARTER
+from .guard import STARTER, refuse_unhooked
 from .jobs import find_job
 from .monitor import Monitor
 from .options import Options
@@ -39,6 +39,7 @@ class Outcome:
     interrupted: bool
     has_trained: bool
     folder: Path  # the launch's own
+    is_refused: bool = False  # The guard ended it.
 
 
 def launch(
@@ -92,7 +93,8 @@ def launch(
         exit_code = return_code if return_code >= 0 else 128 - return_code
         helper.join()
         monitor.finish(exit_code, stopped, signals.interrupted)
-    return Outcome(return_code, signals.interrupted, monitor.has_trained, monitor.folder)
+    interrupted, has_trained = signals.interrupted, monitor.has_trained
+    return Outcome(return_code, interrupted, has_trained, monitor.folder, monitor.is_refused)
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,8 @@ def _follow(
             ):
                 _end(job, monitor)
                 break
+        if monitor.options.guard and not (job.has_supervisor or monitor.trainers):
+            refuse_unhooked(job.list_processes(), monitor.folder)
         if monitor.is_refused:
             deadline = min(deadline, time.monotonic() + _FLUSH_SECONDS)
         if time.monotonic() > deadline:

@@ -28,6 +28,7 @@ from ..store.records import (
     TrialNote,
     Workers,
 )
+from .guard import explain_guard
 from .machine import describe_launch, list_gpus
 from .options import Options
 from .peak import store_peak
@@ -48,7 +49,6 @@ _FLUSH_NS = 3 * 10**8
 _DISK_CHECK_SECONDS = 1.0
 _DISK_FULL = "The disk that holds the run folder was full"
 _DISK_REMEDY = "Free some space, or give -o a folder on another disk."
-_GUARD_REMEDY = "--writable DIR opens a folder to it, and --stop runs with no guard."
 
 
 @dataclass
@@ -75,10 +75,10 @@ class Monitor:
         self.trainers: dict[int, Trainer] = {}
         self.workers: dict[int, list[psutil.Process]] = {}  # by trainer
         self.has_trained = False
+        self.is_refused = False  # The guard wants the job ended.
         self.options = options
         self._meter = ProgressMeter()
         self._files: set[str] = set()
-        self._guard_notes: list[TrialNote] = []
         self._has_failed = False
         self._has_filled_disk = False
         self._disk_checked_at = 0.0
@@ -102,8 +102,7 @@ class Monitor:
             options.stop,
             options.trace,
             options.assignments,
-            time.time_ns() if options.stop and not options.trial else None,
-            options.trial,
+            options.tweaks,
             options.preview,
             options.cuts_validation,
             options.keep_text,
@@ -137,16 +136,16 @@ class Monitor:
         return _SAMPLES_PER_POLL / per_second if per_second else _ALERT_POLL_SECONDS
 
     def sample_setup(self, pid: int) -> None:
-        self._guard(lambda: self._sampling.start_setup(pid))
+        self._attempt(lambda: self._sampling.start_setup(pid))
 
     def poll(self) -> None:
-        self._guard(self._follow_notes)
-        self._guard(self._check_disk)
-        self._guard(self._sample_windows)
-        self._guard(self._sampling.poll)
+        self._attempt(self._follow_notes)
+        self._attempt(self._check_disk)
+        self._attempt(self._sample_windows)
+        self._attempt(self._sampling.poll)
         families = {pid: self.workers.get(pid, []) for pid in self.trainers}
         least_seconds = _POLLS_PER_READING * self.poll_seconds
-        self._guard(lambda: self._usage.poll(families, self.is_captured, least_seconds))
+        self._attempt(lambda: self._usage.poll(families, self.is_captured, least_seconds))
 
     def store_sources(self) -> None:
         """Hiding the libraries' text takes a core for a while, so they wait for the end."""
@@ -154,33 +153,35 @@ class Monitor:
         has_ended = self.launch.ended_ns is not None
         if self.options.source and about is not None:
             files, keep_text = self._files, self.options.keep_text
-            self._guard(lambda: store_sources(self.folder, files, about, has_ended, keep_text))
+            self._attempt(lambda: store_sources(self.folder, files, about, has_ended, keep_text))
 
     def finish(self, exit_code: int, stopped: bool, interrupted: bool) -> None:
         launch = self.launch
         launch.ended_ns = time.perf_counter_ns()
         launch.exit_code, launch.stopped, launch.interrupted = exit_code, stopped, interrupted
-        self._guard(self._follow_notes)
-        self._guard(self._sampling.finish)
-        self._guard(self._usage.finish)
+        self._attempt(self._follow_notes)
+        self._attempt(self._sampling.finish)
+        self._attempt(self._usage.finish)
         self.store_sources()
         if self.options.trace is not False:
-            self._guard(lambda: store_peak(self.folder))
+            self._attempt(lambda: store_peak(self.folder))
         if self._is_on_cpu:
             launch.machine.gpus = list_gpus()
         launch.warnings += self._sampling.warnings
-        if exit_code and not interrupted:
-            launch.warnings += _blame_guard(self._guard_notes)
+        for message in explain_guard(self.folder, has_failed=bool(exit_code) and not interrupted):
+            launch.warnings.append(ReportWarning("file-guard", message))
+            if not self.has_trained and self.options.tweaks is None:  # No report will say it.
+                notify(message)
         if not self._has_filled_disk:
-            self._guard(lambda: layout.write_json(self.folder / layout.LAUNCH, launch))
+            self._attempt(lambda: layout.write_json(self.folder / layout.LAUNCH, launch))
         if self._has_filled_disk:
             # py-spy fails on a full disk too, and its own remedy would mislead.
             message = f"{_DISK_FULL}, so records were lost. {_DISK_REMEDY}"
             launch.warnings = [x for x in launch.warnings if x not in self._sampling.warnings]
             launch.warnings.append(ReportWarning("incomplete", message))
-            self._guard(lambda: layout.overwrite_launch(self.folder, launch))
+            self._attempt(lambda: layout.overwrite_launch(self.folder, launch))
 
-    def _guard(self, action: Callable[[], None]) -> None:
+    def _attempt(self, action: Callable[[], None]) -> None:
         try:
             action()
         except Exception as error:
@@ -235,8 +236,8 @@ class Monitor:
             case Progress() if trainer.about is None or not trainer.about.rank:
                 if notice := self._meter.describe(note.iterations, note.goal, time.monotonic()):
                     notify(notice)
-            case TrialNote() if self.options.preview:
-                self._guard_notes.append(note)
+            case TrialNote(event=protocol.REFUSED):
+                self.is_refused = True
             case Stage():
                 self._enter_stage(note, trainer)
 
@@ -257,7 +258,7 @@ class Monitor:
         for trainer in self.trainers.values():
             if trainer.sample_from_ns is not None and trainer.sample_from_ns <= now_ns:
                 trainer.sample_from_ns = None
-                is_compared = self.options.trial is not None and not self.options.trace
+                is_compared = self.options.tweaks is not None and not self.options.trace
                 rate = choose_rate(trainer.expected_ns, self._count_crowd(), is_compared)
                 self._sampling.start_window(trainer.pid, rate)
 
@@ -271,21 +272,6 @@ class Monitor:
             workers=sum(max(t.most_workers, len(self.workers.get(t.pid, ()))) for t in training),
             busy_threads=threads if self._is_on_cpu else 0,
         )
-
-
-def _blame_guard(notes: list[TrialNote]) -> list[ReportWarning]:
-    """What the file guard did that may have made a preview fail."""
-    warnings = []
-    for note in notes:
-        where = f" at {note.place[0]}:{note.place[1]}" if note.place else ""
-        if note.event == "ended":
-            message = f"The file guard ended the preview{where}: {note.detail}."
-        elif note.event == "program":
-            message = f"The file guard let {note.detail}, started{where}, write no file."
-        else:
-            continue
-        warnings.append(ReportWarning("file-guard", f"{message} {_GUARD_REMEDY}"))
-    return list(dict.fromkeys(warnings))
 
 
 def notify(message: str) -> None:

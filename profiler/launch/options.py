@@ -3,10 +3,13 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from ..errors import ProfilerError
 from ..inside.protocol import PHASES
-from ..inside.settings import TrialSettings
+
+if TYPE_CHECKING:
+    from .guard import Guard
 
 DEFAULT_WINDOW = "10:50"
 
@@ -18,8 +21,9 @@ class Options:
     trace: bool | None = None
     source: bool = True
     assignments: tuple[tuple[str, str], ...] = ()
-    trial: TrialSettings | None = None
-    preview: bool = False  # needs `stop`, and a `trial` to guard the files
+    guard: "Guard | None" = None  # `stop` needs one
+    tweaks: dict[str, Any] | None = None  # Only a trial has these, if only an empty set.
+    preview: bool = False  # needs `stop`
     cuts_validation: bool = True  # in a preview
     keep_text: bool = False  # Nothing that is stored is hidden.
 

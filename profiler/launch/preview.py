@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import ProfilerError
-from ..store.notes import NoteReader, read_trial_notes
+from ..store.notes import NoteReader
 from ..store.records import Cut, WarningNote
 from .launcher import Outcome, launch
 from .monitor import notify
@@ -21,9 +21,6 @@ _AGAIN = (
 def launch_preview(
     command: list[str], run: Path, options: Options, meanwhile: Callable[[], None] | None = None
 ) -> Outcome:
-    notify(
-        "This is a preview: it ends passes early, and discards the files that the script writes."
-    )
     outcome = launch(command, run, options, meanwhile=meanwhile)
     if not failed_after_cut(outcome):
         return outcome
@@ -38,7 +35,7 @@ def launch_preview(
 
 
 def failed_after_cut(outcome: Outcome) -> bool:
-    if outcome.return_code <= 0 or outcome.interrupted or read_trial_notes(outcome.folder, "ended"):
+    if outcome.return_code <= 0 or outcome.interrupted or outcome.is_refused:
         return False
     notes = [x for path in outcome.folder.glob("*.notes") for x in NoteReader(path).read_new()]
     is_own_fault = any(isinstance(x, WarningNote) and x.id == "capture-fault" for x in notes)

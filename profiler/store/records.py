@@ -193,9 +193,9 @@ class Fact(Note, tag="fact"):
 
 
 class TrialNote(Note, tag="trial"):
-    """From a process under the file guard."""
+    """From a process under the guard."""
 
-    event: str  # applied: a tweak; program: one that was denied its writes; ended: with the reason
+    event: str  # `protocol` lists them
     detail: str
     place: tuple[str, int] | None = None  # the user's file and line
 

@@ -1,12 +1,10 @@
 """One run of the command, reduced to what the search decides by."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from ..analysis.assemble import Analysis
 from ..analysis.costs import OCCASIONAL
 from ..comparison.runs import measure_run
-from ..store.notes import read_trial_notes
 
 COMPUTE = "compute"
 WORKER_START = "worker start"
@@ -27,7 +25,6 @@ class Measurement:
     workers: tuple[int, ...] = ()
     threads: int | None = None
     losses: list[float] = field(default_factory=list)
-    programs: tuple[str, ...] = ()  # those whose writes were denied
 
     @property
     def total(self) -> float:
@@ -38,7 +35,7 @@ class Measurement:
         return self.seconds.get(phase, 0.0) + self.seconds.get(parts.get(phase, ""), 0.0)
 
 
-def measure(analysis: Analysis, launch: Path, wall_seconds: float) -> Measurement:
+def measure(analysis: Analysis, wall_seconds: float) -> Measurement:
     costs, measured = measure_run(analysis), analysis.measured
     seconds = dict(costs.steady)
     for phase, recurrence in costs.recurring.items():
@@ -62,5 +59,4 @@ def measure(analysis: Analysis, launch: Path, wall_seconds: float) -> Measuremen
         workers=tuple(sorted({loader.workers for loader in loaders})),
         threads=facts.get("settings", {}).get("threads"),
         losses=[float.fromhex(text) for text in facts.get("losses", ())[:batches]],
-        programs=tuple(sorted({note.detail for note in read_trial_notes(launch, "program")})),
     )

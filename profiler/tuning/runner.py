@@ -7,15 +7,15 @@ import signal
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.assemble import Analysis, NoTrainingError, analyse
 from ..inside.hiding.messages import hide_message
+from ..inside.protocol import APPLIED
+from ..launch.guard import Guard, explain_guard
 from ..launch.launcher import Outcome, launch
 from ..launch.options import Options
 from ..launch.preview import failed_after_cut
-from ..launch.sandbox import Sandbox
 from ..launch.sources import store_patched
 from ..source.patches import apply_to_source
 from ..store.folder import create_run
@@ -37,7 +37,7 @@ class CommandRunner:
         self,
         command: list[str],
         folder: Path,
-        sandbox: Sandbox,
+        guard: Guard,
         on_run: Callable[[str], None],
         say: Callable[[str], None],
         keep_text: bool,
@@ -46,7 +46,7 @@ class CommandRunner:
         self.runs = 0
         self._command = command
         self._folder = folder
-        self._sandbox = sandbox
+        self._guard = guard
         self._on_run = on_run
         self._say = say
         self._keep_text = keep_text
@@ -77,18 +77,20 @@ class CommandRunner:
         started = time.monotonic()
         edit = point_at_copies(change.edit, self._folder, in_source=True)
         patched = {file.path: code for file, code in apply_to_source(edit).items()}
-        with self._sandbox.open_cell(run, change.tweaks, patched) as cell, log.open("ab") as output:
-            options = Options(
-                self.window, stop=True, trace=trace, trial=cell.settings, keep_text=self._keep_text
-            )
+        options = Options(
+            self.window,
+            stop=True,
+            trace=trace,
+            guard=self._guard,
+            tweaks=change.tweaks,
+            preview=True,
+            cuts_validation=self._cuts_validation,
+            keep_text=self._keep_text,
+        )
+        command = change.apply_to(self._command)
+        with log.open("ab") as output:
             outcome = launch(
-                change.apply_to(self._command),
-                run,
-                replace(options, preview=True, cuts_validation=self._cuts_validation),
-                variables=cell.variables,
-                log=output,
-                limit_seconds=limit_seconds,
-                before_exec=cell.before_exec,
+                command, run, options, log=output, limit_seconds=limit_seconds, sources=patched
             )
         if self.runs == 1 and failed_after_cut(outcome):
             shutil.rmtree(outcome.folder)
@@ -104,7 +106,7 @@ class CommandRunner:
             if patched:
                 store_patched(outcome.folder, patched, self._keep_text)
             analysis = _analyse(run, log)
-            if change.tweaks and not read_trial_notes(outcome.folder, "applied"):
+            if change.tweaks and not read_trial_notes(outcome.folder, APPLIED):
                 raise TrialFailedError("The script does nothing that this change could apply to.")
         except BaseException:
             # A comparison of the folder must not count a run that broke off.
@@ -112,7 +114,7 @@ class CommandRunner:
             raise
         if not self._keep_text:
             log.unlink()
-        return measure(analysis, outcome.folder, time.monotonic() - started), analysis
+        return measure(analysis, time.monotonic() - started), analysis
 
     def _create_log(self, run: Path) -> Path:
         """A script may print anything, so its output is no part of the folder that gets shared."""
@@ -146,9 +148,8 @@ def _analyse(run: Path, log: Path) -> Analysis:
 def _explain_ending(
     outcome: Outcome, log: Path, passed_limit: float, quote: Callable[[str], str]
 ) -> str | None:
-    for note in read_trial_notes(outcome.folder, "ended"):
-        where = f" at {show_place(*note.place)}" if note.place else ""
-        return f"It was ended{where}: {note.detail}."
+    if outcome.is_refused:
+        return explain_guard(outcome.folder, has_failed=True)[0]
     if outcome.return_code == 0:
         return None
     if passed_limit:
@@ -162,18 +163,4 @@ def _explain_ending(
     errors = [line for line in _LAST_WORDS.findall(tail) if "ChildFailedError" not in line]
     words = (errors or tail.strip().splitlines() or ["no output"])[-1].strip()[:300]
     fault = f"It failed with exit code {outcome.return_code} ({quote(words)})."
-    if "permission denied" in tail.lower():
-        fault += (
-            " A trial's native code and programs may write nowhere: name a folder that they "
-            "need with --writable."
-        )
-    return fault
-
-
-def show_place(file: str, line: int) -> str:
-    return f"{show_path(file)}:{line}"
-
-
-def show_path(path: str | Path) -> str:
-    """From the current folder, if it lies there."""
-    return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else str(path)
+    return " ".join([fault, *explain_guard(outcome.folder, has_failed=True)])

@@ -3,11 +3,11 @@
 import shlex
 from pathlib import Path
 
+from ..launch.guard import show_path
 from ..source.commands import Command
 from ..source.patches import list_hunks
 from .copies import locate
 from .records import Step
-from .runner import show_place
 from .variants import Variant
 
 
@@ -16,7 +16,7 @@ def list_steps(kept: Variant, command: list[str], whole: Command, folder: Path) 
     steps = []
     for each in kept.parts:
         steps += [
-            Step(each.action, show_place(hunk.file, hunk.line), hunk.before, hunk.after)
+            Step(each.action, f"{show_path(hunk.file)}:{hunk.line}", hunk.before, hunk.after)
             for hunk in list_hunks(each.edit)
         ]
         if each.tweaks:  # As when a library makes the call, words must do.

@@ -2,7 +2,6 @@
 
 from ..analysis.schema import Finding, Ratio, Report
 from ..comparison.statistics import judge_speedup
-from ..launch import landlock
 from ..store.records import ReportWarning
 from .candidates import Candidate
 from .choices import match_findings
@@ -128,12 +127,6 @@ def find_warnings(search: Search, first: Measurement, report: Report) -> list[Re
                 "cache. If the data set does not fit in memory, faster loading gains more."
             )
             warnings.append(ReportWarning("page-cache", message))
-    if programs := first.programs:
-        message = (
-            f"The script runs {', '.join(programs)}. Trials denied their writes to your files, "
-            f"except for any {landlock.UNRESTRICTED}."
-        )
-        warnings.append(ReportWarning("programs-denied", message))
     return warnings + [each for each in report.warnings if each.id in _INHERITED]
 
 

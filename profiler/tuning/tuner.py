@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -16,8 +16,7 @@ from ..comparison.records import Comparison
 from ..errors import ProfilerError
 from ..fixes.plan import Review, advise, review_run
 from ..inside.hiding.messages import describe_error
-from ..launch import landlock
-from ..launch.sandbox import Sandbox
+from ..launch.guard import Guard
 from ..source.commands import Command
 from ..source.patches import write_diff
 from ..store.folder import write_whole
@@ -30,7 +29,6 @@ from .measurement import Measurement
 from .records import Tuning
 from .runner import CommandRunner
 from .search import LEAST_PAIRS, MOST_PAIRS, MOST_ROUNDS, Budget, Search, TrialFailedError
-from .side_effects import describe_side_effects
 from .steps import list_steps
 from .variants import BASELINE, Variant, combine, hide_tries
 from .windows import choose_window
@@ -54,7 +52,7 @@ class Request:
     also: Sequence[str] = ()
     budget_seconds: float | None = None
     keep_changed: bool = False
-    writable: Sequence[Path] = ()
+    guard: Guard = field(default_factory=Guard)
     keep_text: bool = False
 
 
@@ -74,19 +72,11 @@ class Services:
 
 
 def tune(request: Request, services: Services, progress: Progress) -> Tuning:
-    if any("PYTHONPATH=" in word for word in request.command):
-        raise ProfilerError(
-            "The command sets PYTHONPATH, which would keep the file guard out. Set it for "
-            "trainprof instead: PYTHONPATH=... trainprof tune ..."
-        )
+    request.guard.check(request.command)
     if not request.keep_text:
         request = replace(request, tries=hide_tries(request.tries))
     _create_folder(request.folder)
-    sandbox = Sandbox(request.folder / ".scratch", request.writable, landlock.is_available())
-    try:
-        return _Tuner(request, sandbox, services, progress).run()
-    finally:
-        sandbox.remove()
+    return _Tuner(request, services, progress).run()
 
 
 def _create_folder(folder: Path) -> None:
@@ -100,12 +90,9 @@ def _create_folder(folder: Path) -> None:
 
 
 class _Tuner:
-    def __init__(
-        self, request: Request, sandbox: Sandbox, services: Services, progress: Progress
-    ) -> None:
+    def __init__(self, request: Request, services: Services, progress: Progress) -> None:
         self._request = request
         self._folder = request.folder
-        self._is_confined = sandbox.is_confined
         self._services = services
         self._budget: Budget | None = None
         self._progress = progress
@@ -113,21 +100,18 @@ class _Tuner:
         self._runner = CommandRunner(
             request.command,
             request.folder,
-            sandbox,
+            request.guard,
             self._announce_run,
             progress.say,
             request.keep_text,
         )
 
     def run(self) -> Tuning:
-        request = self._request
         self._progress.say(
             f"The command will run once to be profiled, up to {MOST_ROUNDS} times for the baseline "
             f"and for each promising change, and {2 * LEAST_PAIRS} to {2 * MOST_PAIRS} times to "
-            "confirm the winners. Each run is a preview, and is ended early."
+            "confirm the winners. Each run is a preview, and what it writes is discarded."
         )
-        for line in describe_side_effects(request.command, self._is_confined):
-            self._progress.say(line)
         analysis, first = self._take_profile()
         search = self._plan(review_run(analysis), first)
         search.run()

@@ -92,9 +92,7 @@ def test_calls_relative_to_a_descriptor_are_diverted(either_guard):
     assert either_guard.print(code) == "['new']"
 
 
-def test_devices_temporary_files_and_named_folders_are_written_for_real(
-    either_guard, tmp_path
-):
+def test_devices_temporary_files_and_named_folders_are_written_for_real(either_guard, tmp_path):
     (cache := tmp_path / "cache").mkdir()
     code = """
         import os, pickle, shutil, socket, sys, tempfile
@@ -360,11 +358,16 @@ print(__name__, "old", helper.AGE, inspect.getsource(helper).strip(), flush=True
 
 @pytest.mark.parametrize("words", [("main.py",), ("-m", "main")])
 def test_patched_source_runs_as_a_script_a_module_and_a_spawned_child(either_guard, words):
-    files = {either_guard.project / "main.py": MAIN, either_guard.project / "helper.py": "AGE = 'old'"}
+    files = {
+        either_guard.project / "main.py": MAIN,
+        either_guard.project / "helper.py": "AGE = 'old'",
+    }
     for path, text in files.items():
         path.write_text(text)
         py_compile.compile(path)
-    either_guard.sources = {str(x): text.replace("old", "new").encode() for x, text in files.items()}
+    either_guard.sources = {
+        str(x): text.replace("old", "new").encode() for x, text in files.items()
+    }
     result = either_guard.execute([sys.executable, *words])
     assert result.stdout.splitlines() == [
         f"{name} new new AGE = 'new'" for name in ("__mp_main__", "__main__")

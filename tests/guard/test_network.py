@@ -34,7 +34,9 @@ class Recorder(socketserver.BaseRequestHandler):
             peer = self.server.secure(self.request)
             if data := peer.recv(65536):
                 self.server.received.append(data.split()[0].decode())
-                peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\nConnection: close\r\n\r\ndata")
+                peer.sendall(
+                    b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\nConnection: close\r\n\r\ndata"
+                )
                 while peer.recv(65536):
                     pass
 
@@ -94,7 +96,9 @@ def test_a_post_that_only_reads_goes_out(guarded, server):
     ],
 )
 def test_another_protocol_counts_as_writing(either_guard, server, send):
-    code = f"import os, socket\npeer = socket.create_connection(('localhost', {server.port}))\n{send}"
+    code = (
+        f"import os, socket\npeer = socket.create_connection(('localhost', {server.port}))\n{send}"
+    )
     result = either_guard.run(code)
     assert "script.py:3: " in result.explanation
     assert f"add --allow localhost:{server.port}." in result.explanation

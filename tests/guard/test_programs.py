@@ -103,9 +103,9 @@ def test_a_process_outside_the_job_gets_no_signal(guarded):
 @pytest.mark.parametrize("prefix", ["export PYTHONPATH=.; {}", "env -i {}", "{} -I"])
 def test_a_python_that_has_lost_the_variables_gets_the_hooks_all_the_same(guarded, prefix):
     line = prefix.format(sys.executable)
-    assert guarded.shell(f"{line} -c 'import sys; print(\"_trainprof_inside\" in sys.modules)'") == (
-        "True"
-    )
+    assert guarded.shell(
+        f"{line} -c 'import sys; print(\"_trainprof_inside\" in sys.modules)'"
+    ) == ("True")
 
 
 def test_a_python_without_hooks_is_ended_before_it_trains(guarded):

@@ -1,9 +1,6 @@
 """`run --preview` as a user runs it."""
 
-import pytest
 from helpers import QUICK, profile_command, python, trainprof
-
-from trainprof.profiler.launch import landlock, preview
 
 
 def test_a_preview_changes_no_file_and_starts_again_if_its_cut_upsets_the_script(tmp_path):
@@ -30,7 +27,7 @@ def test_a_preview_that_can_record_no_more_ends_and_leaves_a_readable_run(tmp_pa
     options = ["--preview", "--no-trace", "--window", "2:30"]
     run = profile_command(tmp_path, python("full_disk.py"), options, exit_code=1)
 
-    assert "The preview ends here" in run.stderr
+    assert "The run ends here" in run.stderr
     assert "trained for" not in run.stdout
     assert (run.report["complete"], run.report["forecast"]) == (False, None)
 
@@ -38,16 +35,4 @@ def test_a_preview_that_can_record_no_more_ends_and_leaves_a_readable_run(tmp_pa
 def test_writable_needs_a_preview(tmp_path):
     result = trainprof("run", "--writable", tmp_path, "train.py")
 
-    assert (result.returncode, "--writable is for --preview" in result.stderr) == (2, True)
-
-
-@pytest.mark.parametrize("is_confined", [True, False])
-def test_a_preview_says_when_other_programs_are_not_contained(monkeypatch, tmp_path, is_confined):
-    said = []
-    monkeypatch.setattr(landlock, "is_available", lambda: is_confined)
-    monkeypatch.setattr(preview, "notify", said.append)
-    monkeypatch.setattr(preview, "_launch_guarded", lambda *_: None)
-    monkeypatch.setattr(preview, "failed_after_cut", lambda _: False)
-    preview.launch_preview(["train.sh"], tmp_path, None)
-
-    assert any("written for real" in each for each in said) != is_confined
+    assert (result.returncode, "are for --preview and --stop" in result.stderr) == (2, True)

@@ -26,9 +26,12 @@ _TLS_HELLO = b"\x16\x03"
 # "METHOD HOST PATH" of the requests that only read or sign in.
 _READS = re.compile(
     r"(GET|HEAD|OPTIONS|CONNECT|PROPFIND) "
-    r"|POST \S+ \S*/api/(validate-yaml$|(models|datasets|spaces)/\S+/paths-info/)"
-    r"|POST \S+ \S*/api/\d\.0/mlflow/[\w-]+/(search|get-latest-versions)$"
-    r"|POST (oauth2\.googleapis\.com|login\.microsoftonline\.com) \S*/token$"
+    r"|POST \S+ \S*/api/(validate-yaml$|(models|datasets|spaces|buckets)/\S+/paths-info\b)"
+    r"|POST \S+ \S*/api/\d\.0/mlflow/\S+/(search(-datasets)?|get-latest-versions)$"
+    r"|POST \S+ \S*/api/\d\.0/mlflow/\S+/credentials-for-(read|download)$"
+    r"|POST ((oauth2|sts)\.googleapis\.com|oidc\.\S+|login\.microsoftonline\.com) \S*/token$"
+    r"|POST \S+ /(oauth|oidc/v1)/token$"
+    r"|POST iamcredentials\.googleapis\.com \S+:generateAccessToken$"
     r"|POST sts\.([\w-]+\.)?amazonaws\.com /$"
     r"|PUT \S+ /latest/api/token$"
 )

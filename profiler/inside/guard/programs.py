@@ -22,11 +22,11 @@ _COMPILERS = _any_of(r"""
 _LAUNCHERS = _any_of("torchrun accelerate deepspeed fabric pyenv(-.+)? torch_shm_manager")
 _READERS = _any_of(r"""
     arch basename cat cut date df dirname du echo expr false file free getconf getent [ef]?grep head
-    hostname id ldconfig(\.real)? ldd ls lsb_release lscpu lspci md5sum nm nproc pgrep printenv printf
-    ps pwd readelf readlink realpath seq sha\d+sum sleep stat stty sw_vers system_profiler tail test
-    \[ tput tr true tty uname uptime wc which(\.debianutils)? whoami clear locale getopt
+    hostname id ldconfig(\.real)? ldd ls lsb_release lscpu lspci md5sum nm nproc pgrep printenv
+    ps pwd readelf readlink realpath seq sha\d+sum sleep stat stty sw_vers system_profiler tail
+    test \[ tput tr true tty uname uptime wc which(\.debianutils)? whoami clear locale getopt printf
     fc-list fc-match kpsewhich ffprobe rocminfo rocm_agent_enumerator offload-arch amdgpu-arch
-    nvidia-modprobe squeue sinfo ibstat ibv_devinfo wandb-core wandb-xpu gpu_stats
+    nvidia-modprobe squeue sinfo ibstat ibv_devinfo wandb-(core|xpu|symon) gpu_stats
 """)
 # Under a supervisor these are harmless too: their writes are diverted, and what they start or
 # connect to is checked in its turn.
@@ -45,7 +45,9 @@ _GIT_READS = _any_of("""
     status symbolic-ref tag
 """)
 _GIT_OPTIONS_WITH_VALUES = ("-C", "-c", "--git-dir", "--work-tree")
-_GPU_QUERY = re.compile(r"-[LqidlxhfmB]|-lms|--(query|format|list|id|loop|show|json|version|help).*")
+_GPU_QUERY = re.compile(
+    r"-[LqidlxhfmB]|-lms|--(query|format|list|id|loop|show|json|version|help).*"
+)
 _GPU_TOOLS = ("nvidia-smi", "rocm-smi", "amd-smi")
 _GPU_SETTERS = ("set", "reset", "mig", "drain", "clocks", "boost-slider", "power-hint")
 

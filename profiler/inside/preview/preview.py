@@ -19,7 +19,6 @@ _PATIENCE = 4  # iterations in which a new epoch must begin, after the last was 
 _MOST_WAIT_NS = 30 * 10**9
 _SMALL_PART_OF_JOB = 0.1
 _MOST_ORDINARY = 20  # iterations that are timed once the periodic work has been seen
-_UPLOADS = ("create_commit", "upload_file", "upload_folder", "upload_large_folder")
 
 
 class Preview:
@@ -31,17 +30,13 @@ class Preview:
         self._survey = survey
         self._finish = finish
         # Trials are compared with one another, so their length must not depend on their speed.
-        self._may_wait_by_time = not (settings.trial and settings.trial.is_seeded)
+        self._may_wait_by_time = settings.tweaks is None
         self._first_traced = (settings.window_stop or math.inf) + 1
         window = (settings.window_stop or 0) - settings.window_start
         self._ordinary_iterations = max(0, min(_MOST_ORDINARY, window // 2))
         self._steps = self._seek()
         self._completed = 0
         self._window_ends: list[tuple[int, int]] = []  # (iterations, time) at two boundaries
-
-    def install(self) -> None:
-        for name in _UPLOADS:
-            self._loop.patches.wrap(f"huggingface_hub.hf_api:HfApi.{name}", self._wrap_upload)
 
     def on_boundary(self, completed: int) -> None:
         self._completed = completed
@@ -141,13 +136,5 @@ class Preview:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             self._finish()
             return original(*args, **kwargs)
-
-        return wrapper
-
-    def _wrap_upload(self, _: Function) -> Function:
-        """The file guard ends at the machine, and a preview's weights must not be published."""
-
-        def wrapper(*args: Any, **kwargs: Any) -> None:
-            self._loop.clock.journal.note("fact", name="skipped_upload", value=True)
 
         return wrapper

@@ -7,8 +7,8 @@ import sys
 from typing import Any
 
 from ..guard.files import changing_argument
-from ..patches import Function, Patches
 from ..guard.log import GuardLog
+from ..patches import Function, Patches
 from .names import LOADERS, READ_COPIES
 
 _NEED_WORKERS = ("persistent_workers", "prefetch_factor")

@@ -7,8 +7,8 @@ import threading
 import weakref
 from typing import Any
 
-from ..patches import Function, Patches
 from ..guard.log import GuardLog
+from ..patches import Function, Patches
 from .names import AUTOCAST, CHANNELS_LAST, COMPILE, CUDNN, NO_ANOMALY, TF32, THREADS
 
 # The first two wait for the model's first call, which comes after the script's own settings.

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..files import WRITE_FLAGS, as_path
-from .libraries import is_read_only, split_database
 from ..log import GuardLog
 from ..overlay import Overlay
+from ..paths import make_folders
+from .libraries import is_read_only, split_database
 
 # event: (verb, whether a link is followed, the position of each path and of its dir_fd)
 _CHANGES: dict[str, tuple[str, bool, dict[int, int | None]]] = {
@@ -50,8 +51,8 @@ def watch_events(overlay: Overlay, allowed: Sequence[str], log: GuardLog) -> Non
 
         from ..programs import find_objection
 
-        words = ["sh", "-c", command] if isinstance(command, (str, bytes)) else command
-        words = [os.fsdecode(word) for word in words]
+        given = ["sh", "-c", command] if isinstance(command, (str, bytes)) else command
+        words = [os.fsdecode(word) for word in given]
         # Nobody sees what a shell runs, so its line must be one plain command.
         is_shell = os.path.basename(words[0]) == "sh" and words[1:2] == ["-c"]
         if is_shell and _PLAIN_LINE.fullmatch(words[-1]) and words[-1].count("'") % 2 == 0:
@@ -63,6 +64,8 @@ def watch_events(overlay: Overlay, allowed: Sequence[str], log: GuardLog) -> Non
     def hook(event: str, args: tuple[Any, ...]) -> None:
         if event not in _WATCHED:
             return
+        if event == "os.mkdir" and sys._getframe(1).f_code is make_folders.__code__:
+            return  # The overlay is making the way to a folder that may be written.
         if event == "open":
             if args[2] & WRITE_FLAGS:
                 check("write", as_path(args[0]), follow=True)

@@ -13,8 +13,8 @@ from typing import Any
 
 from ...patches import Function
 from ..files import WRITE_FLAGS, as_path
-from .listing import Listing
 from ..overlay import Overlay
+from .listing import Listing
 
 _READERS = ("stat", "access", "chdir", "statvfs", "listxattr", "getxattr")
 _LINK_READERS = ("lstat", "readlink")

@@ -11,7 +11,8 @@ import threading
 from collections.abc import Callable
 
 from ..files import WRITE_FLAGS
-from ..overlay import MOST_COPIED_BYTES, Overlay, is_device
+from ..overlay import MOST_COPIED_BYTES, Overlay
+from ..paths import is_device
 from .seccomp import AT_FDCWD, Call, Listener, call_kernel
 from .syscalls import ANSWERED
 
@@ -70,9 +71,10 @@ class FileAnswers:
         follow = not flags & os.O_NOFOLLOW
         if flags & WRITE_FLAGS and path:
             found, flags = self._claim(path, flags, follow)
-        elif self._is_real(path):
-            return None
-        elif (found := self._overlay.find_listing(path, follow, not flags & os.O_PATH)) == path:
+        elif (
+            self._is_real(path)
+            or (found := self._overlay.find_listing(path, follow, not flags & os.O_PATH)) == path
+        ):
             return None
         kind = stat.S_IFMT(os.lstat(found).st_mode) if os.path.lexists(found) else 0
         if is_device(found) or kind in (stat.S_IFCHR, stat.S_IFSOCK):
@@ -207,7 +209,9 @@ def _repeat(call: Call, path: str) -> int:
         if letter == "t":
             arguments.append(value and call.memory.read(call.thread, value, _TIMES_BYTES))
         else:
-            arguments.append({"d": AT_FDCWD, "p": os.fsencode(path), "o": output}.get(letter, value))
+            arguments.append(
+                {"d": AT_FDCWD, "p": os.fsencode(path), "o": output}.get(letter, value)
+            )
     result = call_kernel(_NUMBERS[syscall], *arguments)
     if "o" in syscall.arguments:
         address = call.values[syscall.arguments.index("o")]

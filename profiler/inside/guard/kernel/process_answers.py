@@ -82,8 +82,8 @@ class ProcessAnswers:
         lineage = processes.list_lineage(call.thread, until=os.getpid())
         is_typed = self._is_launchers and lineage[0].words == processes.describe(os.getpid()).words
         words, allowed = self._read_words(call), self._settings.allowed
-        if reason := programs.find_objection(path, words, lineage, allowed, is_typed):
-            raise Refusal(reason)
+        if objection := programs.find_objection(path, words, lineage, allowed, is_typed):
+            raise Refusal(objection)
         self._hooked.discard(lineage[0].pid)
         return None
 

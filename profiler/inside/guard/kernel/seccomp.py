@@ -93,7 +93,12 @@ def _compile_filter() -> list[tuple[int, int, int, int]]:
     for number, call in ANSWERED.items():
         body = [hold]
         if call.kind == "read" and "f" in call.arguments:  # `fstat` comes this way.
-            body = [load(call.arguments.index("f")), (_IF_ANY_BIT, 1, 0, AT_EMPTY_PATH), hold, allow]
+            body = [
+                load(call.arguments.index("f")),
+                (_IF_ANY_BIT, 1, 0, AT_EMPTY_PATH),
+                hold,
+                allow,
+            ]
         elif call.name == "sendto":  # So does `send`, with no address.
             body = [load(5), (_IF_EQUAL, 1, 0, 0), hold, allow]
         elif call.name == "rt_sigaction":
@@ -190,6 +195,6 @@ class Listener:
         """Move a descriptor of ours to the caller, and return its number there."""
         request = bytearray(struct.pack("=Q4I", call.id, 0, descriptor, 0, flags & os.O_CLOEXEC))
         try:
-            return fcntl.ioctl(self._descriptor, _ADD_DESCRIPTOR, request)
+            return int(fcntl.ioctl(self._descriptor, _ADD_DESCRIPTOR, request))
         finally:
             os.close(descriptor)

@@ -1,4 +1,4 @@
-"""Runs a command under a supervisor. The launcher starts it as `python -I -S start.py COMMAND...`"""
+"""Runs a command under a supervisor: `python -I -S start.py COMMAND...`"""
 
 import importlib
 import importlib.util

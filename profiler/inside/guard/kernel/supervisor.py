@@ -1,4 +1,4 @@
-"""The process that stands above a guarded job: it answers the job's calls, and cleans up after it."""
+"""The process above a guarded job: it answers the job's calls, and cleans up after it."""
 
 from __future__ import annotations
 

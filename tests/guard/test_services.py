@@ -2,19 +2,18 @@
 
 # ruff: noqa: F401, F811 (the fixtures are imported)
 
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from guard.servers import hub_server, mlflow_server, s3_server, serve
-from helpers import execute
+from helpers import trainprof
 
 SCRIPTS = Path(__file__).with_name("scripts")
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(guarded):
     def run(script, *servers, needs=(), **variables):
         for package in needs:
             if find_spec(package) is None:
@@ -22,11 +21,11 @@ def run(tmp_path):
         for server in servers:
             server.requests.clear()
             variables |= server.variables
-        command = (sys.executable, SCRIPTS / "diverted.py", SCRIPTS / script)
-        result = execute(*command, env=variables, cwd=tmp_path)
-        assert result.returncode == 0, result.stderr
+        result = guarded.run(SCRIPTS / script, env=variables)
+        assert result.returncode == 0, (result.stderr, result.explanation)
         assert [write for server in servers for write in server.list_writes()] == []
-        return result.stdout.splitlines()
+        skipped = [f"skipped: {note.detail}" for note in result.seen("skipped")]
+        return skipped + result.stdout.splitlines()
 
     return run
 
@@ -70,3 +69,27 @@ def test_wandb_stays_offline_though_the_script_asks_otherwise(run, tmp_path):
         lines = run("wandb_logging.py", server, needs=["wandb"], WANDB_MODE="online")
     assert lines == ["skipped: logging to Weights & Biases"]
     assert server.requests == []
+
+
+@pytest.mark.parametrize("verb", [("run", "--stop"), ("run", "--preview"), ("tune",)])
+def test_boto3_reads_and_is_ended_ahead_of_its_write(tmp_path, s3_server, verb):
+    (tmp_path / "train.py").write_text(
+        "import boto3\n"
+        "assert (s3 := boto3.client('s3')).get_object(Bucket='bucket', Key='best.pt')\n"
+        "s3.upload_file(__file__, 'bucket', 'best.pt')\n"
+    )
+    result = trainprof(*verb, "train.py", env=s3_server.variables, cwd=tmp_path)
+
+    assert (result.returncode, s3_server.requests) == (1, [("GET", "/bucket/best.pt")])
+    assert "at train.py:3: it was about to send a PUT request" in result.stderr
+    assert f"--allow {s3_server.url.removeprefix('http://')}" in result.stderr
+
+
+@pytest.mark.xdist_group("mlflow")
+def test_an_alias_in_mlflows_registry_is_not_moved(guarded, mlflow_server):
+    mlflow_server.requests.clear()
+    code = "import mlflow; mlflow.MlflowClient().set_registered_model_alias('model', 'best', '1')"
+    result = guarded.run(code, env=mlflow_server.variables)
+
+    assert "script.py:1: it was about to send a POST request" in result.explanation
+    assert mlflow_server.list_writes() == []

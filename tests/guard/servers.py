@@ -93,7 +93,9 @@ def mlflow_server(tmp_path_factory):
             from mlflow.server import app, handlers
 
             server = stack.enter_context(serve(app))
-            server.variables |= variables | {"MLFLOW_TRACKING_URI": server.url}
+            server.variables |= variables | {
+                f"MLFLOW_{kind}_URI": server.url for kind in ("TRACKING", "REGISTRY")
+            }
             patch.setenv("MLFLOW_TRACKING_URI", server.url)
             patch.setenv("NO_PROXY", "127.0.0.1")
             client = mlflow.MlflowClient()

@@ -28,9 +28,7 @@ with fs.open("bucket/data/a.txt") as file:
     assert type(file).__name__ == "S3File"
 
 assert fs.ls("bucket") == ["bucket/best.pt", "bucket/data", "bucket/old"]
-subprocess.run(
-    [sys.executable, Path(__file__).with_name("diverted.py"), __file__, "child"], check=True
-)
+subprocess.run([sys.executable, __file__, "child"], check=True)
 assert fs.ls("bucket") == ["bucket/best.pt", "bucket/data"]
 assert not fs.exists("bucket/old/epoch49.pt")
 with pytest.raises(FileNotFoundError):

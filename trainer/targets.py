@@ -75,9 +75,9 @@ def _choose_columns(sheet: Sheet, wanted: Sequence[str]) -> dict[int, str]:
     # No name tells a measurement from a fold, a year or a serial number.
     if len(chosen) > 1:
         flags = " ".join(f"--target {shlex.quote(name)}" for name in chosen.values())
-        notify(
-            f"{sheet.path} has {len(chosen)} columns of numbers, and all are predicted. If some "
-            f"are no targets, name those that are, from: {flags}"
+        raise TrainerError(
+            f"{sheet.path} has {len(chosen)} columns of numbers, and some may be ids or dates. "
+            f"Name those to predict, from: {flags}"
         )
     if others := [name for column, name in names.items() if name and column not in chosen]:
         notify(f"Columns not used as targets: {', '.join(others)}. Choose with --target.")

@@ -93,12 +93,12 @@ def test_a_target_must_name_one_column(read):
         read("image,x,x\nimg/a.jpg,1,2\n", wanted=["x"])
 
 
-def test_several_numbers_are_all_predicted_with_a_notice_of_how_to_choose(read, capsys):
-    read("0,img/a.jpg,2\n")
-    assert "--target 'column 1' --target 'column 3'" in capsys.readouterr().err
+def test_several_columns_of_numbers_need_a_choice(read):
+    with pytest.raises(TrainerError, match="--target 'column 1' --target 'column 3'"):
+        read("0,img/a.jpg,2\n")
     text = "image,x,y\nimg/a.jpg,1,2\n"
-    assert read(text)[0] == ("x", "y")
-    assert "--target x --target y" in capsys.readouterr().err
+    with pytest.raises(TrainerError, match=r"2 columns of numbers.*--target x --target y"):
+        read(text)
     assert read(text, wanted=["x", "y"]) == (("x", "y"), [("a.jpg", (1, 2))])
     assert read(text, wanted=["y"]) == (("y",), [("a.jpg", (2,))])
     with pytest.raises(TrainerError, match=r"no column 'z'\. Choose from x, y"):

@@ -1,5 +1,6 @@
 """Run the installed `trainprof` command as a user would, and read what it leaves."""
 
+import gzip
 import json
 import os
 import shutil
@@ -54,6 +55,16 @@ def load_report(folder):
     result = CliRunner().invoke(main, ["report", str(folder), "--json"], catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return json.loads(result.stdout)
+
+
+def find_text(folder, text):
+    """The names of the folder's files that hold the text, gzipped or not."""
+    files = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return [
+        path.name
+        for path, data in files.items()
+        if text.encode() in (gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data)
+    ]
 
 
 def list_warnings(report):

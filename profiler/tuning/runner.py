@@ -8,9 +8,11 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..analysis.assemble import Analysis, NoTrainingError, analyse
+from ..inside.hiding.command import hide_command
 from ..inside.hiding.messages import hide_message
 from ..launch.launcher import Outcome, launch
 from ..launch.options import Options
@@ -74,7 +76,7 @@ class CommandRunner:
         self._on_run(change.title)
         create_run(run, append=True)
         log = self._create_log(run)
-        started = time.monotonic()
+        started, command = time.monotonic(), change.apply_to(self._command)
         edit = point_at_copies(change.edit, self._folder, in_source=True)
         patched = {file.path: code for file, code in apply_to_source(edit).items()}
         with self._sandbox.open_cell(run, change.tweaks, patched) as cell, log.open("ab") as output:
@@ -82,7 +84,7 @@ class CommandRunner:
                 self.window, stop=True, trace=trace, trial=cell.settings, keep_text=self._keep_text
             )
             outcome = launch(
-                change.apply_to(self._command),
+                command,
                 run,
                 replace(options, preview=True, cuts_validation=self._cuts_validation),
                 variables=cell.variables,
@@ -98,8 +100,9 @@ class CommandRunner:
         try:
             if outcome.interrupted:
                 raise KeyboardInterrupt
+            quote = partial(self._quote, command)
             is_late = time.monotonic() - started >= limit_seconds
-            if fault := _explain_ending(outcome, log, limit_seconds if is_late else 0, self._quote):
+            if fault := _explain_ending(outcome, log, limit_seconds if is_late else 0, quote):
                 raise TrialFailedError(f"{fault} Its output is in {log}.")
             if patched:
                 store_patched(outcome.folder, patched, self._keep_text)
@@ -122,10 +125,10 @@ class CommandRunner:
         os.close(descriptor)
         return Path(path)
 
-    def _quote(self, last_words: str) -> str:
+    def _quote(self, command: list[str], last_words: str) -> str:
         """The terminal gets them whole, and the result only what is known to be harmless."""
-        kinds = re.findall(r"^[\w.]*(?:Error|Exception)\b", last_words)
-        hidden = last_words if self._keep_text else hide_message(last_words, " ".join(kinds))
+        known = [*re.findall(r"^[\w.]*(?:Error|Exception)\b", last_words), *hide_command(command)]
+        hidden = last_words if self._keep_text else hide_message(last_words, " ".join(known))
         if hidden != last_words:
             self._say(f"Run {self.runs} failed: {last_words}")
         return hidden

@@ -1,13 +1,16 @@
 """A patch is one that git applies, to the very bytes of the file that ran."""
 
+import base64
 import shlex
 import subprocess
+import zlib
 
 import pytest
 from helpers import make_env
 from source.projects import apply, make_project, record
 
-from trainprof.profiler.source.edits import Copy, Edit, insert_after, surround, wrap
+from trainprof.profiler.source.commands import Command
+from trainprof.profiler.source.edits import Copy, Edit, copy_code, insert_after, surround, wrap
 from trainprof.profiler.source.patches import apply_to_command, describe_edit, write_diff
 
 BEFORE = "import a\nfor x in y:\n>n = 'größe 🌼'; total += loss  # 損失\n\f\n>f(x)\n"
@@ -54,7 +57,7 @@ def test_a_file_that_has_changed_gets_a_snippet_and_no_patch(tmp_path, change):
     edit = make_edit(project.open(str(path)))
 
     assert write_diff(edit, str(tmp_path), hides_text=False) is None
-    assert "total += loss.detach()" in describe_edit(edit, project.command)
+    assert "total += loss.detach()" in describe_edit(edit, project.launched)
 
 
 def test_a_file_that_is_not_utf_8_is_not_edited(tmp_path):
@@ -63,23 +66,44 @@ def test_a_file_that_is_not_utf_8_is_not_edited(tmp_path):
     assert record(path).open(str(path)) is None
 
 
-@pytest.mark.parametrize(("gap", "has_patch"), [("", False), ("g()\n", True)])
-def test_a_secret_near_the_edit_is_kept_out_of_the_report(tmp_path, gap, has_patch):
-    _, file = make_project(tmp_path, f'password = "hunter2hunter2"\n{gap}f(loss)\n')
+@pytest.mark.parametrize(("gap", "is_plain"), [("", False), ("g()\n", True)])
+def test_a_secret_near_the_edit_is_kept_out_of_a_patch_that_applies(tmp_path, gap, is_plain):
+    project, file = make_project(tmp_path, f'password = "hunter2"\n{gap}f(loss)\n')
     edit = surround(file, file.calls("f")[0].args[0], "", ".detach()")
-    shown = write_diff(edit, str(tmp_path), hides_text=True)
+    patch = write_diff(edit, str(tmp_path), hides_text=True)
 
-    assert (shown is not None) == has_patch
-    assert "hunter2" not in (shown or "") + describe_edit(edit, ["python"])
-    git_apply(write_diff(edit, str(tmp_path), hides_text=False), tmp_path)
+    assert patch.startswith("--- train.py") == is_plain
+    assert "+f(loss.detach())" in patch
+    assert "hunter2" not in patch + describe_edit(edit, project.launched)
+    git_apply(patch, tmp_path)
     assert (tmp_path / "train.py").read_text() == apply(edit, file)
+
+
+def test_text_that_an_edit_copies_is_hidden_and_its_own_is_not(tmp_path):
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    (folder := tmp_path / "sub").mkdir()
+    project, file = make_project(folder, 'for x in y:\n    f("hunter2", 90190190)  # hunter3\n')
+    loop = file.tree.body[0]
+    edit = insert_after(file, loop, f'g("ours")  # why\n{copy_code(file, loop.body)}')
+    patch = write_diff(edit, str(folder), hides_text=True)
+    encoded = patch.partition("\ndelta ")[2].split()[1:]
+    delta = zlib.decompress(b"".join(base64.b85decode(line[1:]) for line in encoded))
+
+    assert b'g("ours")  # why' in delta
+    assert b"hunter" not in delta
+    assert b"90190190" not in delta
+    subprocess.run(["git", "apply", "-p0"], input=patch.encode(), cwd=folder, check=True)
+    assert (folder / "train.py").read_text() == apply(edit, file)
+    assert 'g("ours")  # why\nf("***", ___)' in describe_edit(edit, project.launched)
 
 
 def test_a_users_words_stay_words_in_a_command():
     folder = "my photos; $(echo x)"
     copy = Copy(folder, f"{folder}-64", 64, keep_aspect=False)
     edit = Edit(words=((folder, copy.name),), copies=(copy,))
-    lines = describe_edit(edit, ["/usr/bin/python", "train.py", folder]).splitlines()
+    lines = describe_edit(
+        edit, Command(*[["/usr/bin/python", "train.py", folder]] * 2)
+    ).splitlines()
     assert [*map(shlex.split, lines)] == [copy.command(), ["python", "train.py", copy.name]]
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import pytest
 from click.testing import CliRunner
-from helpers import execute, load_report, trainprof
+from helpers import execute, find_text, load_report, trainprof
 from PIL import Image
 
 from trainprof.cli import main
@@ -62,7 +62,7 @@ def test_tune_proves_a_patch_survives_a_crash_and_destroys_nothing(guarded, tree
     script = Path(shutil.copy(SCRIPTS / "slow_steps.py", guarded.project))
     before, command = tree_reader(guarded.project), [sys.executable, script.name]
     result = trainprof(
-        *("tune", "--window", "1:8", "--try", "--no-such-flag", "--json", "--budget", "1h"),
+        *("tune", "--window", "1:8", "--try", "--no-such-flag hunter2", "--json", "--budget", "1h"),
         *("-o", guarded.output, "--", *command),
         cwd=guarded.project,
         env={"OMP_NUM_THREADS": "1"},
@@ -78,7 +78,13 @@ def test_tune_proves_a_patch_survives_a_crash_and_destroys_nothing(guarded, tree
     assert trials["checkpoint-less"].keys() >= {*RELEASED_TRIAL_KEYS.split()}
     assert trials["checkpoint-less"]["kept"]
     assert (tuning["learning"]["verdict"], tuning["command"]) == ("identical", command)
-    assert "unrecognized arguments: --no-such-flag" in trials["--no-such-flag"]["reason"]
+    failed = trials["--no-such-flag *** (try 1)"]
+    assert "unrecognized arguments: --no-such-flag ***" in failed["reason"]
+    assert "unrecognized arguments: --no-such-flag hunter2" in result.stderr
+    log = Path(re.search(r"output is in (.*)\.$", failed["reason"])[1])
+    assert ("hunter2" in log.read_text(), log.stat().st_mode & 0o777) == (True, 0o600)
+    log.unlink()
+    assert [*find_text(guarded.output, "hunter2"), *find_text(guarded.output, "# iterations")] == []
     assert "<html" in Path(tuning["report"]).read_text()
     # The runs behind the total were of the patched source.
     saves = [

@@ -14,7 +14,7 @@ _ASSIGNMENT = re.compile(r"((?:--?|[+~]{0,2})[A-Za-z_][\w./-]*)=([^=].*)", re.AS
 # Their values are kept if they are plain names, as `resnet50` and `org/model` are and no URL is.
 _SETTINGS = re.compile(
     r"(.*\.)?((pretrained_|base_)?model(_name(_or_path)?|_type|_id|\.name)?|arch(itecture)?"
-    r"|backbone|opt(im(izer)?)?(\.name)?|(lr_)?scheduler(_type)?|(torch_|amp_)?dtype"
+    r"|backbone|preset|opt(im(izer)?)?(\.name)?|(lr_)?scheduler(_type)?|(torch_|amp_)?dtype"
     r"|(mixed_)?precision|device|accelerator|strategy|attn_implementation)"
 )
 _PLAIN_NAME = re.compile(r"[\w.+-]{1,64}(/[\w.+-]{1,64})?", re.ASCII)

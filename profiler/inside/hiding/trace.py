@@ -23,8 +23,8 @@ _VALUE = re.compile(r"([-+\d.,\[\] ]|(?<=[\d.])e|True|False|None|inf|nan)*")
 # The events of these categories are named by code, and never by a string of the script's.
 _OF_CODE = re.compile(r"kernel|(gpu_)?mem(cpy|set)|(cuda_)?runtime|cuda_(driver|sync)|python_\w+")
 _OPERATOR = re.compile(
-    r"[\w.]+(::[\w.]+)+(<[\w:<>, ]+>)?|\w+Backward\d*|(triton|cpp)_\w*fused\w*|detach_?"
-    r"|autograd::engine::evaluate_function: [\w:<>, ]+"
+    r"[\w.]+(::[\w.]+)+(<[\w:<>,&* ]+>)?|\w+Backward\d*|(triton|cpp)_\w*fused\w*|detach_?"
+    r"|autograd::engine::evaluate_function: [\w:<>,&* ]+"
 )
 _TORCHS_OWN = re.compile(
     rf"{ANCHOR}|trainprof::({'|'.join(PHASES)})|ProfilerStep#\d+|(nccl|gloo):\w+|FSDP::\w+"

@@ -14,6 +14,7 @@ from markupsafe import Markup, escape
 from trainprof.profiler import units
 from trainprof.profiler.analysis.assemble import Analysis
 from trainprof.profiler.comparison.assemble import Compared
+from trainprof.profiler.source.patches import make_readable
 from trainprof.profiler.version import VERSION
 
 from . import charts, comparison_text, device_text, page_data, palette, sentences
@@ -118,6 +119,7 @@ def _load_templates() -> jinja2.Environment:
         percent=units.percent,
         size=units.size,
         command=shlex.join,
+        readable_patch=make_readable,
         short_command=_shorten_command,
         date=_write_date,
         length_css=lambda share: f"{100 * share:.2f}%",

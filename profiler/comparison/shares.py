@@ -25,7 +25,7 @@ _LEAST_CLOCK = 0.15  # of an iteration
 _CLOCK_ERROR = 1.02
 _LEAST_WITNESS = 0.05  # of the clock, for a phase to be checked against the others in it
 # Any other difference, such as in workers or threads, can move one phase at another's expense.
-_HARMLESS = ("command", "window", "data folder", "transforms")
+_HARMLESS = ("command", "hidden arguments", "window", "data folder", "transforms")
 
 
 class ByShares(NamedTuple):

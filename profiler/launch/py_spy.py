@@ -100,10 +100,10 @@ class PySpy:
         self.pid = pid
         self.per_second = per_second
         self._output = output
-        # It names each process by its whole command line, so it stays out of the run folder.
+        # py-spy names each process by its whole command line, so its files stay out of the run folder.
         self._scratch = tempfile.TemporaryDirectory(prefix="trainprof-")
         self._raw = Path(self._scratch.name, "samples.raw")
-        self._log = output.with_suffix(".log")
+        self._log = Path(self._scratch.name, "output.log")
         self._attached_at: float | None = None
         self.is_wanted = True
         self._is_signalled = False
@@ -161,7 +161,6 @@ class PySpy:
 
     def _collect(self) -> bool:
         self.log = self._log.read_text(errors="replace")
-        self._log.unlink()
         with self._scratch:
             if not self._raw.exists():
                 return False

@@ -20,6 +20,7 @@ _UNREADABLE = (
     "A plain diff would show your strings or comments, so it is shown here without them, and\n"
     "follows as a delta for git apply -p0. `trainprof report RUN --patch` prints plain diffs.\n"
 )
+_DELTA = re.compile(r"^diff --git .*?\n\n", re.MULTILINE | re.DOTALL)
 _MERGED = b" | {"  # how `add_argument` adds to `**options`
 
 
@@ -116,8 +117,17 @@ def _diff_file(file: SourceFile, new: bytes, directory: str, hides_text: bool) -
     here = Path(directory)
     top = next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
     name = _quote(os.path.relpath(file.path, top))
-    comment = "".join(f"# {line}" for line in _split(readable))
-    return comment + write_binary_patch(name, file.data, new, file.hidden_texts)
+    return _comment(readable) + write_binary_patch(name, file.data, new, file.hidden_texts)
+
+
+def make_readable(patch: str) -> str:
+    """The patch with each delta left out, and the diff in its comment uncovered."""
+    bare = _DELTA.sub("", patch.replace(_comment(_UNREADABLE), ""))
+    return re.sub(r"(?m)^# ", "", bare)
+
+
+def _comment(text: str) -> str:
+    return "".join(f"# {line}" for line in _split(text))
 
 
 def _diff(name: str, old: str, new: str, context: int) -> str:

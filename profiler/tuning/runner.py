@@ -99,6 +99,7 @@ class CommandRunner:
             return self.run_in(run, change, limit_seconds, trace)
         try:
             if outcome.interrupted:
+                log.unlink()
                 raise KeyboardInterrupt
             quote = partial(self._quote, command)
             is_late = time.monotonic() - started >= limit_seconds

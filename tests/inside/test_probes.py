@@ -57,9 +57,10 @@ def test_a_description_holds_no_text_of_the_users_and_no_url():
     assert "hunter2" not in json.dumps(found)
 
 
-def test_a_list_of_suffixes_is_not_a_list_of_files():
-    found = describe(extensions=(".jpg", ".png"), samples=[("/data/a.jpg", 0)])
-    assert found["files"] == ["/data/a.jpg"]
+def test_a_list_of_suffixes_is_not_a_list_of_files(tmp_path):
+    (image := tmp_path / "a.jpg").touch()
+    found = describe(extensions=(".jpg", ".png"), samples=[(str(image), 0)])
+    assert found["files"] == [str(image)]
 
 
 @pytest.mark.parametrize(

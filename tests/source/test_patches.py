@@ -11,7 +11,12 @@ from source.projects import apply, make_project, record
 
 from trainprof.profiler.source.commands import Command
 from trainprof.profiler.source.edits import Copy, Edit, copy_code, insert_after, surround, wrap
-from trainprof.profiler.source.patches import apply_to_command, describe_edit, write_diff
+from trainprof.profiler.source.patches import (
+    apply_to_command,
+    describe_edit,
+    make_readable,
+    write_diff,
+)
 
 BEFORE = "import a\nfor x in y:\n>n = 'größe 🌼'; total += loss  # 損失\n\f\n>f(x)\n"
 AFTER = BEFORE.replace("loss", "loss.detach()").replace(">f(x)\n", ">if x:\n>>f(x)\ng()\n")
@@ -73,7 +78,7 @@ def test_a_secret_near_the_edit_is_kept_out_of_a_patch_that_applies(tmp_path, ga
     patch = write_diff(edit, str(tmp_path), hides_text=True)
 
     assert patch.startswith("--- train.py") == is_plain
-    assert "+f(loss.detach())" in patch
+    assert make_readable(patch).endswith("\n-f(loss)\n+f(loss.detach())\n")
     assert "hunter2" not in patch + describe_edit(edit, project.launched)
     git_apply(patch, tmp_path)
     assert (tmp_path / "train.py").read_text() == apply(edit, file)

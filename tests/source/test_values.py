@@ -3,6 +3,7 @@
 import pytest
 from source.projects import apply, make_project
 
+from trainprof.profiler.source.commands import Command
 from trainprof.profiler.source.patches import apply_to_command
 from trainprof.profiler.source.values import find_paths, set_argument, set_switch
 
@@ -87,7 +88,7 @@ def test_a_flag_is_not_given_what_its_parser_would_misread(tmp_path, default, va
 
 def test_no_flag_is_added_to_a_wrapper_that_may_not_pass_it_on(tmp_path):
     project, file = make_project(tmp_path, FLAG + "Loader(rows, workers=args.workers)\n")
-    project.command = ["bash", "train.sh"]
+    project.launched = Command(*[["bash", "train.sh"]] * 2)
     assert not set_argument(project, file, file.calls("Loader")[0], "workers", 6, 2)
 
 

@@ -51,7 +51,8 @@ class Data(torch.utils.data.Dataset):
     def __getitem__(self, i):
         time.sleep(0.004)  # {MARK}3
         return torch.zeros(4)
-net = torch.nn.Linear(4, 1)
+net = torch.nn.Linear(4, 1)  # {MARK}9
+torch.autograd.set_detect_anomaly(True)
 optimizer = torch.optim.SGD(net.parameters(), 0.1)
 loader = torch.utils.data.DataLoader(Data("https://{MARK}4@host"), batch_size=2)
 for n, batch in enumerate(loader):
@@ -102,7 +103,7 @@ def test_no_planted_text_is_stored(tmp_path_factory, text, in_source, in_command
     assert Command.of_launch(launch).real == command
 
 
-def test_a_real_run_holds_no_planted_text_and_its_plan_applies(tmp_path):
+def test_a_real_run_holds_no_planted_text_and_its_patch_applies(tmp_path):
     (script := tmp_path / "train.py").write_text(SCRIPT)
     env = {"SECRET": f"{MARK}6", "MALLOC_KEY": f"{MARK}7", "OPENBLAS_NUM_THREADS": "1"}
     command = python(script, "--key", f"{MARK}8")
@@ -113,12 +114,12 @@ def test_a_real_run_holds_no_planted_text_and_its_plan_applies(tmp_path):
     for kept in ("aten::addmm", "*** 1", "RandomApply(", "p=0.25", "time.sleep(0.004)"):
         assert find_text(run.folder, kept), kept
     assert run.report["environment"]["variables"]["OPENBLAS_NUM_THREADS"] == "1"
-    assert run.report["memory"]["out_of_memory"]["where"] == "train.py:24"
-    assert run.report["plan"]["command"][-2:] == ["--key", "***"]
-    [workers] = [each for each in run.report["findings"] if each["id"] == "loader-workers"]
-    (tmp_path / "fix.patch").write_text(workers["patch"])
+    assert run.report["memory"]["out_of_memory"]["where"] == "train.py:25"
+    assert run.report["environment"]["runnable"][-2:] == ["--key", "***"]
+    [finding] = [each for each in run.report["findings"] if each["id"] == "anomaly-mode"]
+    (tmp_path / "fix.patch").write_text(finding["patch"])
     assert execute("git", "apply", "-p0", "fix.patch", cwd=tmp_path).returncode == 0
-    assert f'{MARK}4@host"), batch_size=2, num_workers=' in script.read_text()
+    assert f"# {MARK}9\noptimizer" in script.read_text()
 
 
 def test_keep_text_stores_everything(tmp_path):

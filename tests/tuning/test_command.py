@@ -78,7 +78,7 @@ def test_tune_proves_a_patch_survives_a_crash_and_destroys_nothing(guarded, tree
     assert trials["checkpoint-less"].keys() >= {*RELEASED_TRIAL_KEYS.split()}
     assert trials["checkpoint-less"]["kept"]
     assert (tuning["learning"]["verdict"], tuning["command"]) == ("identical", command)
-    failed = trials["--no-such-flag *** (try 1)"]
+    failed = trials["--no-such-flag '***' (try 1)"]
     assert "unrecognized arguments: --no-such-flag ***" in failed["reason"]
     assert "unrecognized arguments: --no-such-flag hunter2" in result.stderr
     log = Path(re.search(r"output is in (.*)\.$", failed["reason"])[1])

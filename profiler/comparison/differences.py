@@ -64,11 +64,11 @@ def _compare_commands(before: list[RunFigures], after: list[RunFigures]) -> list
 def _spell_commands(runs: list[RunFigures]) -> Callable[[RunFigures], str]:
     """If the runs share a key, a hidden word that differs among them gets its tag."""
     launches = [_get_launch(run) for run in runs]
-    is_tagged = all(len(x.tags) == len(x.command) and x.key == launches[0].key for x in launches)
-    if not is_tagged:
-        return lambda run: shlex.join(_get_launch(run).command)
+    pairs = [(x.tags, _get_command(run)) for x, run in zip(launches, runs, strict=True)]
+    if len({each.key for each in launches}) > 1 or any(len(a) != len(b) for a, b in pairs):
+        return lambda run: shlex.join(_get_command(run))
     # A path that the first run made is hidden in that run alone.
-    words = {tag: word for x in launches for tag, word in zip(x.tags, x.command, strict=True)}
+    words = {tag: word for pair in pairs for tag, word in zip(*pair, strict=True)}
     places = [set(pairwise(["", *each.tags])) for each in launches]
 
     def spell(run: RunFigures) -> str:
@@ -80,6 +80,10 @@ def _spell_commands(runs: list[RunFigures]) -> Callable[[RunFigures], str]:
         return " ".join(spelled)
 
     return spell
+
+
+def _get_command(run: RunFigures) -> list[str]:
+    return run.analysis.report.environment.command
 
 
 def _get_launch(run: RunFigures) -> Launch:

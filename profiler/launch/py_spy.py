@@ -100,7 +100,7 @@ class PySpy:
         self.pid = pid
         self.per_second = per_second
         self._output = output
-        # py-spy names each process by its whole command line, so its files stay out of the run folder.
+        # py-spy's files hold whole command lines, so they stay out of the run folder.
         self._scratch = tempfile.TemporaryDirectory(prefix="trainprof-")
         self._raw = Path(self._scratch.name, "samples.raw")
         self._log = Path(self._scratch.name, "output.log")

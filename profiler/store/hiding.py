@@ -130,7 +130,8 @@ class _Scanner:
                 self.parts.append(text)
             else:  # The line breaks of a short string stay behind their backslashes.
                 breaks = re.findall(r"\r?\n", text)
-                self.parts.append(("" if len(quote) == 3 else "\\").join([MASK, *breaks]))
+                indent = re.findall(r"\n([ \t]*)\Z", text)  # that of the closing quotes
+                self.parts += [("" if len(quote) == 3 else "\\").join([MASK, *breaks]), *indent]
             if not (has_fields and self._skip("{")):
                 break
             self._copy_field()

@@ -25,6 +25,7 @@ from trainprof.profiler.analysis.assemble import analyse
 from trainprof.profiler.analysis.schema import Finding
 from trainprof.profiler.fixes.plan import review_run
 from trainprof.profiler.source.patches import apply_to_command, write_diff
+from trainprof.profiler.store.private import unwrap
 from trainprof.profiler.store.run import open_run
 
 SCRIPTS = Path(__file__).with_name("scripts")
@@ -43,7 +44,7 @@ def proves(fix, script, *arguments, **options):
 class Patched:
     finding: Finding | None  # None for an experiment or the plan
     params: dict
-    patch: str
+    patch: str  # as a plain diff
     command: list
     folder: Path  # of the copy
     before: dict  # the last line that the script printed
@@ -93,7 +94,7 @@ class Workshop:
         finding, params, edit = _choose(review, fix)
         assert edit, f"{fix} has no edit for {command[0]}"
         if finding:
-            patch, changed = finding.patch or "", finding.command or list(command)
+            patch, changed = finding.patch or "", unwrap(finding.command or command)
         else:
             patch = write_diff(edit, str(original), hides_text=True) or ""
             changed = apply_to_command(edit, list(command))
@@ -109,7 +110,8 @@ class Workshop:
         self._run(copy, changed, None)
         before, after = (_read_last_line(each) for each in (original, copy))
         calls = Counter(json.loads((copy / "calls.json").read_text()))
-        return Patched(finding, params, patch, changed, copy, before, after, calls)
+        plain = write_diff(edit, str(original), hides_text=False) or ""
+        return Patched(finding, params, plain, changed, copy, before, after, calls)
 
     def _make_folder(self, name):
         return self._scratch / f"{len(list(self._scratch.iterdir()))}-{name}"

@@ -121,7 +121,9 @@ def make_analysis(scratch, resizes=True, text=None):
         memory=MEMORY,
         device=Device(text or "V100", 0.01, 0.04, 0.03, {"data": 0.024, "compute": 0.006}),
         environment=structs.replace(
-            report.environment, command=["python", "train.py", text or "--fast"]
+            report.environment,
+            command=(command := ["python", "train.py", text or "--fast"]),
+            runnable=command,
         ),
     )
 

@@ -27,7 +27,7 @@ SECRET = "zq7horse"
             "f\"a {x.item():.3f} b {d['k']!r:>{n}} {y:k9z}\"",
             "f\"***{x.item():.3f}***{d['***']!r:>{n}} {y:***}\"",
         ),
-        ('def f():\n    """Say\n    "so".\n    """', 'def f():\n    """***\n\n"""'),
+        ('def f():\n    """Say\n    "so".\n    """', 'def f():\n    """***\n\n    """'),
         ("x = 'one \\\ntwo'", "x = '***\\\n'"),
         ("pin, key = 90190190, 0xDEADBEEF", "pin, key = ___, ___"),
         ('f("--x1")', 'f("***")'),

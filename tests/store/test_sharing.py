@@ -119,7 +119,7 @@ def test_a_real_run_holds_no_planted_text_and_its_patch_applies(tmp_path):
     [finding] = [each for each in run.report["findings"] if each["id"] == "anomaly-mode"]
     (tmp_path / "fix.patch").write_text(finding["patch"])
     assert execute("git", "apply", "-p0", "fix.patch", cwd=tmp_path).returncode == 0
-    assert f"# {MARK}9\noptimizer" in script.read_text()
+    assert f"# {MARK}9\ntorch.autograd.set_detect_anomaly(False)" in script.read_text()
 
 
 def test_keep_text_stores_everything(tmp_path):

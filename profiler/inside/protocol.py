@@ -71,8 +71,8 @@ REFUSED = "ended"  # the run must end
 # How long `--stop` waits for a save.
 MOST_SAVE_SECONDS = 60
 UNFINISHED = (
-    f"A file was still being written {MOST_SAVE_SECONDS} s after --stop, and may be incomplete. "
-    "Check the script's latest checkpoint before you use it."
+    f"A file was still being written {MOST_SAVE_SECONDS} s after the run was cut short, and may "
+    "be incomplete. Check the script's latest checkpoint before you use it."
 )
 
 # A span in the torch.profiler trace whose time is known on the phase clock too.

@@ -13,7 +13,9 @@ from .tweaks.switches import tweak_torch
 
 def start_trial(tweaks: dict[str, Any], folder: str) -> None:
     log = GuardLog(folder)
-    patches = Patches(lambda error: log.end_run(f"a library could not be patched ({error!r})"))
+    patches = Patches(
+        lambda error: log.end_run(f"a library could not be patched ({describe_error(error)})")
+    )
     _seed_generators(patches)
     tweak_loaders(tweaks, patches, log)
     tweak_torch(tweaks, patches, log)

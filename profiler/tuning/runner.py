@@ -7,9 +7,11 @@ import signal
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from ..analysis.assemble import Analysis, NoTrainingError, analyse
+from ..inside.hiding.command import hide_command
 from ..inside.hiding.messages import hide_message
 from ..inside.protocol import APPLIED
 from ..launch.guard import Guard, explain_guard
@@ -74,7 +76,7 @@ class CommandRunner:
         self._on_run(change.title)
         create_run(run, append=True)
         log = self._create_log(run)
-        started = time.monotonic()
+        started, command = time.monotonic(), change.apply_to(self._command)
         edit = point_at_copies(change.edit, self._folder, in_source=True)
         patched = {file.path: code for file, code in apply_to_source(edit).items()}
         options = Options(
@@ -87,7 +89,6 @@ class CommandRunner:
             cuts_validation=self._cuts_validation,
             keep_text=self._keep_text,
         )
-        command = change.apply_to(self._command)
         with log.open("ab") as output:
             outcome = launch(
                 command, run, options, log=output, limit_seconds=limit_seconds, sources=patched
@@ -99,9 +100,11 @@ class CommandRunner:
             return self.run_in(run, change, limit_seconds, trace)
         try:
             if outcome.interrupted:
+                log.unlink()
                 raise KeyboardInterrupt
+            quote = partial(self._quote, command)
             is_late = time.monotonic() - started >= limit_seconds
-            if fault := _explain_ending(outcome, log, limit_seconds if is_late else 0, self._quote):
+            if fault := _explain_ending(outcome, log, limit_seconds if is_late else 0, quote):
                 raise TrialFailedError(f"{fault} Its output is in {log}.")
             if patched:
                 store_patched(outcome.folder, patched, self._keep_text)
@@ -124,10 +127,10 @@ class CommandRunner:
         os.close(descriptor)
         return Path(path)
 
-    def _quote(self, last_words: str) -> str:
+    def _quote(self, command: list[str], last_words: str) -> str:
         """The terminal gets them whole, and the result only what is known to be harmless."""
-        kinds = re.findall(r"^[\w.]*(?:Error|Exception)\b", last_words)
-        hidden = last_words if self._keep_text else hide_message(last_words, " ".join(kinds))
+        known = [*re.findall(r"^[\w.]*(?:Error|Exception)\b", last_words), *hide_command(command)]
+        hidden = last_words if self._keep_text else hide_message(last_words, " ".join(known))
         if hidden != last_words:
             self._say(f"Run {self.runs} failed: {last_words}")
         return hidden

@@ -17,7 +17,9 @@ def guard_process(encoded: str) -> None:
     settings = GuardSettings.decode(encoded)
     log = GuardLog(settings.notes)
     # Capture steps aside after a fault. A guard that did so would leave the job unguarded.
-    patches = Patches(lambda error: log.end_run(f"the guard itself failed ({error!r})"))
+    patches = Patches(
+        lambda error: log.end_run(f"the guard itself failed ({describe_error(error)})")
+    )
     # Bytecode would go to scratch space, and reads beside it would take the slow way.
     sys.dont_write_bytecode = True
     if _is_supervised(settings):

@@ -9,6 +9,7 @@ import time
 from typing import NoReturn
 
 from .. import frames, protocol
+from ..hiding.messages import describe_error
 from ..journal import Journal
 
 Place = tuple[str, int]
@@ -42,6 +43,9 @@ class GuardLog:
         finally:
             posix._exit(1)
 
+    def end_for_fault(self, error: Exception) -> NoReturn:
+        self.end_run(describe_fault(error))
+
     def _note(self, event: str, detail: str, place: Place | None) -> None:
         """Write at once, since the process may be killed, but never the same thing twice."""
         if (event, detail) not in self._written:
@@ -50,6 +54,10 @@ class GuardLog:
             journal.note("trial", event=event, detail=detail, place=place)
             with contextlib.suppress(OSError):
                 journal.flush()
+
+
+def describe_fault(error: Exception) -> str:
+    return f"trainprof itself failed ({describe_error(error)})"
 
 
 def _find_users_line() -> Place | None:

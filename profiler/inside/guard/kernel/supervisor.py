@@ -13,7 +13,7 @@ import subprocess
 import threading
 from typing import NoReturn
 
-from ..log import GuardLog
+from ..log import GuardLog, describe_fault
 from ..overlay import Overlay
 from ..processes import list_descendants
 from ..settings import GuardSettings
@@ -122,8 +122,7 @@ class _Supervisor:
                 self._log.note_denied("scratch space was full. Give -o a folder on a larger disk")
             return -(error.errno or errno.EIO)
         except Exception as error:
-            is_meant = isinstance(error, Refusal)
-            reason = str(error) if is_meant else f"the guard itself failed ({error!r})"
+            reason = str(error) if isinstance(error, Refusal) else describe_fault(error)
             self._log.note_ended(reason, self._processes.find_line(call.thread))
             return LATER  # The launcher sees the note, and ends the job.
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import click
 
 from trainprof.profiler.errors import ProfilerError
-from trainprof.profiler.launch.options import Options, parse_assignments
+from trainprof.profiler.inside.rehearsal.settings import RehearsalSettings
+from trainprof.profiler.launch.options import Options, parse_assignments, parse_budget
 
 from .usage import (
     UsageError,
@@ -22,7 +23,9 @@ from .usage import (
     writable_option,
 )
 
-_PREVIEW = "This is a preview: it ends passes early, and discards the files that the script writes."
+_PREVIEW = (
+    "This is a preview: it skips most of the job, and discards the files that the script writes."
+)
 _STOP = "This run is cut short, so the files that the script writes are discarded."
 
 
@@ -36,8 +39,14 @@ _STOP = "This run is cut short, so the files that the script writes are discarde
 @click.option(
     "--preview",
     is_flag=True,
-    help="Like --stop, but first skip ahead to the validation and checkpoint, and forecast the "
-    "whole job. What the script writes is discarded.",
+    help="After the window, rehearse the rest of the job in miniature, and forecast it. What the "
+    "script writes is discarded.",
+)
+@click.option(
+    "--budget",
+    metavar="TIME",
+    callback=parsed_by(parse_budget),
+    help="The most that a preview takes beyond the setup and the window, as in 30s.  [default: 2m]",
 )
 @click.option(
     "--trace/--no-trace",
@@ -65,6 +74,7 @@ def command(
     window: tuple[int, int | None],
     stop: bool,
     preview: bool,
+    budget: float | None,
     trace: bool | None,
     no_source: bool,
     keep_text: bool,
@@ -94,12 +104,17 @@ def command(
         raise UsageError("--append needs the folder to add to. Name it with -o.")
     if (writable or allowed) and not (stop or preview):
         raise UsageError("--writable and --allow are for --preview and --stop, which have a guard.")
+    if budget and not preview:
+        raise UsageError("--budget is for --preview. Any other run takes as long as it takes.")
     program = resolve_command(unwrap(words))
     guard = Guard(writable, allowed) if stop or preview else None
     if guard is not None:
         guard.check(program)
     folder = output or default_folder(name_shared_folder())
     create_run(folder, append, find_job(program))
+    source = click.get_current_context().get_parameter_source("window")
+    rehearsal = RehearsalSettings(grows_window=source is click.core.ParameterSource.DEFAULT)
+    rehearsal = rehearsal._replace(budget_seconds=budget or rehearsal.budget_seconds)
     options = Options(
         window,
         stop or preview,
@@ -107,7 +122,7 @@ def command(
         not no_source,
         assignments,
         guard=guard,
-        preview=preview,
+        rehearsal=rehearsal if preview else None,
         keep_text=keep_text,
     )
     if guard is not None:

@@ -1,7 +1,5 @@
 """`trainprof tune`"""
 
-import math
-import re
 import signal
 import sys
 from pathlib import Path
@@ -10,22 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trainprof.profiler.errors import ProfilerError
+from trainprof.profiler.launch.options import parse_budget
 
 from .usage import UsageError, allow_option, parsed_by, text_option, window_option, writable_option
 
 if TYPE_CHECKING:
     from trainprof.profiler.tuning.variants import Variant
-
-_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
-
-
-def _parse_budget(text: str | None) -> float | None:
-    if text is None:
-        return None
-    match = re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*(|s|m|min|h)\s*", text)
-    if match is None or not 0 < float(match[1]) < math.inf:
-        raise ProfilerError(f"{text!r} is not a budget. Give a time, such as 90s, 10m or 1h.")
-    return float(match[1]) * _SECONDS_IN[match[2]]
 
 
 def _parse_tries(texts: tuple[str, ...]) -> "list[Variant]":
@@ -62,7 +50,7 @@ def _check_requests(names: tuple[str, ...]) -> tuple[str, ...]:
 @click.option(
     "--budget",
     metavar="TIME",
-    callback=parsed_by(_parse_budget),
+    callback=parsed_by(parse_budget),
     help="Finish within this time, as in 10m.  [default: 5m; 15 runs, if a run takes over 30 s]",
 )
 @click.option("--keep-changed", is_flag=True, help="Keep a winner even if it changes the losses.")

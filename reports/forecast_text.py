@@ -8,21 +8,38 @@ _EXPECTED = ("validation", "checkpoint")
 
 
 def describe_forecast(report: Report) -> list[str]:
-    forecast = report.forecast
+    forecast, failure = report.forecast, describe_failure(report)
     if forecast is None:
-        return []
+        return failure
     iterations = count(forecast.epoch_iterations, "iteration")
     subject = f"An epoch of {iterations} takes" if forecast.has_epochs else f"{iterations} take"
     ranked = sorted(forecast.phases.items(), key=lambda each: -(each[1].share or 0))
     shares = [f"{percent(x.share)} {name}" for name, x in ranked if (x.share or 0) >= _LEAST_SHARE]
-    lines = [f"{subject} about {_describe_range(forecast.epoch_seconds)}: {', '.join(shares)}."]
+    lines = [
+        *failure,
+        f"{subject} about {_describe_range(forecast.epoch_seconds)}: {', '.join(shares)}.",
+    ]
     if forecast.total_seconds is not None:
-        lines.append(f"{_name_job(forecast)}: about {_describe_range(forecast.total_seconds)}.")
+        total = f"about {_describe_range(forecast.total_seconds)}"
+        if forecast.is_lower_bound:
+            total = f"at least {rough_duration(forecast.total_seconds.low)}"
+        lines.append(f"{_name_job(forecast)}: {total}.")
     if forecast.not_reached:
-        lines.append(f"Not reached, so not counted: {'; '.join(forecast.not_reached)}.")
+        opening = "Not seen" if report.rehearsal else "Not reached, so not counted"
+        lines.append(f"{opening}: {'; '.join(forecast.not_reached)}.")
     elif unseen := [name for name in _EXPECTED if forecast.phases[name].seconds is None]:
         lines.append(f"No {' or '.join(unseen)} was seen, so none is counted.")
     return lines
+
+
+def describe_failure(report: Report) -> list[str]:
+    failure = report.rehearsal and report.rehearsal.failure
+    if not failure:
+        return []
+    parts = [f"in epoch {failure.epoch:,}"] if failure.epoch else []
+    parts.append(f"after about {rough_duration(failure.after_seconds)}")
+    parts += [f"at {failure.where}"] if failure.where else []
+    return [f"Your job will fail {', '.join(parts)}: {failure.message}"]
 
 
 def rough_duration(seconds: float) -> str:
@@ -55,4 +72,4 @@ def _name_job(forecast: Forecast) -> str:
     length = (
         count(epochs, "epoch") if forecast.has_epochs and not excess else count(total, "iteration")
     )
-    return f"The whole job, {length} and the setup"
+    return f"The whole job, {'at least ' * forecast.is_lower_bound}{length} and the setup"

@@ -20,6 +20,7 @@ from .forecast import make_forecast
 from .measured import MeasuredProcess
 from .memory.footprints import measure_memory
 from .ranks import choose_main, choose_peers, describe_rank, find_missing_ranks
+from .rehearsal import describe_rehearsal
 from .samples.lines import hottest_lines
 from .schema import Environment, Instruments, Report
 from .warnings import find_warnings
@@ -66,6 +67,7 @@ def analyse(repeat: Repeat) -> Analysis:
         *(each for each in find_warnings(measured) if each not in losses),
     ]
     costs, compute = measure_costs(measured), Breakdown(measured)
+    rehearsal = describe_rehearsal(measured, costs.job)
     report = Report(
         origin=process.launch.origin,
         is_preview=process.launch.preview,
@@ -80,7 +82,8 @@ def analyse(repeat: Repeat) -> Analysis:
         occasions=count_occasions(measured, costs),
         throughput=measure_throughput(measured, len(peers)),
         efficiency=measure_efficiency(measured, compute.ledger),
-        forecast=make_forecast(measured, costs),
+        forecast=make_forecast(measured, costs, peers, rehearsal.not_seen if rehearsal else []),
+        rehearsal=rehearsal,
         device=describe_device(measured, costs),
         ranks=[describe_rank(each) for each in peers],
         warnings=warnings,

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..store.facts import convert_fact
+from ..store.records import Rehearsed
 from .job import JobShape, measure_job
 from .measured import MeasuredProcess
 from .periodic import OCCASIONAL as OCCASIONAL
 from .periodic import Work, price_preview
+from .rehearsed_job import RehearsedJob
 from .schema import Occasions
 from .timeline.labels import OVERHEAD, WAIT, WORKER_START, Label
 from .timeline.recurrence import Recurrence, find_recurrence
@@ -20,7 +21,7 @@ STEADY = ("data", "compute", "other")
 
 _WARM_UP_ITERATIONS = 10  # at most
 _WARM_UP_RATIO = 2.0  # of the usual iteration
-_LEAST_LATER_ITERATIONS = 8
+_LIKE_PERIOD = 0.35
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,6 @@ class Costs:
     job: JobShape
     works: list[Work]  # what a preview knows the cause and the real period of
     is_preview: bool
-    later_pace: float  # scales compute in `steady`, to match a preview's last iterations
 
 
 def measure_costs(measured: MeasuredProcess) -> Costs:
@@ -49,6 +49,10 @@ def measure_costs(measured: MeasuredProcess) -> Costs:
     # The first plot or validation fills caches that the later ones find ready.
     is_warm = is_untraced & (numbers > min(start, _WARM_UP_ITERATIONS))
     job, is_preview = measure_job(measured), measured.process.launch.preview
+    if measured.rehearsed is not None:
+        is_calm &= (numbers > start) | (start >= timeline.iterations)
+        seconds, recurring = _price_rehearsal(measured, measured.rehearsed, is_untraced)
+        return Costs(seconds, steady.loc[start + 1 : stop], recurring, is_calm, job, [], True)
     labels, works = [label for label in timeline.labels if label != OVERHEAD], []
     table = timeline.seconds.to_numpy(float)
     if is_preview:
@@ -67,17 +71,7 @@ def measure_costs(measured: MeasuredProcess) -> Costs:
         recurring["data"] = Recurrence(None, math.inf)
 
     steady = steady.loc[start + 1 : stop]
-    compute = phases["compute"].to_numpy(float)
-    ordinary_after = convert_fact(measured.process.facts.get("ordinary_after"), int)
-    is_later = is_calm & (numbers > (ordinary_after or math.inf))
-    is_ordinary, later_pace = is_calm, 1.0
-    # Only compute: a loader has read ahead during the periodic work, so it looks fast after it.
-    if _are_apart(compute[start:stop], compute[is_later]):
-        is_ordinary = is_later
-        later_pace = float(compute[is_later].mean() / compute[start:stop].mean())
-        steady = steady.assign(compute=steady["compute"] * later_pace)
-
-    seconds, trusted = {}, dict.fromkeys(OCCASIONAL, is_warm) | {"compute": is_ordinary}
+    seconds, trusted = dict[Label, float](), dict.fromkeys(OCCASIONAL, is_warm)
     for label, each in zip(labels, table.T, strict=True):
         is_trusted = trusted.get(label.phase, is_calm)
         found = find_recurrence(each, is_trusted, has_finished)
@@ -88,7 +82,56 @@ def measure_costs(measured: MeasuredProcess) -> Costs:
         times = timeline.iterations / work.period
         for label, once in work.seconds.items() if times else ():
             seconds[label] = seconds.get(label, 0.0) + once * times
-    return Costs(seconds, steady, recurring, is_calm, job, works, is_preview, later_pace)
+    return Costs(seconds, steady, recurring, is_calm, job, works, is_preview)
+
+
+def _price_rehearsal(
+    measured: MeasuredProcess, job: RehearsedJob, is_untraced: NDArray[np.bool_]
+) -> tuple[dict[Label, float], dict[str, Recurrence]]:
+    """The real job's loop, at the scale of the iterations that were recorded.
+
+    The first holds a warm-up, and the last whatever follows training, so they set no price.
+    """
+    labels, count = measured.timeline.labels, measured.timeline.iterations
+    table, scale = job.seconds[1:-1], count / job.iterations
+    is_usual = is_untraced.copy()
+    is_usual[[0, -1]] = count <= 2 or not is_untraced[1:-1].any()
+    is_steady = [label.phase in STEADY and label != WORKER_START for label in labels]
+    prices = (
+        table[is_usual].sum(axis=0)
+        * is_steady
+        * count
+        / (job.iteration_weights[is_usual].sum() or 1)
+    )
+
+    recurring = {}
+    for phase in ("data", *OCCASIONAL):
+        columns = np.array([_belongs_to(label, phase) for label in labels])
+        times = job.count_rows(columns)
+        at = np.flatnonzero(times)
+        if not len(at):
+            may_come = not any(note.reached_end for note in measured.process.notes_of(Rehearsed))
+            period = math.inf if phase == "data" else job.iterations
+            recurring[phase] = Recurrence(None, period, may_come=may_come and phase != "data")
+            continue
+        priced = at[is_usual[at]] if is_usual[at].any() else at
+        each = table[priced].sum(axis=0) * columns / times[priced].sum()
+        period, is_regular = _find_real_period(job.positions[at + 1], job.iterations / times.sum())
+        prices += each * times.sum() * scale
+        is_final = at.tolist() == [count - 1]
+        recurring[phase] = Recurrence(
+            float(each.sum()), period, (at + 1).tolist(), times.sum() * scale, is_regular, is_final
+        )
+    return {x: float(price) for x, price in zip(labels, prices, strict=True) if price}, recurring
+
+
+def _find_real_period(positions: NDArray[np.float64], mean: float) -> tuple[float, bool]:
+    """And whether it is a schedule. Each gap between those that were seen is a multiple of that."""
+    gaps = np.diff(positions).round().astype(int)
+    for kept in (gaps, gaps[:-1], gaps[1:-1]):  # The first and last may be out of turn.
+        if len(kept) and abs((period := int(np.gcd.reduce(kept))) - mean) <= _LIKE_PERIOD * period:
+            return period, True
+    return mean, False
 
 
 def count_occasions(measured: MeasuredProcess, costs: Costs) -> dict[str, Occasions]:
@@ -100,21 +143,16 @@ def count_occasions(measured: MeasuredProcess, costs: Costs) -> dict[str, Occasi
             each = phase.seconds and phase.occurrences and phase.seconds / phase.occurrences
             each = found.seconds if costs.is_preview else each
             every = found.every if found.is_regular else None
-            counted[name] = Occasions(len(found.iterations), every, each or None)
+            times = len(found.iterations)
+            if (job := measured.rehearsed) is not None:
+                times = round(found.times * job.iterations / measured.timeline.iterations)
+            counted[name] = Occasions(times, every, each or None)
     return counted
 
 
 def _belongs_to(label: Label, phase: str) -> bool:
     """Of `data`, only the workers' start comes now and then."""
     return label == WORKER_START if phase == "data" else label.phase == phase
-
-
-def _are_apart(window: NDArray[np.float64], later: NDArray[np.float64]) -> bool:
-    """Whether the middle halves of the two do not overlap."""
-    if min(len(window), len(later)) < _LEAST_LATER_ITERATIONS or not window.any():
-        return False
-    lows, highs = np.transpose([np.percentile(each, [25, 75]) for each in (window, later)])
-    return bool(lows.max() > highs.min())
 
 
 def _add_works(found: Recurrence, works: list[Work], phase: str, count: int) -> Recurrence:

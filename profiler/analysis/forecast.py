@@ -5,27 +5,38 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..inside import protocol
 from ..inside.outline.outline import Periodic
-from ..inside.protocol import PHASES, SKIPPED
-from ..store.notes import read_trial_notes
+from ..inside.protocol import PHASES
 from ..store.records import CAPTURED, Cut
 from ..units import count, duration, every
 from .costs import OCCASIONAL, STEADY, Costs
 from .job import JobShape
 from .measured import MeasuredProcess
+from .rehearsal import has_reached_end, is_lower_bound, measure_lead
+from .rehearsed_job import RehearsedJob
 from .schema import Forecast, ForecastPhase, Range
+from .stages import list_stages
+from .usage import measure_crowding
 
 _BLOCKS = 5  # of the window, whose means show how steady the pace is
 # No window shows how a machine's pace wanders over hours, and rare work is timed only once.
 _LEAST_STEADY_ERROR = 0.05
 _OCCASIONAL_ERROR = 0.15
+# By this much the same job differs from run to run on a shared machine, and a rehearsal from both.
+_RUN_TO_RUN_ERROR = 0.12
+# Threads that wait for one another lose far more than their share of a crowded machine.
+_MOST_THREADED_LOSS = 6
 
 
-def make_forecast(measured: MeasuredProcess, costs: Costs) -> Forecast | None:
+def make_forecast(
+    measured: MeasuredProcess, costs: Costs, peers: list[MeasuredProcess], not_seen: list[str]
+) -> Forecast | None:
     launch, job, recorded = measured.process.launch, costs.job, measured.timeline.iterations
     if launch.origin != CAPTURED or costs.steady.empty:
         return None
-    if not (_is_whole_preview(measured) or _has_seen_enough(costs)):
+    is_rehearsed = launch.rehearsed and protocol.REHEARSING in measured.process.stages
+    if not (is_rehearsed or _is_whole_preview(measured) or _has_seen_enough(costs)):
         return None
     length = job.epoch_iterations or _find_longest_period(costs) or job.total_iterations or recorded
     seconds = dict.fromkeys(PHASES, 0.0)
@@ -35,25 +46,76 @@ def make_forecast(measured: MeasuredProcess, costs: Costs) -> Forecast | None:
     if not epoch:
         return None
 
+    if measured.rehearsed is not None:
+        return _add_up_rehearsal(
+            measured, measured.rehearsed, peers, costs, length, seconds, not_seen
+        )
     occasional = sum(seconds[phase] for phase in OCCASIONAL)
     error = (epoch - occasional) * _measure_error(costs) + occasional * _OCCASIONAL_ERROR
     total = None
     if job.total_iterations is not None:
         epochs = job.total_iterations / length
         total = _spread(_measure_start(measured, costs) + epoch * epochs, error * epochs)
-    phases = {}
-    for phase, each in seconds.items():
-        is_known = each or (measured.has_finished and phase != "data") or phase == "other"
-        phases[phase] = ForecastPhase(each, each / epoch) if is_known else ForecastPhase(None, None)
     return Forecast(
         epoch_iterations=length,
         epoch_seconds=_spread(epoch, error),
         total_seconds=total,
-        phases=phases,
+        phases=_list_phases(seconds, measured.has_finished),
         total_iterations=job.total_iterations,
         has_epochs=job.epoch_iterations is not None,
         not_reached=list(dict.fromkeys(list_not_reached(measured, costs))),
     )
+
+
+def _add_up_rehearsal(
+    measured: MeasuredProcess,
+    job: RehearsedJob,
+    peers: list[MeasuredProcess],
+    costs: Costs,
+    length: int,
+    seconds: dict[str, float],
+    not_seen: list[str],
+) -> Forecast:
+    """`seconds` are those of `length` iterations, by phase."""
+    launch, times_ns = measured.process.launch, measured.timeline.marks.times_ns
+    has_ended = has_reached_end(measured)
+    lead, tail = measure_lead(measured), 0.0
+    if has_ended and launch.ended_ns is not None:
+        tail = (launch.ended_ns - int(times_ns[-1])) / 1e9
+    # A script may train in one child after another, as for folds, and each of them skips.
+    for peer in peers:
+        if peer.rehearsed is not None and peer.process.launch is launch:
+            theirs = peer.timeline.marks.times_ns
+            lead += peer.rehearsed.skipped_seconds * bool(theirs[-1] < times_ns[0])
+            tail += peer.rehearsed.skipped_seconds * bool(theirs[0] > times_ns[-1])
+    total = lead + float(job.elapsed[-1]) + tail
+    error = min(0.9, math.hypot(2 * job.error_seconds / total, _RUN_TO_RUN_ERROR))
+    crowding = measure_crowding(measured, len(peers)) or 1
+    if crowding > 1 and (measured.process.about.torch_threads or 1) > 1:
+        crowding *= _MOST_THREADED_LOSS
+
+    def spread(value: float) -> Range:
+        return Range(value, value * (1 - error) / crowding, value * (1 + error))
+
+    return Forecast(
+        epoch_iterations=length,
+        epoch_seconds=spread(sum(seconds.values())),
+        total_seconds=spread(total),
+        phases=_list_phases(seconds, has_ended),
+        total_iterations=job.iterations,
+        has_epochs=costs.job.has_epochs,
+        not_reached=not_seen,
+        stages=list_stages(measured, job, (lead, tail), spread),
+        is_lower_bound=is_lower_bound(measured),
+    )
+
+
+def _list_phases(seconds: dict[str, float], has_seen_all: bool) -> dict[str, ForecastPhase]:
+    phases, total = {}, sum(seconds.values())
+    for phase, each in seconds.items():
+        is_known = each or (has_seen_all and phase != "data") or phase == "other"
+        phases[phase] = ForecastPhase(each, each / total) if is_known else ForecastPhase(None, None)
+    return phases
 
 
 def list_not_reached(measured: MeasuredProcess, costs: Costs) -> Iterator[str]:
@@ -78,8 +140,8 @@ def list_not_reached(measured: MeasuredProcess, costs: Costs) -> Iterator[str]:
     for cut in measured.process.notes_of(Cut):
         if cut.length is None:
             yield f"all but the first {cut.batches:,} batches of a validation of unknown length"
-    for note in read_trial_notes(measured.process.stem.parent, SKIPPED):
-        yield f"{note.detail}, which a preview skips"
+    if measured.process.facts.get("skipped_upload"):
+        yield "an upload to the Hugging Face Hub, which a preview skips"
 
 
 def _is_whole_preview(measured: MeasuredProcess) -> bool:

@@ -12,6 +12,7 @@ from ..inside.outline.outline import Outline
 from ..store.facts import convert_fact
 from ..store.records import Fact, Loader, Site
 from .measured import MeasuredProcess
+from .rehearsed_job import RehearsedJob
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,11 @@ class JobShape:
 
 def measure_job(measured: MeasuredProcess) -> JobShape:
     process, count = measured.process, measured.timeline.iterations
+    if measured.rehearsed is not None:
+        return _measure_rehearsed(measured, measured.rehearsed)
     outline = convert_fact(process.facts.get("outline"), Outline) or Outline()
+    if any(site.kind == protocol.ENVIRONMENT for site in process.sites.values()):
+        outline = Outline()  # Its passes over one rollout are no epochs.
     cuts = [note.value for note in process.notes_of(Fact) if note.name == "ended_epoch"]
     sites = _list_training_loaders(measured)
     ends, length = _find_reopenings(measured, sites), outline.epoch_iterations
@@ -49,6 +54,20 @@ def measure_job(measured: MeasuredProcess) -> JobShape:
     return JobShape(
         outline, bool(sites or length), ends, length and min(length, total or length), total
     )
+
+
+def _measure_rehearsed(measured: MeasuredProcess, job: RehearsedJob) -> JobShape:
+    """Passes are epochs if a loader feeds them, or else if no further loop repeats them."""
+    has_loader = any(each.has_loader for each in job.passes) or _list_training_loaders(measured)
+    levels = max((each.levels for each in job.passes), default=0)
+    has_epochs = bool(has_loader or levels == 1)
+    ends = np.searchsorted(measured.timeline.edges_ns, [each.time_ns for each in job.passes]) - 1
+    length = round(job.iterations / job.epochs) if has_epochs else None
+    if has_epochs and len(ends) and ends[0]:
+        # The last may be cut short by a limit on the steps.
+        first = round(job.positions[ends[0]])
+        length = first if math.ceil(job.iterations / first) == job.epochs else length
+    return JobShape(Outline(), has_epochs, ends.tolist(), length, job.iterations)
 
 
 def _list_training_loaders(measured: MeasuredProcess) -> list[Site]:

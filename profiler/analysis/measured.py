@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from ..store.facts import convert_fact
-from ..store.records import CAPTURED, IMPORTED, TraceEnd
+from ..store.records import CAPTURED, IMPORTED, Skip, TraceEnd
 from ..store.run import Process
 from ..traces import Trace
 from .compute.device import device_times, imported_device_times
 from .compute.operators import Traced, place_trace, read_stored_trace
+from .rehearsed_job import RehearsedJob
 from .samples.lines import Code
 from .samples.sampled import Sampled, read_sampled
 from .schema import Split, Window
@@ -27,9 +28,9 @@ class MeasuredProcess:
 
     @property
     def has_finished(self) -> bool:
-        """Whether the script came to its own end, with no epoch cut short."""
+        """Whether the script came to its own end, with nothing left out."""
         launch = self.process.launch
-        if "ended_epoch" in self.process.facts:
+        if "ended_epoch" in self.process.facts or self.process.notes_of(Skip):
             return False
         return launch.exit_code == 0 and not (launch.stopped or launch.interrupted)
 
@@ -59,6 +60,12 @@ class MeasuredProcess:
             own_seconds = timeline.overhead_seconds + float(removed_ns[0]) / 1e9
             return replace(timeline, overhead_seconds=own_seconds)
         return build_timeline(marks, self.process.sites, times_ns)
+
+    @cached_property
+    def rehearsed(self) -> RehearsedJob | None:
+        if not self.process.launch.rehearsed or not self.timeline.iterations:
+            return None
+        return RehearsedJob.of(self.process, self.timeline)
 
     @cached_property
     def bounds(self) -> tuple[int, int]:

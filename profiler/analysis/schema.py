@@ -250,6 +250,16 @@ class ForecastPhase(Struct, frozen=True):
     share: float | None
 
 
+class JobStage(Struct, frozen=True):
+    """A stretch of the job with one loop and one pace, or what comes before or after them all."""
+
+    kind: str  # setup, training or ending
+    where: str | None
+    iterations: int
+    seconds: Range
+    phases: dict[str, float] = {}  # seconds
+
+
 class Forecast(Struct, frozen=True):
     """How long the job takes when it is run in full."""
 
@@ -260,6 +270,21 @@ class Forecast(Struct, frozen=True):
     total_iterations: int | None = None
     has_epochs: bool = True  # If not, as with no DataLoader, an "epoch" is the longest period.
     not_reached: list[str] = []  # work that the run did not get to, in words
+    stages: list[JobStage] = []  # from a rehearsal
+    is_lower_bound: bool = False
+
+
+class LateFailure(Struct, frozen=True):
+    where: str | None
+    message: str
+    epoch: int | None  # counted from 1
+    after_seconds: float
+
+
+class Rehearsal(Struct, frozen=True):
+    reached_end: bool
+    not_seen: list[str]
+    failure: LateFailure | None  # only if the rehearsal's cuts are not its cause
 
 
 class Instruments(Struct, frozen=True):
@@ -298,6 +323,7 @@ class Report(Struct, frozen=True, kw_only=True):
     throughput: Throughput | None = None
     efficiency: Efficiency | None = None
     forecast: Forecast | None = None
+    rehearsal: Rehearsal | None = None
     device: Device | None = None
     ranks: list[Rank]
     findings: list[Finding] = []

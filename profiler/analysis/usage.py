@@ -14,6 +14,8 @@ R = TypeVar("R")
 
 # CPU time is counted in hundredths of a second, so a shorter stretch would be mostly rounding.
 _LEAST_NS = 2 * 10**8
+_FEW_IDLE_CORES = 0.3
+_LEAST_OTHER_CORES = 0.5  # The profiler itself takes less.
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,17 @@ class Usage:
             workers_queued=self.rate("workers_queued_seconds", start_ns, end_ns),
             idle=self.rate("idle_seconds", start_ns, end_ns) or 0.0,
         )
+
+
+def measure_crowding(measured: MeasuredProcess, ranks: int = 1) -> float | None:
+    """How many times the cores that the job got it might have had, if other programs held them."""
+    usage, edges_ns = read_usage(measured), measured.timeline.edges_ns
+    load = usage.load(int(edges_ns[0]), int(edges_ns[-1])) if len(edges_ns) > 1 else None
+    if load is None or usage.limits is None or load.idle > _FEW_IDLE_CORES:
+        return None
+    own = ranks * (load.trainer + load.workers)
+    others = usage.limits.cores - load.idle - own
+    return 1 + others / max(own, 1) if others > max(_LEAST_OTHER_CORES, own / 4) else None
 
 
 def read_usage(measured: MeasuredProcess) -> Usage:

@@ -5,11 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from ..inside import protocol
-from ..store.records import ATTACHED, IMPORTED, Loader, ReportWarning, WarningNote
+from ..store.records import ATTACHED, CUTS, IMPORTED, UNSURE, Loader, ReportWarning, WarningNote
 from ..units import duration
 from .measured import MeasuredProcess
+from .rehearsal import find_failure, locate_failure
 from .samples.lines import guess_loading_function
 from .timeline.labels import VALIDATION_FORWARD, WAIT, WORKER_START
+from .usage import measure_crowding
 
 LEAST_SAMPLES = 100
 _MOST_NOTED = 5
@@ -56,6 +58,12 @@ def find_warnings(measured: MeasuredProcess) -> list[ReportWarning]:
 
 def _failed_preview(measured: MeasuredProcess) -> str | None:
     launch = measured.process.launch
+    if launch.blame in (CUTS, UNSURE) and (failure := find_failure(measured)):
+        where = locate_failure(measured, failure)
+        what = f"The rehearsal failed at {where} ({failure.message})"
+        if launch.blame == CUTS:
+            return f"{what}, because it was cut short. The real job is not in question."
+        return f"{what}, and its cuts may be why. A larger --budget repeats more of it whole."
     is_explained = launch.interrupted or any(x.id == "file-guard" for x in launch.warnings)
     if not launch.exit_code or is_explained or "ended_epoch" not in measured.process.facts:
         return None
@@ -150,7 +158,7 @@ def _part_of_epoch(measured: MeasuredProcess) -> str | None:
 
 def _drifting(measured: MeasuredProcess) -> str | None:
     window = measured.window
-    if window.iterations < 6:
+    if window.iterations < 6 or measured.rehearsed is not None:  # That prices every pace.
         return None
     rows = measured.timeline.phase_seconds().loc[window.start + 1 : window.stop]
     steady = (rows["data"] + rows["compute"] + rows["other"]).to_numpy()
@@ -169,6 +177,8 @@ def _drifting(measured: MeasuredProcess) -> str | None:
 def _prefetch_drained(measured: MeasuredProcess) -> str | None:
     loader, window, batches = _training_loader(measured), measured.window, _window_batches(measured)
     queued = loader.workers * (loader.prefetch_factor or 0) if loader else 0
+    if measured.rehearsed is not None:  # That times loading past the queues.
+        return None
     if 2 * queued <= batches or not queued or WORKER_START.part in window.phases["data"].parts:
         return None
     return (
@@ -184,6 +194,16 @@ def _few_samples(measured: MeasuredProcess) -> str | None:
     return (
         f"Only {count} stacks were sampled, so the time of lines and functions is rough; that of "
         "phases is not affected. A longer --window gives more."
+    )
+
+
+def _busy_machine(measured: MeasuredProcess) -> str | None:
+    ranks = measured.process.about.world_size or 1
+    if measured.rehearsed is None or measure_crowding(measured, ranks) is None:
+        return None
+    return (
+        "Other programs had many of the cores, so the job may be much quicker on a quiet machine. "
+        "The forecast's range is widened for that."
     )
 
 
@@ -209,6 +229,7 @@ def _window_batches(measured: MeasuredProcess) -> int:
 
 _CHECKS: dict[str, Callable[[MeasuredProcess], str | None]] = {
     "preview-failed": _failed_preview,
+    "busy-machine": _busy_machine,
     "short-run": _short_run,
     "untimed-device": _untimed_device,
     "no-loader": _no_loader,

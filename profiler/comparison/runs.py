@@ -61,11 +61,11 @@ class RunFigures:
 
 def measure_run(analysis: Analysis) -> RunFigures:
     measured, steady = analysis.measured, analysis.costs.steady
-    stop, later_pace = measured.bounds[1], analysis.costs.later_pace
+    stop = measured.bounds[1]
     validation = analysis.report.whole_run.phases["validation"]
     assumed = _assume_noise(analysis)
     read = storage_read_bytes(measured)
-    parts = _list_compute_parts(measured.timeline.seconds.loc[steady.index] * later_pace)
+    parts = _list_compute_parts(measured.timeline.seconds.loc[steady.index])
     return RunFigures(
         analysis=analysis,
         workload=measure_workload(measured, len(analysis.peers), stop - len(steady), stop),

@@ -54,6 +54,7 @@ OVERHEAD = "overhead"  # the profiler's own work
 TRAINING = "training"
 WINDOW_OPEN = "window-open"
 WINDOW_CLOSED = "window-closed"
+REHEARSING = "rehearsing"
 CAPTURED = "captured"
 HALTED = "halted"
 ENDED = "ended"
@@ -67,6 +68,8 @@ APPLIED = "applied"  # a trial's tweak took effect
 SKIPPED = "skipped"  # an upload or the like was left out
 DENIED = "denied"  # a call failed because of the guard
 REFUSED = "ended"  # the run must end
+FINISHED = "finished"  # training is over, and a wrapper was about to start another program
+WAITED = "waited"  # the seconds for which the supervisor held the setup up
 
 # How long `--stop` waits for a save.
 MOST_SAVE_SECONDS = 60

@@ -7,11 +7,12 @@ import itertools
 import os
 import time
 from collections import deque
+from collections.abc import Callable
 
 from . import protocol
 from .marks.call_stacks import code_with_stack
 from .marks.loop import Loop
-from .preview.preview import Preview
+from .rehearsal.rehearsal import Rehearsal
 from .settings import CaptureSettings
 from .tracing import MOST_ITERATIONS, Tracer
 
@@ -23,13 +24,13 @@ _PACED_ITERATIONS = 6
 
 class Schedule:
     def __init__(
-        self, loop: Loop, settings: CaptureSettings, tracer: Tracer, preview: Preview | None = None
+        self, loop: Loop, settings: CaptureSettings, tracer: Tracer, rehearsal: Rehearsal | None
     ) -> None:
         self.stage = ""
         self._loop = loop
         self._settings = settings
         self._tracer = tracer
-        self._preview = preview
+        self._rehearsal = rehearsal
         self._window_stop = settings.window_stop
         self._training_loader = 0
         self._epoch_is_over = False
@@ -43,7 +44,7 @@ class Schedule:
         return self._window_stop + (MOST_ITERATIONS if self._wants_trace() else 0)
 
     def begin(self) -> None:
-        if self._preview is not None:
+        if self._rehearsal is not None:
             self._record_stacks()
         if self._settings.window_start == 0:
             self._open_window(expected_ns=None, waits=False)
@@ -56,8 +57,8 @@ class Schedule:
 
     def advance(self, completed: int) -> None:
         """Act on the news that `completed` iterations are over."""
-        if self._preview is not None:
-            self._preview.on_boundary(completed)
+        if self._rehearsal is not None:
+            self._rehearsal.on_update()
         if self.stage == "":
             self._announce(protocol.TRAINING)
         if self.stage == protocol.TRAINING:
@@ -73,15 +74,18 @@ class Schedule:
             return
         # A trace may be cut short by time, but ranks must all stop at the same iteration.
         if not self._loop.is_distributed or completed >= (self.goal or 0):
-            if self._preview is not None and self._loop.clock.recode is None:
+            self._announce(protocol.REHEARSING if self._rehearsal else protocol.CAPTURED)
+            if self._rehearsal is not None:
                 self._record_stacks()
-            if self._preview is None or self._preview.advance():
-                self._announce(protocol.CAPTURED)
+                self._rehearsal.begin()
 
     def _record_stacks(self) -> None:
-        """The window's samples need them. A preview learns from them which test guards a call."""
-        clock = self._loop.clock
-        clock.recode = self._loop.patches.guard(functools.partial(code_with_stack, clock))
+        """Samples are placed by them, and a rehearsal knows a validation's calls by them."""
+        clock, rehearsal = self._loop.clock, self._rehearsal
+        recode: Callable[[int], int] = functools.partial(code_with_stack, clock)
+        if rehearsal is not None:
+            recode = functools.partial(rehearsal.on_call, recode)
+        clock.recode = self._loop.patches.guard(recode)
 
     def _await_window(self, completed: int) -> None:
         start = self._settings.window_start

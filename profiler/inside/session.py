@@ -25,9 +25,9 @@ from .marks.loading import Loading
 from .marks.loop import Loop
 from .outline.survey import Survey
 from .patches import Function, Patches
-from .preview.preview import Preview
 from .probes.collector import Probes
 from .probes.process import describe_process
+from .rehearsal.rehearsal import Rehearsal
 from .sampler import Sampler
 from .schedule import Schedule
 from .settings import CaptureSettings
@@ -63,18 +63,13 @@ class Session:
         self.loop = Loop(torch, self._clock, self._counter, self._patches, wake)
         self._tracer = Tracer(self.loop)
         self._survey = Survey(self._clock)
-        self._preview = (
-            Preview(self.loop, self._survey, settings, on_captured) if settings.preview else None
+        self._rehearsal = settings.rehearsal and Rehearsal(
+            self.loop, settings.rehearsal, lambda: self._tracer.is_running, on_captured
         )
-        self._schedule = Schedule(self.loop, settings, self._tracer, self._preview)
+        self._schedule = Schedule(self.loop, settings, self._tracer, self._rehearsal)
         self._probes = Probes(self.loop)
         self._probe_boundary = self._patches.guard(self._probes.on_boundary)
-        self._loading = Loading(
-            self.loop,
-            self._probes.on_loader,
-            self._schedule.on_loader_open,
-            self._preview.passes if self._preview else None,
-        )
+        self._loading = Loading(self.loop, self._probes.on_loader, self._schedule.on_loader_open)
         self._assignments = Assignments(self.loop, settings.assignments)
         self._sampler = Sampler(self.journal)
         self._advance = self._patches.guard(self._advance_schedule)
@@ -117,6 +112,8 @@ class Session:
         compiler.exempt_capture()
         Compute(loop, self._probes.on_model).install()
         self._probes.install(is_trial=self._settings.tweaks is not None)
+        if self._rehearsal is not None:
+            self._rehearsal.install()  # Its wrappers go beneath those that mark.
         self._loading.install()
         self._tracer.install()
         self._assignments.install()
@@ -178,13 +175,16 @@ class Session:
                 self._assignments.assume_loading()
         if completed < self._settings.window_start:
             self._assignments.on_warm_up(completed)
-        self._survey.on_boundary(completed)
+        if self._rehearsal is None:
+            self._survey.on_boundary(completed)
         self._schedule.advance(completed)
 
     def _write_ending(self) -> None:
         if self._clock.before_call is not None:
             self._on_captured = lambda: None
             self._clock.before_call()  # The last update by hand has no call after it.
+        if self._rehearsal is not None:
+            self._rehearsal.on_end()
         self._probes.on_end()
         self._tracer.finish()
         if self.loop.device_timer is not None:
@@ -218,7 +218,8 @@ class Session:
         while not self.is_over:
             self._pass_time()
             if self._is_awake and not self.is_over:
-                if self._schedule.stage != protocol.CAPTURED and self._counter.count != reported:
+                is_done = self._schedule.stage in (protocol.REHEARSING, protocol.CAPTURED)
+                if not is_done and self._counter.count != reported:
                     reported = self._counter.count
                     self.journal.note("progress", iterations=reported, goal=self._schedule.goal)
                 self._probes.on_tick()

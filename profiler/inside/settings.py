@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
+from .rehearsal.settings import RehearsalSettings
+
 VARIABLE = "TRAINPROF_CAPTURE"
 
 
@@ -17,8 +19,7 @@ class CaptureSettings(NamedTuple):
     trace: bool | None = None  # None: wherever it leaves later iterations undisturbed
     assignments: tuple[tuple[str, str], ...] = ()  # (phase, function)
     tweaks: dict[str, Any] | None = None  # of a trial, which is seeded too
-    preview: bool = False
-    cuts_validation: bool = True  # in a preview
+    rehearsal: RehearsalSettings | None = None  # of a preview or a trial
     keep_text: bool = False
 
     def encode(self) -> str:
@@ -26,4 +27,6 @@ class CaptureSettings(NamedTuple):
 
     @classmethod
     def decode(cls, text: str) -> CaptureSettings:
-        return cls(**json.loads(text))
+        settings = cls(**json.loads(text))
+        rehearsal = settings.rehearsal and RehearsalSettings(*settings.rehearsal)
+        return settings._replace(rehearsal=rehearsal)

@@ -13,9 +13,7 @@ from .tweaks.switches import tweak_torch
 
 def start_trial(tweaks: dict[str, Any], folder: str) -> None:
     log = GuardLog(folder)
-    patches = Patches(
-        lambda error: log.end_run(f"a library could not be patched ({describe_error(error)})")
-    )
+    patches = Patches(log.end_for_fault)
     _seed_generators(patches)
     tweak_loaders(tweaks, patches, log)
     tweak_torch(tweaks, patches, log)

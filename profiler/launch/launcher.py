@@ -15,7 +15,8 @@ import psutil
 
 from ..errors import ProfilerError
 from ..inside import protocol
-from ..store.records import ReportWarning
+from ..store.notes import read_notes
+from ..store.records import Failure, ReportWarning
 from . import processes
 from .command import environment_for, keep_hooks
 from .guard import STARTER, refuse_unhooked
@@ -86,6 +87,8 @@ def launch(
         deadline = time.monotonic() + limit_seconds
         stopped = _follow(job, monitor, signals, None if options.stop else on_captured, deadline)
         return_code = 1 if monitor.is_refused else 0 if stopped else child.returncode
+        if monitor.is_finished and read_notes(monitor.folder, Failure):
+            return_code = 1
         # Workers whose trainer was killed would linger for some seconds.
         for pid, workers in monitor.workers.items():
             if not processes.is_alive(pid):
@@ -138,6 +141,9 @@ def _follow(
             ):
                 _end(job, monitor)
                 break
+        if monitor.is_finished or time.monotonic() > monitor.rehearsal_deadline:
+            _end(job, monitor)
+            return True
         if monitor.options.guard and not (job.has_supervisor or monitor.trainers):
             refuse_unhooked(job.list_processes(), monitor.folder)
         if monitor.is_refused:

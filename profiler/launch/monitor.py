@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import os
 import sys
 import tempfile
@@ -47,6 +48,7 @@ _POLLS_PER_READING = 2.5
 # A window that opens with the run is sampled after the next flush, which tells of the workers.
 _FLUSH_NS = 3 * 10**8
 _DISK_CHECK_SECONDS = 1.0
+_MOST_OVERRUN_SECONDS = 10.0
 _DISK_FULL = "The disk that holds the run folder was full"
 _DISK_REMEDY = "Free some space, or give -o a folder on another disk."
 
@@ -76,6 +78,8 @@ class Monitor:
         self.workers: dict[int, list[psutil.Process]] = {}  # by trainer
         self.has_trained = False
         self.is_refused = False  # The guard wants the job ended.
+        self.is_finished = False  # Training is over, and what a wrapper does next is not run.
+        self.rehearsal_deadline = math.inf
         self.options = options
         self._meter = ProgressMeter()
         self._files: set[str] = set()
@@ -87,7 +91,8 @@ class Monitor:
         self.launch.job = job
         self.launch.window_start, self.launch.window_stop = options.window
         self.launch.assignments = list(options.assignments)
-        self.launch.preview, self.launch.will_stop = options.preview, options.stop
+        self.launch.preview = self.launch.rehearsed = options.rehearsal is not None
+        self.launch.will_stop = options.stop
         self.folder = layout.create_launch(run, self.launch)
         self._sampling = Sampling(self.folder)
         self._usage = UsageRecorder(self.folder)
@@ -103,8 +108,7 @@ class Monitor:
             options.trace,
             options.assignments,
             options.tweaks,
-            options.preview,
-            options.cuts_validation,
+            options.rehearsal,
             options.keep_text,
         )
 
@@ -130,7 +134,7 @@ class Monitor:
 
     @property
     def poll_seconds(self) -> float:
-        if self.is_captured or self._has_failed:
+        if self.is_captured or self._has_failed or self.rehearsal_deadline < math.inf:
             return 0.1
         per_second = self._sampling.steady_per_second
         return _SAMPLES_PER_POLL / per_second if per_second else _ALERT_POLL_SECONDS
@@ -238,6 +242,8 @@ class Monitor:
                     notify(notice)
             case TrialNote(event=protocol.REFUSED):
                 self.is_refused = True
+            case TrialNote(event=protocol.FINISHED):
+                self.is_finished = True
             case Stage():
                 self._enter_stage(note, trainer)
 
@@ -247,6 +253,10 @@ class Monitor:
         if stage in (protocol.TRAINING, protocol.WINDOW_OPEN):
             self.has_trained = True
             self._sampling.stop_setup()
+        if stage == protocol.REHEARSING and (rehearsal := self.options.rehearsal):
+            # A rehearsal keeps to its budget by itself, unless it is held up in one long call.
+            seconds = rehearsal.budget_seconds + _MOST_OVERRUN_SECONDS
+            self.rehearsal_deadline = time.monotonic() + seconds
         if stage == protocol.WINDOW_OPEN:
             trainer.sample_from_ns = time.perf_counter_ns() + (_FLUSH_NS if is_first else 0)
         else:

@@ -1,5 +1,6 @@
 """What the user asks of a capture, checked before anything starts."""
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import ProfilerError
 from ..inside.protocol import PHASES
+from ..inside.rehearsal.settings import RehearsalSettings
 
 if TYPE_CHECKING:
     from .guard import Guard
 
 DEFAULT_WINDOW = "10:50"
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,7 @@ class Options:
     assignments: tuple[tuple[str, str], ...] = ()
     guard: "Guard | None" = None  # `stop` needs one
     tweaks: dict[str, Any] | None = None  # Only a trial has these, if only an empty set.
-    preview: bool = False  # needs `stop`
-    cuts_validation: bool = True  # in a preview
+    rehearsal: RehearsalSettings | None = None  # needs `stop`
     keep_text: bool = False  # Nothing that is stored is hidden.
 
 
@@ -52,3 +54,12 @@ def parse_assignments(texts: Iterable[str]) -> tuple[tuple[str, str], ...]:
             )
         assignments.append((phase, function))
     return tuple(assignments)
+
+
+def parse_budget(text: str | None) -> float | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*(|s|m|min|h)\s*", text)
+    if match is None or not 0 < float(match[1]) < math.inf:
+        raise ProfilerError(f"{text!r} is not a budget. Give a time, such as 90s, 10m or 1h.")
+    return float(match[1]) * _SECONDS_IN[match[2]]

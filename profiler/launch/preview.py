@@ -1,42 +1,96 @@
-"""Runs a preview under the file guard, so that nothing it saves outlasts it."""
+"""Runs a preview. If it fails late, runs it again with less cut, to learn whose fault that was."""
 
+import re
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from ..errors import ProfilerError
-from ..store.notes import NoteReader
-from ..store.records import Cut, WarningNote
+from ..inside.rehearsal.settings import RehearsalSettings
+from ..store import folder as layout
+from ..store.notes import read_notes
+from ..store.records import CUTS, SCRIPT, UNSURE, Failure, Launch, Rehearsed
 from .launcher import Outcome, launch
 from .monitor import notify
 from .options import Options
 
 _AGAIN = (
-    "The script failed after its validation was cut short, and may need all of its batches. "
-    "Starting again, with validation left whole."
+    "The script failed in the rehearsal, and our cuts may be why. Starting again, with that part "
+    "left whole."
 )
+_BRIEF_SECONDS = 15.0  # of the job: this much is always run whole
+_MOST_SHARE = 0.6  # of the budget
 
 
 def launch_preview(
     command: list[str], run: Path, options: Options, meanwhile: Callable[[], None] | None = None
 ) -> Outcome:
     outcome = launch(command, run, options, meanwhile=meanwhile)
-    if not failed_after_cut(outcome):
+    if (failure := find_failure(outcome)) is None or options.rehearsal is None:
         return outcome
+    if not (failure.follows_cut or failure.follows_watching):
+        return _blame(outcome, SCRIPT)
     notify(_AGAIN)
+    gentler = spare(options.rehearsal, failure)
+    gentler = gentler._replace(whole_span=_choose_whole_span(failure, gentler.budget_seconds))
     try:
-        again = launch(command, run, replace(options, cuts_validation=False))
+        again = launch(command, run, replace(options, rehearsal=gentler))
     except ProfilerError as error:  # As on a full disk. The first try can still be read.
         notify(str(error))
-        return outcome
+        return _blame(outcome, UNSURE)
+    second = find_failure(again)
+    reached = max((each.iterations for each in read_notes(again.folder, Rehearsed)), default=0)
+    has_ended = any(each.reached_end for each in read_notes(again.folder, Rehearsed))
+    if second is None and not has_ended and reached <= failure.iterations:
+        shutil.rmtree(again.folder, ignore_errors=True)
+        return replace(_blame(outcome, UNSURE), interrupted=again.interrupted)
     shutil.rmtree(outcome.folder, ignore_errors=True)
-    return again
+    return again if second is None else _blame(again, _judge(failure, second))
 
 
-def failed_after_cut(outcome: Outcome) -> bool:
+def find_failure(outcome: Outcome) -> Failure | None:
+    """Of several ranks' the earliest, since the others fail on losing it."""
     if outcome.return_code <= 0 or outcome.interrupted or outcome.is_refused:
-        return False
-    notes = [x for path in outcome.folder.glob("*.notes") for x in NoteReader(path).read_new()]
-    is_own_fault = any(isinstance(x, WarningNote) and x.id == "capture-fault" for x in notes)
-    return any(isinstance(note, Cut) for note in notes) and not is_own_fault
+        return None
+    return min(read_notes(outcome.folder, Failure), key=lambda each: each.time_ns, default=None)
+
+
+def spare(settings: RehearsalSettings, failure: Failure) -> RehearsalSettings:
+    """The settings that leave whole what was cut last before the failure."""
+    if failure.follows_side_cut:
+        return settings._replace(cuts_side_passes=False)
+    return settings._replace(cuts_passes=False)
+
+
+def _choose_whole_span(failure: Failure, budget_seconds: float) -> tuple[float, float]:
+    """The pass that failed and the one before it, or as much as there is time for."""
+    most_seconds = _MOST_SHARE * budget_seconds
+    pace = failure.seconds / max(1, failure.iterations)
+    start = failure.pass_starts[0] or failure.iterations - _BRIEF_SECONDS / pace
+    if failure.looks_like_a_gap or failure.seconds < _BRIEF_SECONDS:
+        start = 0
+    return max(0, start, failure.iterations - most_seconds / pace), failure.iterations + 2
+
+
+def _judge(first: Failure, second: Failure) -> str:
+    """A failure that other cuts leave as it was is the script's own."""
+
+    def identify(failure: Failure) -> object:
+        return failure.place, failure.message.partition(":")[0], re.findall(r"\d+", failure.message)
+
+    if second.iterations > first.iterations + 2 or second.is_ours:
+        return CUTS
+    is_same = identify(first) == identify(second)
+    is_doubtful = second.looks_like_a_gap and (second.is_first_chance or second.follows_side_cut)
+    return SCRIPT if not second.follows_cut or (is_same and not is_doubtful) else UNSURE
+
+
+def _blame(outcome: Outcome, blame: str) -> Outcome:
+    """A script that only minds being cut has not failed."""
+    record = layout.read_json(outcome.folder / layout.LAUNCH, Launch)
+    record.blame = blame
+    if blame == CUTS:
+        record.exit_code, record.stopped = 0, True
+    layout.write_json(outcome.folder / layout.LAUNCH, record)
+    return replace(outcome, return_code=0) if blame == CUTS else outcome

@@ -1,11 +1,13 @@
 """Reads a notes file, which may still be growing or may end in half a line."""
 
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 import msgspec
 
 from .records import AnyNote, TrialNote, WarningNote
+
+N = TypeVar("N")
 
 _DECODER: msgspec.json.Decoder[AnyNote] = msgspec.json.Decoder(AnyNote, strict=False)
 _KNOWN = tuple(f'"{kind.__struct_config__.tag}"'.encode() for kind in get_args(AnyNote))
@@ -41,9 +43,11 @@ class NoteReader:
         return notes
 
 
-def read_trial_notes(launch: Path, event: str) -> list[TrialNote]:
+def read_notes(launch: Path, kind: type[N]) -> list[N]:
     """Those of every process of a launch."""
-    notes = (
-        note for path in sorted(launch.glob("*.notes")) for note in NoteReader(path).read_new()
-    )
-    return [note for note in notes if isinstance(note, TrialNote) and note.event == event]
+    files = sorted(launch.glob("*.notes"))
+    return [x for file in files for x in NoteReader(file).read_new() if isinstance(x, kind)]
+
+
+def read_trial_notes(launch: Path, event: str) -> list[TrialNote]:
+    return [note for note in read_notes(launch, TrialNote) if note.event == event]

@@ -12,6 +12,9 @@ FORMAT = 1
 # Where a launch's records came from.
 CAPTURED, IMPORTED, ATTACHED = "run", "trace", "attach"
 
+# What made a rehearsal fail.
+SCRIPT, CUTS, UNSURE = "script", "cuts", "unsure"
+
 
 class Header(Struct):
     """`run.json`, which makes a folder a run."""
@@ -63,6 +66,8 @@ class Launch(Struct, kw_only=True):
     assignments: list[tuple[str, str]] = []
     will_stop: bool = False  # `--stop` or `--preview` was given
     preview: bool = False
+    rehearsed: bool = False  # If not, a preview has `Cut` notes, and did not go on to the end.
+    blame: str | None = None  # for a rehearsal's failure: one of the three above
     started_ns: int
     ended_ns: int | None = None
     exit_code: int | None = None  # as a shell gives it: 128 + N after signal N
@@ -171,13 +176,61 @@ class OwnSamples(Note, tag="samples"):
 
 
 class Cut(Note, tag="cut"):
-    """A preview ended a pass early, other than training's."""
+    """A preview that did not rehearse ended a pass early, other than training's."""
 
     batches: int  # that it had read
     length: int | None  # that it would have read
     paced_batches: int  # the last of those read, which show its pace
     paced_from_ns: int
     time_ns: int
+
+
+class Skip(Note, tag="skip"):
+    """A rehearsal left some turns of a loop out. A later note replaces one with the same time."""
+
+    time_ns: int
+    iterations: float
+    epochs: float
+    # For each kind of turn: how many, and the recorded turns that they are like, as times. These
+    # come in one group, or in one from before the skip and one from after it.
+    parts: list[tuple[float, list[list[tuple[int, int]]]]]
+    is_rest: bool = False  # The rehearsal ended here, with these turns to come.
+
+
+class Pass(Note, tag="pass"):
+    """In a rehearsal, training's innermost loop began anew, or another took its place."""
+
+    time_ns: int
+    levels: int  # how many loops of the nest had ended
+    has_loader: bool
+
+
+class Unseen(Note, tag="unseen"):
+    reason: str  # python, stream, stopped or stopped-open
+    turns: int = 0
+
+
+class Failure(Note, tag="failure"):
+    """The error that ended a rehearsal. Counts and seconds are the real job's, until then."""
+
+    place: tuple[str, int] | None
+    message: str
+    time_ns: int
+    iterations: float
+    epochs: float
+    seconds: float
+    pass_starts: tuple[float, float]  # of the latest two, in iterations
+    follows_watching: bool
+    follows_cut: bool
+    follows_side_cut: bool  # since the last update
+    is_first_chance: bool  # It came at the end of the first pass that was cut, or of the job.
+    looks_like_a_gap: bool
+    is_ours: bool
+
+
+class Rehearsed(Note, tag="rehearsed"):
+    reached_end: bool
+    iterations: float
 
 
 class WarningNote(Note, tag="warning"):
@@ -210,6 +263,11 @@ AnyNote = (
     | TraceEnd
     | OwnSamples
     | Cut
+    | Skip
+    | Pass
+    | Unseen
+    | Failure
+    | Rehearsed
     | WarningNote
     | Fact
     | TrialNote

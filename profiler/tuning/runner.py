@@ -14,10 +14,11 @@ from ..analysis.assemble import Analysis, NoTrainingError, analyse
 from ..inside.hiding.command import hide_command
 from ..inside.hiding.messages import hide_message
 from ..inside.protocol import APPLIED
+from ..inside.rehearsal.settings import RehearsalSettings
 from ..launch.guard import Guard, explain_guard
 from ..launch.launcher import Outcome, launch
 from ..launch.options import Options
-from ..launch.preview import failed_after_cut
+from ..launch.preview import find_failure, spare
 from ..launch.sources import store_patched
 from ..source.patches import apply_to_source
 from ..store.folder import create_run
@@ -30,6 +31,7 @@ from .variants import BASELINE, Variant
 
 TRIALS = "trials"
 
+_REHEARSAL_SECONDS = 60.0
 _TAIL_BYTES = 20_000
 _LAST_WORDS = re.compile(r"^(?:\[rank\d+\]: )?(\S*(?:Error|Exception)\b.*|.*: error: .*)$", re.M)
 
@@ -53,7 +55,7 @@ class CommandRunner:
         self._say = say
         self._keep_text = keep_text
         self._names: dict[str, str] = {}  # by title
-        self._cuts_validation = True
+        self._rehearsal = RehearsalSettings(_REHEARSAL_SECONDS, is_brief=True)
 
     def run(self, change: Variant, limit_seconds: float, attempt: int | None) -> Measurement:
         return self.run_in(self.folder_of(change, attempt), change, limit_seconds)[0]
@@ -85,18 +87,17 @@ class CommandRunner:
             trace=trace,
             guard=self._guard,
             tweaks=change.tweaks,
-            preview=True,
-            cuts_validation=self._cuts_validation,
+            rehearsal=self._rehearsal,
             keep_text=self._keep_text,
         )
         with log.open("ab") as output:
             outcome = launch(
                 command, run, options, log=output, limit_seconds=limit_seconds, sources=patched
             )
-        if self.runs == 1 and failed_after_cut(outcome):
+        if self.runs == 1 and (failure := find_failure(outcome)) and failure.follows_cut:
             shutil.rmtree(outcome.folder)
             log.unlink()
-            self._cuts_validation = False
+            self._rehearsal = spare(self._rehearsal, failure)
             return self.run_in(run, change, limit_seconds, trace)
         try:
             if outcome.interrupted:

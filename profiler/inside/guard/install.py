@@ -17,9 +17,7 @@ def guard_process(encoded: str) -> None:
     settings = GuardSettings.decode(encoded)
     log = GuardLog(settings.notes)
     # Capture steps aside after a fault. A guard that did so would leave the job unguarded.
-    patches = Patches(
-        lambda error: log.end_run(f"the guard itself failed ({describe_error(error)})")
-    )
+    patches = Patches(log.end_for_fault)
     # Bytecode would go to scratch space, and reads beside it would take the slow way.
     sys.dont_write_bytecode = True
     if _is_supervised(settings):

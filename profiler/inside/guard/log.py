@@ -32,6 +32,12 @@ class GuardLog:
         """The script goes on. If it then fails, this may be why."""
         self._note(protocol.DENIED, reason, None)
 
+    def note_finished(self, next_program: str) -> None:
+        self._note(protocol.FINISHED, next_program, None)
+
+    def note_waited(self, seconds: float) -> None:
+        self._note(protocol.WAITED, f"{seconds:.3f}", None)
+
     def note_ended(self, reason: str, place: Place | None) -> None:
         self._note(protocol.REFUSED, reason, place)
 

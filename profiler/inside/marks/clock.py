@@ -32,6 +32,7 @@ class Clock:
         self.thread: int | None = None  # None while nothing is recorded
         self.level = FREE
         self.sites: dict[object, int] = {}
+        self.kinds: dict[int, str] = {}  # by code
         # Both run ahead of each call's mark. The second may exchange its code for another.
         self.before_call: Callable[[], None] | None = None
         self.recode: Callable[[int], int] | None = None
@@ -48,6 +49,7 @@ class Clock:
         code = self.sites.get(key)
         if code is None:
             code = self.sites[key] = FIRST_SITE + len(self.sites)
+            self.kinds[code] = kind
             self.journal.note("site", code=code, kind=kind, **fields)
         return code
 

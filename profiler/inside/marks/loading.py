@@ -6,17 +6,15 @@ import sys
 from collections.abc import Callable
 from threading import get_ident
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from .. import frames
+from ..frames import OWN_FOLDER
 from ..patches import Function
 from ..protocol import CLOSE, EXHAUSTED, FETCH, OPEN
 from .clock import FREE, PASS
 from .loop import Loop
-
-if TYPE_CHECKING:
-    from ..preview.passes import Passes
 
 _LOADERS = (
     "torch.utils.data.dataloader:DataLoader",
@@ -36,14 +34,12 @@ class Loading:
         loop: Loop,
         on_new: Callable[[Any, int], None],
         on_open: Callable[[int], None],
-        passes: Passes | None = None,  # a preview's
     ) -> None:
         self.latest = 0  # the site of the most recent fetch
         self._loop = loop
         self._clock = loop.clock
         self._on_new = on_new
         self._on_open = on_open
-        self._passes = passes
         self._iterators: WeakKeyDictionary[object, int] = WeakKeyDictionary()
         self._channels: WeakKeyDictionary[object, int] = WeakKeyDictionary()
         self._feeders: dict[int, int] = {}  # background thread -> the site it fetches from
@@ -85,7 +81,6 @@ class Loading:
         loop, clock, iterators = self._loop, self._clock, self._iterators
         adopt = loop.patches.guard(self._adopt, fallback=0)
         note_feeder = loop.patches.guard(self._note_feeder)
-        should_end = self._passes and loop.patches.guard(self._passes.should_end)
 
         def wrapper(iterator: Any) -> Any:
             if loop.is_traced():
@@ -98,8 +93,6 @@ class Loading:
                 return original(iterator)
             outer = clock.enter(site, PASS)
             try:
-                if should_end and should_end(iterator, sys._getframe(1)):
-                    raise StopIteration
                 batch = original(iterator)
                 loop.counter.fetched = True
                 self.latest = site
@@ -171,8 +164,6 @@ class Loading:
         if workers:
             self._clock.journal.note("workers", site=site, pids=workers)
         self._on_open(site)
-        if self._passes is not None:
-            self._passes.on_open(loader, iterator)
 
     def _adopt(self, iterator: Any) -> int:
         """Name the site of an iterator whose making was not seen."""
@@ -237,7 +228,7 @@ def _length(sized: Any) -> int | None:
 def _has_working_wrapper(caller: FrameType) -> bool:
     """Whether batches pass through an iterator that works on them before the loop gets them."""
     for frame in frames.walk(caller):
-        if not frames.is_iterator(frame.f_code):
+        if not frames.is_iterator(frame.f_code) or frame.f_code.co_filename.startswith(OWN_FOLDER):
             break
         if frames.works_before_yielding(frame.f_code, frame.f_lasti):
             return True

@@ -16,7 +16,6 @@ class Periodic:
     lines: tuple[int, int] = (0, 0)  # the first and last that the test guards
     function: str = ""  # in place of lines: the name of a framework's site
     phases: dict[str, int] = field(default_factory=dict)  # that its calls suggest, with the line
-    only_prints: bool = False
 
 
 @dataclass

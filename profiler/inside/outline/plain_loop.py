@@ -33,7 +33,6 @@ _NAMES_OF_PHASES = (
     ("logging", re.compile(r"^(print|log|info|add_scalars?|add_histogram|set_postfix)($|_)")),
     ("validation", re.compile(r"(^|_)(val|valid\w*|eval\w+|test|score|estimate_loss)($|_)")),
 )
-_CALLS_OF_PRINTING = {"print", "info", "format", "item", "len", "float", "int", "round", "time"}
 
 
 class LoopReader:
@@ -152,7 +151,6 @@ class LoopReader:
                 file=scope.file,
                 lines=(body[0].lineno, body[-1].end_lineno or 0),
                 phases={} if is_off else _guess_phases(body, scope),
-                only_prints=all(name_call(x) in _CALLS_OF_PRINTING for x in _list_calls(body)),
             )
         return None
 

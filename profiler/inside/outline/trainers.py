@@ -1,4 +1,4 @@
-"""Reads the settings of Lightning's and Transformers' trainers, and asks them for work early."""
+"""Reads the settings of Lightning's and Transformers' trainers."""
 
 from __future__ import annotations
 
@@ -12,22 +12,7 @@ from .outline import Outline, Periodic
 
 
 class Trainer(Protocol):
-    """All but `count_batches` are called just before an update."""
-
-    end_of_training: str  # a function that is called after the last epoch
-
     def read(self) -> Outline: ...
-
-    def ask_for_periodic_work(self, phases: set[str]) -> None:
-        """Have the work that comes every N steps follow this update."""
-
-    def stop_asking(self) -> None: ...
-
-    def end_epoch(self) -> bool:
-        """Have the epoch end after this update. False if only its loader can end it."""
-
-    def count_batches(self, loader: Any) -> int | None:
-        """The most that a validation takes from this loader, if a setting limits them."""
 
 
 def find_trainer() -> Trainer | None:
@@ -43,13 +28,11 @@ def find_trainer() -> Trainer | None:
 
 
 class _Transformers:
-    end_of_training = "transformers.trainer_callback:CallbackHandler.on_train_end"
-
-    # (phase, the word in its settings, its function, its flag in `TrainerControl`)
+    # (phase, the word in its settings, its function)
     _WORK = (
-        ("validation", "eval", "evaluate", "should_evaluate"),
-        ("checkpoint", "save", "_save_checkpoint", "should_save"),
-        ("logging", "logging", "log", "should_log"),
+        ("validation", "eval", "evaluate"),
+        ("checkpoint", "save", "_save_checkpoint"),
+        ("logging", "logging", "log"),
     )
 
     def __init__(self, trainer: Any) -> None:
@@ -60,7 +43,7 @@ class _Transformers:
         args, state = self._trainer.args, self._trainer.state
         periods = {
             word: getattr(state, f"{word}_steps", None)
-            for _, word, _, _ in self._WORK
+            for _, word, _ in self._WORK
             if getattr(args, f"{word}_strategy", None) == "steps"
         }
         if args.save_strategy == "best":
@@ -72,34 +55,17 @@ class _Transformers:
                 function=f"transformers.trainer:Trainer.{function}",
                 phases={phase: 0},
             )
-            for phase, word, function, _ in self._WORK
+            for phase, word, function in self._WORK
             if (every := periods.get(word))
         ]
         return Outline(most_iterations=state.max_steps - self._first_step, periodic=periodic)
 
-    def ask_for_periodic_work(self, phases: set[str]) -> None:
-        for phase, _, _, flag in self._WORK:
-            if phase in phases:
-                setattr(self._trainer.control, flag, True)
-
-    def stop_asking(self) -> None:
-        """The trainer lowers its flags as the next step begins."""
-
-    def end_epoch(self) -> bool:
-        self._trainer.control.should_epoch_stop = True
-        return True
-
-    def count_batches(self, loader: Any) -> int | None:
-        return None
-
 
 class _Lightning:
     def __init__(self, trainer: Any, package: str) -> None:
-        self.end_of_training = f"{package}.loops.fit_loop:_FitLoop.on_run_end"
         self._trainer = trainer
         self._package = package
         self._first_epoch, self._first_step = trainer.current_epoch, trainer.global_step
-        self._changed: list[tuple[Any, str, Any]] = []
 
     def read(self) -> Outline:
         trainer, outline = self._trainer, Outline()
@@ -121,39 +87,6 @@ class _Lightning:
         ]
         return outline
 
-    def ask_for_periodic_work(self, phases: set[str]) -> None:
-        trainer = self._trainer
-        if "validation" in phases or "checkpoint" in phases:
-            self._ask_for_validation()
-        if "checkpoint" in phases:
-            for callback in self._list_savers("_every_n_train_steps"):
-                self._change(callback, "_every_n_train_steps", 1)
-        if trainer.check_val_every_n_epoch is not None:
-            self._change(trainer, "check_val_every_n_epoch", 1)
-
-    def stop_asking(self) -> None:
-        while self._changed:
-            setattr(*self._changed.pop())
-
-    def end_epoch(self) -> bool:
-        trainer = self._trainer
-        if trainer.check_val_every_n_epoch is not None:
-            trainer.check_val_every_n_epoch = 1
-        for callback in self._list_savers("_every_n_epochs"):
-            callback._every_n_epochs = 1
-        if not math.isfinite(trainer.num_training_batches):
-            return False
-        if not self._validates_by_steps:
-            self._change(trainer, "val_check_batch", trainer.fit_loop.epoch_loop.batch_idx + 1)
-        self._change(trainer.fit_loop, "max_batches", trainer.fit_loop.epoch_loop.batch_idx + 1)
-        return True
-
-    def count_batches(self, loader: Any) -> int | None:
-        loop = self._trainer.fit_loop.epoch_loop.val_loop
-        loaders = loop._combined_loader.flattened if loop._combined_loader else []
-        limits = (x for each, x in zip(loaders, loop.max_batches, strict=False) if each is loader)
-        return next((int(limit) for limit in limits if math.isfinite(limit)), None)
-
     @property
     def _steps_at_once(self) -> int:
         """`global_step` counts the steps of every optimizer."""
@@ -163,13 +96,6 @@ class _Lightning:
     def _validates_by_steps(self) -> bool:
         trainer = self._trainer
         return trainer.val_check_batch not in (None, math.inf, trainer.num_training_batches)
-
-    def _ask_for_validation(self) -> None:
-        trainer, loop = self._trainer, self._trainer.fit_loop.epoch_loop
-        if self._validates_by_steps:
-            spans_epochs = trainer.check_val_every_n_epoch is None
-            batch = loop.total_batch_idx if spans_epochs else loop.batch_idx
-            self._change(trainer, "val_check_batch", batch + 1)
 
     def _find_validation_period(self) -> tuple[float, bool] | None:
         trainer = self._trainer
@@ -192,7 +118,3 @@ class _Lightning:
         callbacks = self._trainer.checkpoint_callbacks
         saving = [x for x in callbacks if getattr(x, "save_top_k", 0) or getattr(x, "save_last", 0)]
         return [callback for callback in saving if getattr(callback, setting, 0)]
-
-    def _change(self, owner: Any, name: str, value: Any) -> None:
-        self._changed.append((owner, name, getattr(owner, name)))
-        setattr(owner, name, value)

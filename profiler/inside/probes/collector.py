@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import frames
 from ..marks.loop import Loop
-from ..protocol import CAPTURED, WINDOW_CLOSED
+from ..protocol import CAPTURED, REHEARSING, WINDOW_CLOSED
 from .calls import CallProbe
 from .clues import ClueProbe
 from .datasets import describe_dataset
@@ -74,7 +74,7 @@ class Probes:
                 self._housekeeping.note_settings()
         if self._is_capturing and stage == WINDOW_CLOSED:
             self._modules.start()
-        elif self._is_capturing and stage == CAPTURED:
+        elif self._is_capturing and stage in (REHEARSING, CAPTURED):
             self._is_capturing = False
             with self._loop.clock.overhead():
                 self._modules.finish()

@@ -13,11 +13,8 @@ from collections.abc import Callable
 from ..files import WRITE_FLAGS
 from ..overlay import MOST_COPIED_BYTES, Overlay
 from ..paths import is_device
-from .seccomp import AT_FDCWD, Call, Listener, call_kernel
+from .seccomp import AT_FDCWD, LATER, Call, Listener, call_kernel
 from .syscalls import ANSWERED
-
-# The answer that is given later, or never.
-LATER = -(2**16)
 
 _NO_FOLLOW, _REMOVE_FOLDER, _NO_REPLACE = 0x100, 0x200, 1
 _TIMES_BYTES, _MOST_PATH_BYTES = 32, 4096

@@ -5,6 +5,7 @@ import posix
 SUFFIX = ".trainprof-message"
 HOOKED = "/hooked" + SUFFIX  # This process has the profiler's hooks.
 CHECKED = "/checked" + SUFFIX  # This thread's next connection has what it sends checked.
+TRAINS = "/trains" + SUFFIX  # The command is over when this process is.
 SPANS_NODES = "/spans-nodes" + SUFFIX  # After /PORT: ranks on other machines meet on that port.
 
 

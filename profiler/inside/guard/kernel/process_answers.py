@@ -10,6 +10,7 @@ import re
 import socket
 import struct
 import subprocess
+import time
 
 from ...frames import is_user_file
 from ...protocol import HOOKS_FOLDER
@@ -20,7 +21,7 @@ from ..log import GuardLog
 from ..overlay import Overlay
 from ..settings import GUARD_VARIABLE, GuardSettings
 from . import messages
-from .seccomp import Call
+from .seccomp import LATER, Call
 
 _MOST_WORDS, _MOST_ADDRESS_BYTES = 200, 128
 _SA_RESTART = 0x10000000
@@ -52,6 +53,7 @@ class ProcessAnswers:
         self._hosts = Hosts(settings.allowed)
         self._hooked: set[int] = set()
         self._checked: set[int] = set()
+        self._trainers: set[int] = set()
 
     def on_path(self, call: Call, path: str) -> bool:
         """Look at a call on one of the `WATCHED` paths, and return whether it was a message."""
@@ -59,6 +61,10 @@ class ProcessAnswers:
             self._hooked.add(call.thread)
         elif path == messages.CHECKED:
             self._checked.add(call.thread)
+        elif path == messages.TRAINS:
+            if not self._trainers:
+                self._log.note_waited(time.thread_time())
+            self._trainers.add(call.thread)
         elif path.endswith(messages.SPANS_NODES):
             self._hosts.store_ports.update(map(int, re.findall(r"\d+", path)))
         elif call.syscall.kind == "open":
@@ -80,6 +86,10 @@ class ProcessAnswers:
             self._log.note_denied(f"{reason}. To let it, add --writable {os.path.dirname(path)}")
             return -errno.EACCES
         lineage = processes.list_lineage(call.thread, until=os.getpid())
+        is_over = self._trainers and not any(os.path.exists(f"/proc/{x}") for x in self._trainers)
+        if is_over and not any(each.is_python for each in lineage):
+            self._log.note_finished(os.path.basename(path))
+            return LATER
         is_typed = self._is_launchers and lineage[0].words == processes.describe(os.getpid()).words
         words, allowed = self._read_words(call), self._settings.allowed
         if objection := programs.find_objection(path, words, lineage, allowed, is_typed):

@@ -19,6 +19,7 @@ from . import syscalls
 from .syscalls import ANSWERED, Syscall
 
 AT_FDCWD, AT_EMPTY_PATH = -100, 0x1000
+LATER = -(2**16)  # in place of an answer: it is given later, or never
 
 _LEAST_LINUX = (5, 9)
 _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1

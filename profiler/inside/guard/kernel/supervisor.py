@@ -18,8 +18,9 @@ from ..overlay import Overlay
 from ..processes import list_descendants
 from ..settings import GuardSettings
 from . import landlock, seccomp
-from .file_answers import LATER, FileAnswers, read_path
+from .file_answers import FileAnswers, read_path
 from .process_answers import ProcessAnswers, Refusal
+from .seccomp import LATER
 from .syscalls import ANSWERED
 
 _PR_SET_CHILD_SUBREAPER = 36

@@ -1,0 +1,88 @@
+"""What a rehearsal came to: how far it got, what it did not see, and whether the job will fail."""
+
+from collections.abc import Iterator
+
+from ..inside import protocol
+from ..store.notes import read_notes, read_trial_notes
+from ..store.records import CUTS, SCRIPT, Failure, Rehearsed, Unseen
+from ..units import count
+from .job import JobShape
+from .measured import MeasuredProcess
+from .schema import LateFailure, Rehearsal
+
+_REASONS = {
+    "python": "all that follows the window, since this Python's loops cannot be skipped",
+    "stream": "the end of a data set with no length, which is taken to outlast the loop's limit",
+    "stopped": "the last {turns} of a loop that stopped early, as meaningless metrics can make it. "
+    "They are counted at the pace of the others",
+    "stopped-open": "the end of a loop that stopped early, as meaningless metrics can make it. It "
+    "is counted up to its next limit",
+}
+
+
+def describe_rehearsal(measured: MeasuredProcess, job: JobShape) -> Rehearsal | None:
+    process = measured.process
+    if not process.launch.rehearsed:
+        return None
+    failure, late = find_failure(measured), None
+    if failure is not None and process.launch.blame == SCRIPT and measured.rehearsed is not None:
+        late = LateFailure(
+            where=locate_failure(measured, failure),
+            message=failure.message,
+            epoch=round(failure.epochs) + 1 if job.has_epochs else None,
+            after_seconds=measure_lead(measured)
+            + measured.rehearsed.seconds_until(failure.time_ns),
+        )
+    return Rehearsal(has_reached_end(measured), list(dict.fromkeys(_list_not_seen(measured))), late)
+
+
+def has_reached_end(measured: MeasuredProcess) -> bool:
+    has_ended = any(note.reached_end for note in measured.process.notes_of(Rehearsed))
+    launch = measured.process.launch
+    return has_ended and launch.exit_code == 0 and not launch.interrupted
+
+
+def is_lower_bound(measured: MeasuredProcess) -> bool:
+    is_open = any(note.reason == "stopped-open" for note in measured.process.notes_of(Unseen))
+    goes_on = read_trial_notes(measured.process.stem.parent, protocol.FINISHED)
+    return is_open or bool(goes_on) or not has_reached_end(measured)
+
+
+def measure_lead(measured: MeasuredProcess) -> float:
+    """From the command's start to the first mark, less what the guard added to it."""
+    process = measured.process
+    lead = (int(measured.timeline.marks.times_ns[0]) - process.launch.started_ns) / 1e9
+    waits = [float(x.detail) for x in read_trial_notes(process.stem.parent, protocol.WAITED)]
+    return max(lead / 2, lead - max(waits, default=0.0))
+
+
+def find_failure(measured: MeasuredProcess) -> Failure | None:
+    failures = read_notes(measured.process.stem.parent, Failure)
+    return min(failures, key=lambda each: each.time_ns, default=None)
+
+
+def locate_failure(measured: MeasuredProcess, failure: Failure) -> str | None:
+    return failure.place and measured.code.where((*failure.place, ""))
+
+
+def _list_not_seen(measured: MeasuredProcess) -> Iterator[str]:
+    process, job = measured.process, measured.rehearsed
+    launch, folder = process.launch, process.stem.parent
+    if not has_reached_end(measured) and not any(
+        x.reason == "python" for x in process.notes_of(Unseen)
+    ):
+        rest = sum(skip.iterations for skip in job.skips if skip.is_rest) if job else 0
+        seen = f"all that follows iteration {(job.iterations if job else 0) - round(rest):,}"
+        if launch.blame == CUTS:
+            yield f"{seen}, since the script does not bear being cut short"
+        elif launch.exit_code or launch.interrupted:
+            yield f"{seen}, where the run ended"
+        else:
+            yield f"{seen}, for want of time. A larger --budget goes further"
+    for note in process.notes_of(Unseen):
+        if note.reason in _REASONS:
+            yield _REASONS[note.reason].format(turns=count(note.turns, "round"))
+    for each in read_trial_notes(folder, protocol.FINISHED):
+        yield f"what the command does after training, starting with {each.detail}"
+    for each in read_trial_notes(folder, protocol.SKIPPED):
+        yield f"the time of {each.detail}"

@@ -1,0 +1,130 @@
+"""Divides a rehearsed job into stages, where its loop or its pace changes."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..inside import protocol
+from ..inside.protocol import Stack
+from .measured import MeasuredProcess
+from .rehearsed_job import RehearsedJob
+from .schema import JobStage, Range
+
+_LEAST_SHARE = 0.03  # of the job's iterations, for a stage of its own
+_LEAST_RATIO = 1.35  # between the paces of two stages
+_LEAST_ROWS = 4
+_MOST_SPLITS = 3  # deep
+
+
+def list_stages(
+    measured: MeasuredProcess,
+    job: RehearsedJob,
+    around: tuple[float, float],
+    spread: Callable[[float], Range],
+) -> list[JobStage]:
+    """`around` is the seconds before the first mark, and after the last."""
+    timeline, stacks = measured.timeline, _list_training_stacks(measured)
+    steady = timeline.phase_seconds()[["data", "compute", "other"]].sum(axis=1).to_numpy(float)
+    paces = np.log(np.maximum(steady, 1e-9))
+    spans = [
+        span
+        for start, stop in _split_by_loop(stacks, job.positions)
+        for span in _split_by_pace(paces, job.positions, start, stop, _MOST_SPLITS)
+    ]
+    usual = [_find_usual(stacks[start:stop]) for start, stop in spans]
+    # The last iteration holds all that follows it, of which an epoch's end is as much as any had.
+    rows = np.diff(job.elapsed - np.cumsum(job.skipped_training_seconds), prepend=0)
+    ending = max(0.0, float(rows[-2] - rows[2:-2].max(initial=0))) if len(rows) > 4 else 0.0
+    parting = job.seconds[-2] * ending / (job.seconds[-2].sum() or 1)
+
+    stages = [JobStage("setup", None, 0, spread(around[0] + float(job.elapsed[0])))]
+    for (start, stop), stack in zip(spans, usual, strict=True):
+        is_last = stop == timeline.iterations
+        seconds = float(job.elapsed[stop] - job.elapsed[start]) - ending * is_last
+        by_label = job.seconds[start + 1 : stop + 1].sum(axis=0) - parting * is_last
+        frame = _find_telling_frame(stack, usual)
+        iterations = round(job.positions[stop]) - round(job.positions[start])
+        where, phases = (
+            frame and measured.code.where(frame),
+            _sum_phases(measured, by_label, seconds),
+        )
+        stages.append(JobStage("training", where, iterations, spread(seconds), phases))
+    after = around[1] + float(job.elapsed[-1] - job.elapsed[-2])
+    phases = _sum_phases(measured, parting, ending)
+    return stages + [JobStage("ending", None, 0, spread(ending + after), phases)] * (
+        ending + after > 0
+    )
+
+
+def _sum_phases(
+    measured: MeasuredProcess, by_label: NDArray[np.float64], seconds: float
+) -> dict[str, float]:
+    """Scaled to `seconds`: a skip at a stage's edge may be priced by turns beyond it."""
+    phases = dict.fromkeys(protocol.PHASES, 0.0)
+    for label, each in zip(measured.timeline.labels, by_label, strict=True):
+        if each > 0:
+            phases[label.phase] += float(each / by_label.sum() * seconds)
+    return {name: each for name, each in phases.items() if each}
+
+
+def _list_training_stacks(measured: MeasuredProcess) -> list[Stack]:
+    """For each iteration, the user's lines that led to its first backward pass."""
+    timeline, sites = measured.timeline, measured.process.sites
+    calls = {
+        code: tuple(frame for frame in site.stack if measured.code.is_users(frame[0]))
+        for code, site in sites.items()
+        if site.origin in sites and sites[site.origin].kind == protocol.BACKWARD
+    }
+    places = np.flatnonzero(np.isin(timeline.marks.codes, list(calls)))
+    if not len(places):
+        return [()] * timeline.iterations
+    nearest = np.minimum(np.searchsorted(places, timeline.cuts[:-1]), len(places) - 1)
+    return [calls[code] for code in timeline.marks.codes[places[nearest]].tolist()]
+
+
+def _split_by_loop(stacks: list[Stack], positions: NDArray[np.float64]) -> list[tuple[int, int]]:
+    """A stage begins where a loop first runs, and the one before it has run for the last time."""
+    last = {stack: number for number, stack in enumerate(stacks)}
+    edges, reach = [0], 0
+    for number, stack in enumerate(stacks):
+        lengths = positions[number] - positions[edges[-1]], positions[-1] - positions[number]
+        if number > reach and min(lengths) >= _LEAST_SHARE * positions[-1]:
+            edges.append(number)
+        reach = max(reach, last[stack])
+    return list(zip(edges, [*edges[1:], len(stacks)], strict=True))
+
+
+def _split_by_pace(
+    paces: NDArray[np.float64], positions: NDArray[np.float64], start: int, stop: int, depth: int
+) -> Iterator[tuple[int, int]]:
+    """At the place that leaves each side most like itself, if the sides then differ enough."""
+    least = _LEAST_SHARE * positions[-1]
+    places = [
+        place
+        for place in range(start + _LEAST_ROWS, stop - _LEAST_ROWS + 1, 1 + (stop - start) // 500)
+        if min(positions[place] - positions[start], positions[stop] - positions[place]) >= least
+    ]
+
+    def measure_scatter(place: int) -> float:
+        sides = paces[start:place], paces[place:stop]
+        return sum(float(np.abs(side - np.median(side)).sum()) for side in sides)
+
+    best = min(places, key=measure_scatter, default=None) if depth else None
+    if best and abs(np.median(paces[start:best]) - np.median(paces[best:stop])) > np.log(
+        _LEAST_RATIO
+    ):
+        yield from _split_by_pace(paces, positions, start, best, depth - 1)
+        yield from _split_by_pace(paces, positions, best, stop, depth - 1)
+    else:
+        yield start, stop
+
+
+def _find_usual(stacks: list[Stack]) -> Stack:
+    return max(set(stacks), key=stacks.count)
+
+
+def _find_telling_frame(stack: Stack, others: list[Stack]) -> tuple[str, int, str] | None:
+    """The outermost line that tells this stage from another, or else the backward pass's own."""
+    differing = (x for n, x in enumerate(stack) if any(each[n : n + 1] != (x,) for each in others))
+    return next(differing, stack[-1] if stack else None)

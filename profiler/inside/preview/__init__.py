@@ -1,1 +1,0 @@
-"""`--preview`: gets to the job's periodic work without waiting for it."""

@@ -1,0 +1,229 @@
+"""DataLoaders as counters: skips their batches without loading them, and looks at their queues."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import copy
+import itertools
+import math
+import re
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from ..patches import Function, Patches
+from .counters import Counter, Frames
+
+_ITERATOR = "torch.utils.data.dataloader:_BaseDataLoaderIter"
+_MOST_REMEMBERED_BATCHES = 2000
+# They give every sample once in each pass, in an order that says nothing of its cost.
+_PLAIN_SAMPLERS = re.compile(r"(Subset|Seedable)?RandomSampler|(Sequential|Distributed)Sampler")
+
+
+class Loader(Counter):
+    """Counts the batches of its latest pass."""
+
+    drives = True
+
+    def __init__(self, iterator: Any) -> None:
+        self.length = _measure_length(iterator)
+        self.workers = int(getattr(iterator, "_num_workers", 0))
+        self.capacity = self.workers * int(getattr(iterator, "_prefetch_factor", 0) or 0)
+        self.can_jump = iterator._dataset_kind == 0  # by its indices; a stream has to be read
+        self.has_trained = False
+        self.is_assumed_endless = False
+        self.read_seconds = 0.0  # spent on reading a stream only to skip it
+        self.current: Callable[[], Any] = weakref.ref(iterator)
+        self.stand_in: Any = None  # While a skip pulls a loop's items, each is a copy of this.
+        self.error: BaseException | None = None
+        self.is_skipping = self.was_cut = self.was_whole = False
+        self._first_pass: list[tuple[int, Any]] = []  # (position, indices)
+        self._next_repeat: int | None = None  # in a later pass
+        self._paged_in = _count_paged_bytes()
+
+    @property
+    def can_skip(self) -> bool:
+        """Without reading every batch."""
+        return self.can_jump or self.length is not None or self.is_assumed_endless
+
+    def read(self, running: Frames) -> float | None:
+        if (iterator := self.current()) is None:
+            return None
+        if self.length is not None and iterator._num_yielded > self.length:
+            self.length = None  # Its sampler repeats for ever, whatever it says.
+        return int(iterator._num_yielded)
+
+    def count_left(self) -> float | None:
+        position = self.read({})
+        if self.error is not None:
+            return 0
+        return None if self.length is None or position is None else self.length - position
+
+    def count_ready(self) -> int:
+        """The batches that its workers have finished, and the loop has yet to take."""
+        iterator = self.current()
+        with contextlib.suppress(AttributeError, NotImplementedError):
+            waiting = sum(len(each) == 2 for each in iterator._task_info.values())
+            return int(waiting + iterator._data_queue.qsize())
+        return 0
+
+    def move(self, running: Frames, start: float, amount: float, deadline: float) -> float:
+        if (iterator := self.current()) is None:
+            return 0
+        goal = round(start + amount)
+        if self.can_skip:
+            self.was_cut = True
+            jump = goal - iterator._num_yielded
+            if self.can_jump:
+                # Workers hold the next batches already, and the last one is left to be loaded.
+                held = getattr(iterator, "_send_idx", 0) - getattr(iterator, "_rcvd_idx", 0)
+                left = math.inf if self.length is None else self.length - iterator._num_yielded
+                jump = int(min(jump, left - held - 1))
+                deque(itertools.islice(iterator._sampler_iter, max(0, jump)), maxlen=0)
+            iterator._num_yielded += max(0, jump)
+        self.is_skipping = False
+        try:
+            while iterator._num_yielded < goal and time.monotonic() < deadline:
+                next(iterator)
+        except Exception as error:
+            self.error = error
+        self.is_skipping = True
+        return float(min(iterator._num_yielded, goal) - start)
+
+    def begin_pass(self, iterator: Any) -> None:
+        """In the real job, a later pass finds every sample in whatever cache the first one filled.
+
+        So after a first pass that was cut, later ones repeat the batches that it did load.
+        """
+        self.error = None
+        if self.was_cut and not self.was_whole and self._first_pass and self.length:
+            if self._next_repeat is None and not self._fits_in_memory():
+                self.was_whole = True
+            self._next_repeat = 0
+        elif self._next_repeat is None:
+            self._first_pass.clear()
+
+    def choose_indices(self, iterator: Any, indices: Any) -> Any:
+        if self.was_whole or not self.can_jump or not _has_plain_sampler(iterator):
+            return indices
+        first, position = self._first_pass, iterator._num_yielded
+        if self._next_repeat is None:
+            if len(first) < _MOST_REMEMBERED_BATCHES:
+                first.append((position, indices))
+            return indices
+        place = max(self._next_repeat, bisect.bisect_left(first, position, key=lambda x: x[0]))
+        self._next_repeat = place + 1
+        repeated = first[place % len(first)][1]
+        return repeated if _count(repeated) == _count(indices) else indices
+
+    def _fits_in_memory(self) -> bool:
+        """Otherwise the system's own cache would serve a repeat, and not the real job's."""
+        share = len(self._first_pass) / (self.length or 1)
+        return (_count_paged_bytes() - self._paged_in) / share <= _read_kibibytes(
+            "/proc/meminfo", "MemAvailable:", math.inf
+        )
+
+
+class Loaders:
+    def __init__(self, before_fetch: Callable[[Loader], None]) -> None:
+        self.all: dict[object, Loader] = {}
+        self._before_fetch = before_fetch
+
+    def install(self, patches: Patches, is_traced: Callable[[], bool]) -> None:
+        find = patches.guard(self._find)
+        before_fetch = patches.guard(self._before_fetch)
+
+        def wrap_next(original: Function) -> Function:
+            def wrapper(iterator: Any) -> Any:
+                if is_traced() or (loader := find(iterator)) is None:
+                    return original(iterator)
+                if loader.is_skipping and loader.stand_in is not None:
+                    return copy.copy(loader.stand_in)
+                if loader.current() is not iterator:
+                    loader.current, loader.error = weakref.ref(iterator), None
+                before_fetch(loader)
+                return _fetch(loader, iterator, original)
+
+            return wrapper
+
+        def wrap_indices(original: Function) -> Function:
+            def wrapper(iterator: Any) -> Any:
+                indices = original(iterator)
+                if (loader := find(iterator)) is None:
+                    return indices
+                if vars(iterator).get("_trainprof_pass") is not iterator._sampler_iter:
+                    iterator._trainprof_pass = iterator._sampler_iter
+                    loader.begin_pass(iterator)
+                return loader.choose_indices(iterator, indices)
+
+            return wrapper
+
+        patches.wrap(f"{_ITERATOR}.__next__", wrap_next)
+        patches.wrap(f"{_ITERATOR}._next_index", wrap_indices)
+
+    def _find(self, iterator: Any) -> Loader:
+        """Many scripts make their loader anew for each pass, so it is known by what it holds."""
+        loader: Loader | None = vars(iterator).get("_trainprof_loader")
+        if loader is None:
+            data, sampler = iterator._dataset, iterator._index_sampler
+            key = id(data), _measure_length(iterator), getattr(sampler, "batch_size", None)
+            key += (getattr(iterator, "_num_workers", 0),)  # type: ignore[assignment]
+            loader = iterator._trainprof_loader = self.all.setdefault(key, Loader(iterator))
+        return loader
+
+
+def _fetch(loader: Loader, iterator: Any, original: Function) -> Any:
+    if loader.error is not None:
+        raise loader.error
+    if loader.was_cut and not loader.can_jump and loader.count_left() == 0:
+        if not getattr(iterator, "_persistent_workers", True):
+            getattr(iterator, "_shutdown_workers", lambda: None)()  # as a real end does
+        raise StopIteration
+    try:
+        batch = original(iterator)
+    except StopIteration:
+        loader.was_whole |= not loader.was_cut
+        if not loader.can_jump:
+            loader.length = iterator._num_yielded
+        raise
+    if loader.is_skipping and loader.can_skip:
+        loader.stand_in = copy.copy(batch)  # What wraps the loader may change the batch itself.
+    return batch
+
+
+def _measure_length(iterator: Any) -> int | None:
+    """`len(loader)` would make torch warn later on, if an iterable data set gives more."""
+    try:
+        if iterator._dataset_kind == 0:
+            return len(iterator._index_sampler)
+        size = getattr(iterator._index_sampler, "batch_size", 1)
+        return int(
+            (math.floor if iterator._drop_last else math.ceil)(len(iterator._dataset) / size)
+        )
+    except Exception:
+        return None
+
+
+def _has_plain_sampler(iterator: Any) -> bool:
+    sampler = iterator._index_sampler
+    sampler = getattr(sampler, "batch_sampler", sampler)  # Accelerate wraps it.
+    sampler = sampler.sampler if type(sampler).__name__ == "BatchSampler" else sampler
+    is_plain = _PLAIN_SAMPLERS.fullmatch(type(sampler).__name__) is not None
+    return is_plain and not getattr(sampler, "replacement", False)
+
+
+def _count(indices: Any) -> int:
+    return len(indices) if isinstance(indices, list) else 1
+
+
+def _count_paged_bytes() -> float:
+    return _read_kibibytes("/proc/vmstat", "pgpgin", 0)
+
+
+def _read_kibibytes(file: str, name: str, default: float) -> float:
+    with contextlib.suppress(OSError), open(file) as lines:
+        return next((1024 * int(x.split()[1]) for x in lines if x.startswith(name)), default)
+    return default

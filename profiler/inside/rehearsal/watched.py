@@ -1,0 +1,199 @@
+"""Numbers that tell what they are tested against, as in `step % 500 == 0` or `epoch >= 10`.
+
+One stands in for a counter, and sums and products made from it do the same. So the tests are seen
+wherever they are made: in a helper, a callback or a framework.
+"""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+_MOST_LIMITS_A_SITE = 32
+
+
+class Source:
+    """What a watched number is made from."""
+
+    value: float = 0  # as the latest turn began
+    is_clock = False
+
+
+Terms = tuple[tuple[Source, float], ...]  # each with its factor
+
+
+class Limit(NamedTuple):
+    """A comparison, whose outcome changes when the terms add up to `at`."""
+
+    terms: Terms
+    at: float
+    is_ordering: bool  # and not for equality, so it could end a loop
+    is_distance: bool  # Something was subtracted, as in `epoch - best_epoch > patience`.
+
+
+class Period(NamedTuple):
+    """A test that passes whenever the terms add up to `at` plus a multiple of `every`."""
+
+    terms: Terms
+    at: float
+    every: float
+
+
+# By the place in the code that makes each, and then by what it is tested against.
+limits: dict[object, dict[float, Limit]] = {}
+periods: dict[object, Period] = {}
+is_paused = False  # while a part is repeated as the script would run it alone
+
+
+def add_up(terms: Terms) -> float:
+    total = 0.0
+    for source, factor in terms:
+        total += source.value * factor
+    return total
+
+
+def watch(value: Any, terms: Terms, is_distance: bool = False) -> Any:
+    if is_paused:
+        return value
+    number = WatchedInt(value) if isinstance(value, int) else WatchedFloat(value)
+    number.terms, number.base, number.is_distance = terms, add_up(terms), is_distance
+    return number
+
+
+def unwatch(value: Any) -> Any:
+    """A copy of lists, tuples and dictionaries with plain numbers, if they hold watched ones."""
+    if isinstance(value, (_Watched, Remainder)):
+        return value.real
+    if type(value) in (list, tuple):
+        items = [*map(unwatch, value)]
+        return value if all(map(operator.is_, items, value)) else type(value)(items)
+    if isinstance(value, dict) and hasattr(value, "copy"):
+        changed = {key: new for key, old in value.items() if (new := unwatch(old)) is not old}
+        if changed:
+            (value := value.copy()).update(changed)
+    return value
+
+
+def _terms_of(value: object) -> Terms:
+    """None, once its counters have moved on: `best_step = step` is a constant from then on."""
+    if isinstance(value, _Watched) and add_up(value.terms) == value.base:
+        return value.terms
+    return ()
+
+
+def _combine(ours: Terms, theirs: Terms, sign: int) -> Terms:
+    if not theirs:
+        return ours
+    factors = dict(ours)
+    for source, factor in theirs:
+        factors[source] = factors.get(source, 0) + sign * factor
+    return tuple(each for each in factors.items() if each[1])
+
+
+def _find_site() -> tuple[object, int]:
+    frame = sys._getframe(2)
+    return frame.f_code, frame.f_lasti
+
+
+def _adding(name: str, sign: int, is_reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def add(self: Any, other: Any) -> Any:
+        result = getattr(self.real, name)(other)
+        if type(result) not in (int, float):
+            return result
+        first, second = (other, self) if is_reflected else (self, other)
+        terms = _combine(_terms_of(first), _terms_of(second), sign)
+        return watch(result, terms, self.is_distance or sign < 0) if terms else result
+
+    return add
+
+
+def _scaling(name: str, scale: Callable[[float, float], float]) -> Callable[[Any, Any], Any]:
+    def multiply(self: Any, other: Any) -> Any:
+        result = getattr(self.real, name)(other)
+        if type(result) is not type(self.real) or not other or _terms_of(other):
+            return result
+        terms = tuple((source, scale(factor, other.real)) for source, factor in _terms_of(self))
+        return watch(result, terms, self.is_distance) if terms else result
+
+    return multiply
+
+
+def _comparing(name: str, shift: float) -> Callable[[Any, Any], Any]:
+    """Between whole numbers, the outcome changes `shift` away from the other one."""
+
+    def compare(self: Any, other: Any) -> Any:
+        if isinstance(other, (int, float)):
+            terms = _combine(_terms_of(self), _terms_of(other), -1)
+            if terms and abs(other.real) < sys.maxsize:
+                bound = other.real + (shift if isinstance(self, int) else 0)
+                at = add_up(terms) + bound - self.real
+                known = limits.setdefault(_find_site(), {})
+                if len(known) >= _MOST_LIMITS_A_SITE:
+                    del known[next(iter(known))]
+                known[at // 1] = Limit(terms, at, bool(shift), self.is_distance)
+            return getattr(operator, name)(self.real, other.real)
+        return getattr(self.real, name)(other)
+
+    return compare
+
+
+class _Watched:
+    terms: Terms
+    base: float  # what the terms added up to when it was made
+    is_distance: bool
+    real: Any
+
+    __add__, __radd__ = _adding("__add__", 1), _adding("__radd__", 1)
+    __sub__, __rsub__ = _adding("__sub__", -1), _adding("__rsub__", -1, is_reflected=True)
+    __mul__, __rmul__ = _scaling("__mul__", operator.mul), _scaling("__rmul__", operator.mul)
+    __lt__, __ge__ = _comparing("__lt__", -0.5), _comparing("__ge__", -0.5)
+    __gt__, __le__ = _comparing("__gt__", 0.5), _comparing("__le__", 0.5)
+    __eq__, __ne__ = _comparing("__eq__", 0), _comparing("__ne__", 0)
+
+    def __hash__(self) -> int:
+        return hash(self.real)
+
+    def __reduce_ex__(self, _: object) -> tuple[Any, ...]:
+        return type(self.real), (self.real,)
+
+
+class WatchedInt(_Watched, int):
+    __floordiv__ = _scaling("__floordiv__", operator.truediv)
+
+    def __mod__(self, every: Any) -> Any:
+        result = self.real.__mod__(every)
+        if type(result) is not int or not (terms := _terms_of(self)):
+            return result
+        remainder = Remainder(result)
+        remainder.period = Period(terms, add_up(terms) - self.real, every.real)
+        return remainder
+
+
+class WatchedFloat(_Watched, float):
+    __truediv__ = _scaling("__truediv__", operator.truediv)
+
+
+def _testing(name: str, is_against_other: bool) -> Callable[..., Any]:
+    def test(self: Any, *other: Any) -> Any:
+        terms, at, every = self.period
+        wanted = other[0].real if is_against_other and isinstance(other[0], int) else 0
+        periods[_find_site(), every, wanted] = Period(terms, at + wanted, every)
+        return getattr(self.real, name)(*other)
+
+    return test
+
+
+class Remainder(int):
+    """Only one that is tested marks a period. Another is an index, as into a ring buffer."""
+
+    period: Period
+
+    __eq__, __ne__ = _testing("__eq__", True), _testing("__ne__", True)
+    __lt__, __gt__ = _testing("__lt__", False), _testing("__gt__", False)
+    __bool__ = _testing("__bool__", False)
+    __hash__ = int.__hash__
+
+    def __reduce_ex__(self, _: object) -> tuple[Any, ...]:
+        return int, (self.real,)

@@ -11,9 +11,9 @@ from .measured import MeasuredProcess
 from .rehearsed_job import RehearsedJob
 from .schema import JobStage, Range
 
-_LEAST_SHARE = 0.03  # of the job's iterations, for a stage of its own
+_LEAST_SHARE = 0.03  # of the job's time, for a stage of its own
 _LEAST_RATIO = 1.35  # between the paces of two stages
-_LEAST_ROWS = 4
+_LEAST_ROWS, _ROUND_ROWS = 4, 16
 _MOST_SPLITS = 3  # deep
 
 
@@ -25,12 +25,14 @@ def list_stages(
 ) -> list[JobStage]:
     """`around` is the seconds before the first mark, and after the last."""
     timeline, stacks = measured.timeline, _list_training_stacks(measured)
-    steady = timeline.phase_seconds()[["data", "compute", "other"]].sum(axis=1).to_numpy(float)
-    paces = np.log(np.maximum(steady, 1e-9))
+    table = timeline.phase_seconds()
+    # Workers deliver their batches in rounds.
+    data = table["data"].rolling(_ROUND_ROWS, min_periods=1, center=True).mean()
+    paces = np.log(np.maximum((data + table["compute"] + table["other"]).to_numpy(float), 1e-9))
     spans = [
         span
-        for start, stop in _split_by_loop(stacks, job.positions)
-        for span in _split_by_pace(paces, job.positions, start, stop, _MOST_SPLITS)
+        for start, stop in _split_by_loop(stacks, job.elapsed)
+        for span in _split_by_pace(paces, job.elapsed, start, stop, _MOST_SPLITS)
     ]
     usual = [_find_usual(stacks[start:stop]) for start, stop in spans]
     # The last iteration holds all that follows it, of which an epoch's end is as much as any had.
@@ -83,27 +85,27 @@ def _list_training_stacks(measured: MeasuredProcess) -> list[Stack]:
     return [calls[code] for code in timeline.marks.codes[places[nearest]].tolist()]
 
 
-def _split_by_loop(stacks: list[Stack], positions: NDArray[np.float64]) -> list[tuple[int, int]]:
+def _split_by_loop(stacks: list[Stack], elapsed: NDArray[np.float64]) -> list[tuple[int, int]]:
     """A stage begins where a loop first runs, and the one before it has run for the last time."""
     last = {stack: number for number, stack in enumerate(stacks)}
     edges, reach = [0], 0
     for number, stack in enumerate(stacks):
-        lengths = positions[number] - positions[edges[-1]], positions[-1] - positions[number]
-        if number > reach and min(lengths) >= _LEAST_SHARE * positions[-1]:
+        lengths = elapsed[number] - elapsed[edges[-1]], (elapsed[-1] - elapsed[0]) - elapsed[number]
+        if number > reach and min(lengths) >= _LEAST_SHARE * (elapsed[-1] - elapsed[0]):
             edges.append(number)
         reach = max(reach, last[stack])
     return list(zip(edges, [*edges[1:], len(stacks)], strict=True))
 
 
 def _split_by_pace(
-    paces: NDArray[np.float64], positions: NDArray[np.float64], start: int, stop: int, depth: int
+    paces: NDArray[np.float64], elapsed: NDArray[np.float64], start: int, stop: int, depth: int
 ) -> Iterator[tuple[int, int]]:
     """At the place that leaves each side most like itself, if the sides then differ enough."""
-    least = _LEAST_SHARE * positions[-1]
+    least = _LEAST_SHARE * (elapsed[-1] - elapsed[0])
     places = [
         place
         for place in range(start + _LEAST_ROWS, stop - _LEAST_ROWS + 1, 1 + (stop - start) // 500)
-        if min(positions[place] - positions[start], positions[stop] - positions[place]) >= least
+        if min(elapsed[place] - elapsed[start], elapsed[stop] - elapsed[place]) >= least
     ]
 
     def measure_scatter(place: int) -> float:
@@ -114,8 +116,8 @@ def _split_by_pace(
     if best and abs(np.median(paces[start:best]) - np.median(paces[best:stop])) > np.log(
         _LEAST_RATIO
     ):
-        yield from _split_by_pace(paces, positions, start, best, depth - 1)
-        yield from _split_by_pace(paces, positions, best, stop, depth - 1)
+        yield from _split_by_pace(paces, elapsed, start, best, depth - 1)
+        yield from _split_by_pace(paces, elapsed, best, stop, depth - 1)
     else:
         yield start, stop
 

@@ -56,6 +56,7 @@ class Network:
         self._known_hosts: Hosts | None = None
         self._names: dict[str, str] = {}  # by the address that each was resolved to
         self._sockets: dict[int, tuple[int, _Connection]] = {}  # by descriptor, with its inode
+        self._open_addresses: set[Address] = set()
         self._sessions: WeakKeyDictionary[object, _Connection] = WeakKeyDictionary()
 
     def install(self, patches: Patches) -> None:
@@ -89,7 +90,10 @@ class Network:
 
     def _on_connect(self, socket: Any, address: Any = None, *_: Any) -> None:
         if (known := _read_address(address)) is not None and (descriptor := socket.fileno()) >= 0:
-            self._sockets[descriptor] = os.fstat(descriptor).st_ino, _Connection(known)
+            connection = _Connection(known)
+            self._sockets[descriptor] = os.fstat(descriptor).st_ino, connection
+            # Each tensor from a loader's worker comes by a connection of its own.
+            connection.is_open = known in self._open_addresses
             messages.tell(messages.CHECKED)
 
     def _on_send(self, socket: Any, data: Any = b"", *rest: Any, **named: Any) -> None:
@@ -101,7 +105,7 @@ class Network:
         if descriptor in self._sockets:
             inode, connection = self._sockets[descriptor]
             if os.fstat(descriptor).st_ino == inode:
-                self._check(connection, data)
+                self._check(connection, data, descriptor)
             else:
                 self._sockets.pop(descriptor, None)
 
@@ -115,7 +119,7 @@ class Network:
             address = session.server_hostname or "an unnamed host", 443
             self._check(self._sessions.setdefault(session, _Connection(address)), data)
 
-    def _check(self, connection: _Connection, data: Any) -> None:
+    def _check(self, connection: _Connection, data: Any, descriptor: int = -1) -> None:
         if connection.is_open or not (head := _read_head(data)):
             return
         if _REQUEST.match(head):
@@ -123,8 +127,10 @@ class Network:
                 texts = (each.decode("latin-1") for each in (method, target, headers))
                 self._check_request(connection, *texts)
         elif head.startswith(_TLS_HELLO) or not connection.expects_body:
-            if not (head.startswith(_TLS_HELLO) or self._is_open(connection.address)):
+            if not (head.startswith(_TLS_HELLO) or self._is_open(connection.address, descriptor)):
                 self._refuse("it was about to send data that may be a write to", connection.address)
+            if not head.startswith(_TLS_HELLO):
+                self._open_addresses.add(connection.address)
             connection.is_open = True
 
     def _check_request(
@@ -143,12 +149,12 @@ class Network:
         if not is_read and not self._hosts.is_allowed(address):
             self._refuse(f"it was about to send a {method} request to", address)
 
-    def _is_open(self, address: Address) -> bool:
-        from .processes import find_guarded_listener
+    def _is_open(self, address: Address, descriptor: int) -> bool:
+        from .processes import find_guarded_listener, is_guarded_peer
 
         if isinstance(address, str):
             is_temporary = self._temporary and address.startswith(self._temporary)
-            return bool(is_temporary) or self._hosts.is_open(address)
+            return bool(is_temporary) or is_guarded_peer(descriptor) or self._hosts.is_open(address)
         if self._hosts.is_allowed(self._name(address)) or self._hosts.is_allowed(address):
             return True
         # A server in this very process is no rank or worker.

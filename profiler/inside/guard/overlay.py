@@ -97,6 +97,11 @@ class Overlay:
                 file.write(data)
             self._note_change(resolved, changes_names=True)
 
+    def is_new_shared(self, path: str) -> bool:
+        """Whether it is an entry of shared memory that was not there before the run."""
+        name = path.removeprefix(SHARED_MEMORY)
+        return "/" not in name and name.strip(".") != "" and name not in self._earlier_shared
+
     def is_untouched(self, folder: str) -> bool:
         """Whether each name in the folder still means the real file."""
         resolved, is_plain = self._resolve(folder + "/", follow=True)

@@ -68,7 +68,20 @@ def list_descendants(root: int) -> list[int]:
 def is_guarded(pid: int) -> bool:
     """Whatever such a process is asked to do is harmless too."""
     with contextlib.suppress(OSError):
-        return any(GUARD_VARIABLE in read_variables(each.pid) for each in list_lineage(pid))
+        return GUARD_VARIABLE in read_variables(pid) or any(
+            GUARD_VARIABLE in read_variables(each.pid) for each in list_lineage(pid)
+        )
+    return False
+
+
+def is_guarded_peer(descriptor: int) -> bool:
+    """Of a connected Unix socket. It is far quicker than finding who listens on its path."""
+    with contextlib.suppress(OSError, AttributeError):
+        is_blocking = os.get_blocking(descriptor)
+        with socket.socket(fileno=os.dup(descriptor)) as own:
+            os.set_blocking(descriptor, is_blocking)  # A default timeout has just changed it.
+            pid = own.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
+        return is_guarded(pid)
     return False
 
 

@@ -65,6 +65,7 @@ class Level:
         self._clock = clock
         self._note = note
         self._recent: list[Turn] = []  # in a row, since the last skip or change
+        self._unwaited: list[Turn] = []
         self._skip: Skip | None = None  # the latest, until the turns after it are known
         self._still: set[Counter] = set()
         self._restarters: set[Counter] = set()
@@ -129,10 +130,17 @@ class Level:
             self._landings.update(changes)
             turn.is_fair = False
         self.turns.append(turn)
+        self._unwaited = [*self._unwaited[-_MOST_TURNS:], turn]
         self._recent += [turn] * turn.is_fair
         is_rare = self.inner is None and turn.ready_after > turn.ready and self._is_rare(turn, pace)
         if restarts or changes or is_rare:  # Rare work gives the workers time to fill their queues.
             self.settle()
+
+    def add_wait(self, seconds: float) -> None:
+        """The device took this much longer than the host over the turns since the last wait."""
+        for turn in self._unwaited:
+            turn.seconds += seconds / len(self._unwaited)
+        self._unwaited = []
 
     def settle(self) -> None:
         """Complete the latest skip with the turns that followed it. What comes next may differ."""

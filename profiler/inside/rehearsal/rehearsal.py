@@ -7,6 +7,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -147,7 +148,9 @@ class Rehearsal:
             loader.has_trained = True
         level, skip = nest.levels[ended], None
         if self._began is not None:
-            turns = self._agree(lambda: self._decide(nest, level, now))
+            turns = self._agree(
+                lambda: self._with_device(level, now, lambda: self._decide(nest, level, now))
+            )
             if turns == _STOP:
                 nest.begin_turns(now, ended, has_skipped=False)
                 self._end(ended)
@@ -191,6 +194,18 @@ class Rehearsal:
         if level.inner is None and not settings.cuts_passes and self._epochs:
             return 0
         return level.plan(effort, now.values)
+
+    def _with_device(self, level: Level, now: Turn, plan: Callable[[], int]) -> int:
+        """The host may be far ahead of its device, so a skip is planned again once that is done."""
+        if (turns := plan()) <= 0 or self._loop.device_timer is None:
+            return turns
+        began = time.perf_counter_ns()
+        self._loop.torch.cuda.synchronize()
+        seconds = (time.perf_counter_ns() - began) / 1e9
+        level.add_wait(seconds)
+        self._clock.own_seconds -= seconds
+        now.values[self._clock] += seconds
+        return plan()
 
     def _agree(self, decide: Callable[[], int]) -> int:
         """Ranks must all skip alike, so the first decides for them."""
@@ -248,7 +263,8 @@ class Rehearsal:
             reach *= _SIDE_STRIDE if level.has_skipped else 1
             effort = Effort(reach, 1 + (self._began is not None), _PROBE_SECONDS, by_count=by_count)
             is_driven = any(counter.drives for counter in level.find_pace().steps)
-            if is_driven and (turns := level.plan(effort, values)):
+            plan = partial(level.plan, effort, values)
+            if is_driven and (turns := self._with_device(level, now, plan)):
                 skip = nest.skip(level, turns, now, running, by_count)
                 now.start_ns, now.ready = self._loop.clock.now(), _count_ready(nest)
             if skip is not None:

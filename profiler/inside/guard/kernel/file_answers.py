@@ -65,6 +65,10 @@ class FileAnswers:
         flags, mode = call.values[after], call.values[after + 1]
         if call.syscall.name == "creat":
             flags, mode = os.O_CREAT | os.O_WRONLY | os.O_TRUNC, flags
+        if flags & os.O_EXCL and flags & os.O_CREAT and self._overlay.is_new_shared(path):
+            if not os.access(path, os.F_OK):  # A loader's worker makes one for each tensor.
+                self._overlay.leftovers.add(path)
+            return None
         follow = not flags & os.O_NOFOLLOW
         if flags & WRITE_FLAGS and path:
             found, flags = self._claim(path, flags, follow)
@@ -108,7 +112,9 @@ class FileAnswers:
         return _repeat(call, self._overlay.claim_new(path)) if path else None
 
     def remove(self, call: Call, path: str) -> int | None:
-        if not path:
+        if not path or self._overlay.is_new_shared(path):
+            if call.syscall.name != "rmdir" and not call.flags:
+                self._overlay.leftovers.discard(path)
             return None
         is_folder = call.syscall.name == "rmdir" or bool(call.flags & _REMOVE_FOLDER)
         self._overlay.remove(path, is_folder)

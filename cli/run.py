@@ -129,7 +129,7 @@ def command(
         notify(_PREVIEW if preview else _STOP)
     for _ in range(repeat):
         if preview:
-            outcome = launch_preview(program, folder, options, _load_analysis)
+            outcome = launch_preview(program, folder, options)
         else:
             with BackgroundReport(folder) as report:
                 outcome = launch(program, folder, options, report.start, meanwhile=_load_analysis)
@@ -147,7 +147,10 @@ def command(
 
 
 def _load_analysis() -> None:
-    """It takes about a second, which is best spent while the script imports torch."""
+    """It takes about a second, which is best spent while the script imports torch.
+
+    Not in a preview, though, whose forecast would count the slower setup.
+    """
     with contextlib.suppress(Exception):  # The summary will say what failed.
         importlib.import_module("trainprof.profiler.workflows")
         importlib.import_module("trainprof.reports.terminal")

@@ -116,7 +116,8 @@ def _price_rehearsal(
             continue
         priced = at[is_usual[at]] if is_usual[at].any() else at
         each = table[priced].sum(axis=0) * columns / times[priced].sum()
-        period, is_regular = _find_real_period(job.positions[at + 1], job.iterations / times.sum())
+        period, is_regular = _find_real_period(job.reached[at + 1], job.iterations / times.sum())
+        is_regular &= times.sum() > 1
         prices += each * times.sum() * scale
         is_final = at.tolist() == [count - 1]
         recurring[phase] = Recurrence(
@@ -127,7 +128,7 @@ def _price_rehearsal(
 
 def _find_real_period(positions: NDArray[np.float64], mean: float) -> tuple[float, bool]:
     """And whether it is a schedule. Each gap between those that were seen is a multiple of that."""
-    gaps = np.diff(positions).round().astype(int)
+    gaps = np.diff(positions).round().astype(int) if len(positions) > 1 else positions.astype(int)
     for kept in (gaps, gaps[:-1], gaps[1:-1]):  # The first and last may be out of turn.
         if len(kept) and abs((period := int(np.gcd.reduce(kept))) - mean) <= _LIKE_PERIOD * period:
             return period, True

@@ -1,6 +1,7 @@
 """The job as a whole: where its epochs end, and how many iterations it has when run in full."""
 
 import math
+import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -62,11 +63,7 @@ def _measure_rehearsed(measured: MeasuredProcess, job: RehearsedJob) -> JobShape
     levels = max((each.levels for each in job.passes), default=0)
     has_epochs = bool(has_loader or levels == 1)
     ends = np.searchsorted(measured.timeline.edges_ns, [each.time_ns for each in job.passes]) - 1
-    length = round(job.iterations / job.epochs) if has_epochs else None
-    if has_epochs and len(ends) and ends[0]:
-        # The last may be cut short by a limit on the steps.
-        first = round(job.positions[ends[0]])
-        length = first if math.ceil(job.iterations / first) == job.epochs else length
+    length = round(statistics.median(job.pass_lengths or [job.iterations])) if has_epochs else None
     return JobShape(Outline(), has_epochs, ends.tolist(), length, job.iterations)
 
 

@@ -71,8 +71,7 @@ def _list_not_seen(measured: MeasuredProcess) -> Iterator[str]:
     if not has_reached_end(measured) and not any(
         x.reason == "python" for x in process.notes_of(Unseen)
     ):
-        rest = sum(skip.iterations for skip in job.skips if skip.is_rest) if job else 0
-        seen = f"all that follows iteration {(job.iterations if job else 0) - round(rest):,}"
+        seen = f"all that follows iteration {round(job.reached[-1]) if job else 0:,}"
         if launch.blame == CUTS:
             yield f"{seen}, since the script does not bear being cut short"
         elif launch.exit_code or launch.interrupted:

@@ -7,6 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from ..inside.protocol import STEP, UPDATE
 from ..store.records import Pass, Skip
 from ..store.run import Process
 from .timeline.labels import OVERHEAD
@@ -14,6 +15,7 @@ from .timeline.timeline import Timeline
 
 # Of turns that are known from a single one.
 _LONE_ERROR = 0.15
+_UPDATES = (UPDATE, STEP)
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,13 @@ class RehearsedJob:
     @cached_property
     def positions(self) -> NDArray[np.float64]:
         """For each row, the real job's iterations by its end."""
-        made = self._place([skip.iterations for skip in self.skips])
+        rest = self._place([skip.iterations * skip.is_rest for skip in self.skips])
+        return self.reached + np.cumsum(rest)
+
+    @cached_property
+    def reached(self) -> NDArray[np.float64]:
+        """As `positions`, without the iterations that the rehearsal never came to."""
+        made = self._place([skip.iterations * (not skip.is_rest) for skip in self.skips])
         made[1:-1] += 1
         return np.cumsum(made)
 
@@ -80,9 +88,18 @@ class RehearsedJob:
     def iterations(self) -> int:
         return round(float(self.positions[-1]))
 
-    @property
-    def epochs(self) -> int:
-        return 1 + len(self.passes) + round(sum(skip.epochs for skip in self.skips))
+    @cached_property
+    def pass_lengths(self) -> list[float]:
+        """In iterations, of each pass that was seen to end."""
+        lengths, earlier_ns = [], 0
+        updates_ns = self.timeline.marks.times_ns[np.isin(self.timeline.marks.codes, _UPDATES)]
+        for each in self.passes:
+            inside = [self.skips[x] for x in self._list_inside(earlier_ns, each.time_ns)]
+            made = np.diff(np.searchsorted(updates_ns, [earlier_ns, each.time_ns]))[0]
+            made += sum(skip.iterations for skip in inside if not skip.is_rest)
+            lengths.append(float(made) / (1 + sum(x.epochs for x in inside if not x.is_rest)))
+            earlier_ns = each.time_ns
+        return lengths
 
     @property
     def skipped_seconds(self) -> float:

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,17 +22,15 @@ _BRIEF_SECONDS = 15.0  # of the job: this much is always run whole
 _MOST_SHARE = 0.6  # of the budget
 
 
-def launch_preview(
-    command: list[str], run: Path, options: Options, meanwhile: Callable[[], None] | None = None
-) -> Outcome:
-    outcome = launch(command, run, options, meanwhile=meanwhile)
+def launch_preview(command: list[str], run: Path, options: Options) -> Outcome:
+    outcome = launch(command, run, options)
     if (failure := find_failure(outcome)) is None or options.rehearsal is None:
         return outcome
     if not (failure.follows_cut or failure.follows_watching):
         return _blame(outcome, SCRIPT)
     notify(_AGAIN)
     gentler = spare(options.rehearsal, failure)
-    gentler = gentler._replace(whole_span=_choose_whole_span(failure, gentler.budget_seconds))
+    gentler = gentler._replace(whole_span=choose_whole_span(failure, gentler.budget_seconds))
     try:
         again = launch(command, run, replace(options, rehearsal=gentler))
     except ProfilerError as error:  # As on a full disk. The first try can still be read.
@@ -46,7 +43,7 @@ def launch_preview(
         shutil.rmtree(again.folder, ignore_errors=True)
         return replace(_blame(outcome, UNSURE), interrupted=again.interrupted)
     shutil.rmtree(outcome.folder, ignore_errors=True)
-    return again if second is None else _blame(again, _judge(failure, second))
+    return again if second is None else _blame(again, judge_failures(failure, second))
 
 
 def find_failure(outcome: Outcome) -> Failure | None:
@@ -63,17 +60,15 @@ def spare(settings: RehearsalSettings, failure: Failure) -> RehearsalSettings:
     return settings._replace(cuts_passes=False)
 
 
-def _choose_whole_span(failure: Failure, budget_seconds: float) -> tuple[float, float]:
-    """The pass that failed and the one before it, or as much as there is time for."""
+def choose_whole_span(failure: Failure, budget_seconds: float) -> tuple[float, float]:
+    """The last seconds before the failure. If it looks like a gap, all that there is time for."""
     most_seconds = _MOST_SHARE * budget_seconds
     pace = failure.seconds / max(1, failure.iterations)
-    start = failure.pass_starts[0] or failure.iterations - _BRIEF_SECONDS / pace
-    if failure.looks_like_a_gap or failure.seconds < _BRIEF_SECONDS:
-        start = 0
-    return max(0, start, failure.iterations - most_seconds / pace), failure.iterations + 2
+    seconds = most_seconds if failure.looks_like_a_gap else min(most_seconds, _BRIEF_SECONDS)
+    return max(0, failure.iterations - seconds / pace), failure.iterations + 2
 
 
-def _judge(first: Failure, second: Failure) -> str:
+def judge_failures(first: Failure, second: Failure) -> str:
     """A failure that other cuts leave as it was is the script's own."""
 
     def identify(failure: Failure) -> object:

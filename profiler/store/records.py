@@ -219,7 +219,6 @@ class Failure(Note, tag="failure"):
     iterations: float
     epochs: float
     seconds: float
-    pass_starts: tuple[float, float]  # of the latest two, in iterations
     follows_watching: bool
     follows_cut: bool
     follows_side_cut: bool  # since the last update

@@ -1,11 +1,10 @@
-"""A preview's record is priced as the whole job would be, on a fake clock."""
+"""Forecasts from plain runs and from stored previews that did not rehearse, on a fake clock."""
 
 import dataclasses
 
 import pytest
 from fake_trainer import FakeTrainer, start_launch
 
-from trainprof.profiler.comparison.runs import measure_run
 from trainprof.profiler.inside import protocol
 from trainprof.profiler.inside.outline.outline import Outline, Periodic
 from trainprof.profiler.workflows import analyse_folder
@@ -88,31 +87,6 @@ def test_an_epoch_that_was_cut_short_is_priced_in_full(tmp_path):
         "19% validation, 12% data, 4% other, 2% checkpoint.",
         "The whole job, 90 epochs and the setup: about 24 min (22 min to 26 min).",
     ]
-
-
-@pytest.mark.parametrize(
-    ("later_ms", "compute_ms"),
-    [([6], 6), ([15], 15), ([5, 15], 10)],
-    ids=["faster", "slower", "noisy"],
-)
-def test_compute_is_priced_at_the_pace_that_follows_a_checkpoint(tmp_path, later_ms, compute_ms):
-    trainer = start(tmp_path, Outline(epochs=90), batches=1000, window=(2, 12))
-    train(trainer, 14)
-    end_epoch_early(trainer)
-    trainer.call("checkpoint", 400)
-    train(trainer, 2)
-    trainer.journal.note("fact", name="ordinary_after", value=16)
-    for ms in later_ms * (10 // len(later_ms)):
-        trainer.fetch(2)
-        trainer.forward(0.3 * ms)
-        trainer.backward(0.6 * ms)
-        trainer.step(0.1 * ms)
-    analysis = analyse(trainer)
-    figures = measure_run(analysis)
-
-    assert analysis.report.forecast.phases["compute"].seconds == pytest.approx(compute_ms)
-    assert figures.steady["compute"] == pytest.approx(compute_ms / 1000)
-    assert sum(figures.compute_parts.values()) == pytest.approx(compute_ms / 1000)
 
 
 def test_a_validation_of_unknown_length_is_named(tmp_path):

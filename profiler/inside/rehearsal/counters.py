@@ -17,13 +17,13 @@ from typing import Any, NamedTuple
 from .. import frames
 from . import frame_slots
 from .frame_slots import MISSING
-from .watched import Remainder, Source, watch
+from .watched import Remainder, Source, table_keys, watch
 
 _GLOBALS = "<globals>"
 _MOST_DEPTH, _MOST_HOLDERS, _MOST_NAMES = 6, 3000, 2000
 _PLAIN_HOLDERS = ("argparse", "types", "collections", "torch.optim.lr_scheduler")
 _SIZED_ITERATORS: tuple[type, ...] = (type(iter(range(1))), type(iter([])), type(iter(())))
-_PULLED_AT_ONCE = 4096
+_PULLED_AT_ONCE, _MOST_TABLE_KEYS = 4096, 32
 
 Frames = dict[CodeType, FrameType]  # outermost first
 
@@ -163,6 +163,8 @@ class Variables:
             for name, value in list(holder.items()):
                 if type(name) is not str or name.startswith("__") or value is MISSING:
                     continue
+                if isinstance(value, (dict, set, frozenset)) and len(value) <= _MOST_TABLE_KEYS:
+                    table_keys.update(key for key in list(value) if type(key) is int)
                 if (number := _measure(value)) is not None:
                     key = code, (*path, name)
                     values[self._known.get(key) or self._add(*key)] = number

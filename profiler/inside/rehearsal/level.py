@@ -148,9 +148,9 @@ class Level:
             self._write(self._skip, self._choose_steady(self._recent))
         self._skip, self._recent = None, []
 
-    def plan(self, effort: Effort, values: Values) -> int:
+    def plan(self, effort: Effort, now: Turn) -> int:
         """How many turns to skip, from the one that is about to begin."""
-        pace = self.find_pace()
+        pace, values = self.find_pace(), now.values
         steady = self._choose_steady(self._recent, effort)
         if not steady or not self._can_skip(pace) or not self.turns[-1].is_watched:
             return 0
@@ -162,7 +162,7 @@ class Level:
             margin = int(effort.pressure < 1.5)
         else:
             return 0
-        ends = _list_ends(pace.steps)
+        ends = _list_ends(pace.steps, now.lefts)
         changes = [turns for _, turns in self._list_limits(pace, values) if turns >= 0]
         if not (ends or changes or any(each.drives for each in pace.steps)):
             return 0  # Nothing that a skip moves is known to bring the loop nearer to its end.
@@ -190,27 +190,29 @@ class Level:
         skip.seconds = self._write(skip, [])
         return skip
 
-    def count_turns_left(self, values: Values, by_loader: bool) -> tuple[int, bool] | None:
+    def count_turns_left(self, now: Turn, by_loader: bool) -> tuple[int, bool] | None:
         """To the nearest possible end, and whether that is the end of the loop's own range."""
         kinds = (ForLoop, Loader) if by_loader else ForLoop
-        if ends := _list_ends({x: y.last for x, y in self.motions.items() if isinstance(x, kinds)}):
+        if ends := _list_ends(
+            {x: y.last for x, y in self.motions.items() if isinstance(x, kinds)}, now.lefts
+        ):
             return min(ends), True
-        limits = self._list_limits(self.find_pace(), values)
+        limits = self._list_limits(self.find_pace(), now.values)
         nearest = min((turns for x, turns in limits if x.is_ordering and turns > 0), default=None)
         return (nearest, False) if nearest else None
 
-    def has_seen_all(self, values: Values) -> bool:
+    def has_seen_all(self, now: Turn) -> bool:
         """Whether each kind of turn that is still to come has been seen."""
         pace, effort = self.find_pace(), Effort(math.inf, math.inf, 0)
         if not (self._recent and self.turns[-1].is_watched):
             return False
-        left = self.count_turns_left(values, by_loader=False) or (_MOST_EVENTS, False)
-        return self._find_landing(pace, values, min(left[0], _MOST_EVENTS), 0, effort) is None
+        left = self.count_turns_left(now, by_loader=False) or (_MOST_EVENTS, False)
+        return self._find_landing(pace, now.values, min(left[0], _MOST_EVENTS), 0, effort) is None
 
-    def has_limit_ahead(self, values: Values) -> bool:
+    def has_limit_ahead(self, now: Turn) -> bool:
         pace = self.find_pace()
-        is_ahead = (x.is_ordering and turns > 0 for x, turns in self._list_limits(pace, values))
-        return any(is_ahead) or bool(_list_ends(pace.steps))
+        is_ahead = (x.is_ordering and turns > 0 for x, turns in self._list_limits(pace, now.values))
+        return any(is_ahead) or bool(_list_ends(pace.steps, now.lefts))
 
     def is_at_period(self) -> bool:
         """Whether a periodic test passes in the turn under way."""
@@ -240,6 +242,9 @@ class Level:
                     return False
                 if self.inner is not None and not (loop.only_counts or loop in pace.finest):
                     return False
+        feeding = (x for x, y in self.motions.items() if isinstance(x, Loader) and y.last > 0)
+        if self.inner is None and not pace.steps.keys() >= set(feeding):
+            return False
         # A counter that has just been out of step is waited for, as it would be left behind.
         return not any(
             x not in pace.steps
@@ -372,10 +377,9 @@ class Level:
         return seconds
 
 
-def _list_ends(steps: dict[Counter, float]) -> list[int]:
+def _list_ends(steps: dict[Counter, float], lefts: Values) -> list[int]:
     """In how many turns each counter that has an end comes to it."""
-    lefts = ((counter.count_left(), step) for counter, step in steps.items() if step > 0)
-    return [int(left // step) for left, step in lefts if left is not None]
+    return [int(lefts[x] // step) for x, step in steps.items() if step > 0 and x in lefts]
 
 
 def _look_alike(turns: list[Turn]) -> bool:

@@ -31,6 +31,10 @@ class Loader(Counter):
     def __init__(self, iterator: Any) -> None:
         self.length = _measure_length(iterator)
         self.workers = int(getattr(iterator, "_num_workers", 0))
+        self.seen_length: int | None = None  # of a stream's latest whole pass
+        self.dataset = id(iterator._dataset)
+        size = getattr(iterator._index_sampler, "batch_size", None)
+        self.kind = type(iterator._dataset), self.length, size, self.workers
         self.capacity = self.workers * int(getattr(iterator, "_prefetch_factor", 0) or 0)
         self.can_jump = iterator._dataset_kind == 0  # by its indices; a stream has to be read
         self.has_trained = False
@@ -129,7 +133,7 @@ class Loader(Counter):
 
 class Loaders:
     def __init__(self, before_fetch: Callable[[Loader], None]) -> None:
-        self.all: dict[object, Loader] = {}
+        self.all: list[Loader] = []
         self._before_fetch = before_fetch
 
     def install(self, patches: Patches, is_traced: Callable[[], bool]) -> None:
@@ -168,10 +172,14 @@ class Loaders:
         """Many scripts make their loader anew for each pass, so it is known by what it holds."""
         loader: Loader | None = vars(iterator).get("_trainprof_loader")
         if loader is None:
-            data, sampler = iterator._dataset, iterator._index_sampler
-            key = id(data), _measure_length(iterator), getattr(sampler, "batch_size", None)
-            key += (getattr(iterator, "_num_workers", 0),)  # type: ignore[assignment]
-            loader = iterator._trainprof_loader = self.all.setdefault(key, Loader(iterator))
+            made = Loader(iterator)
+            like = (x for x in self.all if x.kind == made.kind)
+            loader = next((x for x in like if x.dataset == made.dataset or not x.current()), made)
+            if loader is made:
+                self.all.append(made)
+            elif loader.dataset != made.dataset:
+                loader.dataset, loader.length, loader.seen_length = made.dataset, made.length, None
+            iterator._trainprof_loader = loader
         return loader
 
 
@@ -186,8 +194,11 @@ def _fetch(loader: Loader, iterator: Any, original: Function) -> Any:
         batch = original(iterator)
     except StopIteration:
         loader.was_whole |= not loader.was_cut
-        if not loader.can_jump:
-            loader.length = iterator._num_yielded
+        if not loader.can_jump and not loader.was_cut:
+            # A stream may differ from pass to pass, so its length counts once it has come twice.
+            length = iterator._num_yielded
+            loader.length = length if length in (loader.length, loader.seen_length) else None
+            loader.seen_length = length
         raise
     if loader.is_skipping and loader.can_skip:
         loader.stand_in = copy.copy(batch)  # What wraps the loader may change the batch itself.

@@ -45,7 +45,7 @@ class Nest:
 
     def read(self, running: Frames) -> tuple[Values, int]:
         """The counters now, and the number of levels whose pass has ended."""
-        counters: set[Counter] = {*self.loops, *self._loaders.all.values(), self._clock}
+        counters: set[Counter] = {*self.loops, *self._loaders.all, self._clock}
         counters.update(counter for level in self.levels for counter in level.motions)
         values: Values = {x: value for x in counters if (value := x.read(running)) is not None}
         ended = 0
@@ -94,7 +94,7 @@ class Nest:
         streams = [x for x in order if isinstance(x, Loader) and not x.can_skip]
         began = time.monotonic()
         deadline = math.inf if by_count else began + _MOST_PULL_SECONDS
-        for loader in self._loaders.all.values():
+        for loader in self._loaders.all:
             loader.is_skipping = True
         try:
             for counter in order:
@@ -102,18 +102,23 @@ class Nest:
                 if counter is order[0] and (turns := round(made / steps[counter])) <= 0:
                     return None
         finally:
-            for loader in self._loaders.all.values():
+            for loader in self._loaders.all:
                 loader.is_skipping, loader.stand_in = False, None
         for stream in streams:
             stream.read_seconds += time.monotonic() - began
-            if stream.read_seconds > _MOST_STREAM_SECONDS and level.has_limit_ahead(now.values):
+            if stream.read_seconds > _MOST_STREAM_SECONDS and level.has_limit_ahead(now):
                 stream.is_assumed_endless = True
                 self._note("unseen", reason="stream")
         skip = level.note_skip(turns, now)
         self._clock.skipped_seconds += skip.seconds
         fresh = ((counter, counter.read(running)) for counter in (*order, self._clock))
         now.values = now.values | {counter: value for counter, value in fresh if value is not None}
+        now.lefts = list_lefts(now.values)
         return skip
+
+
+def list_lefts(values: Values) -> Values:
+    return {x: left for x in values if x.drives and (left := x.count_left()) is not None}
 
 
 def _is_power_of_four(number: int) -> bool:

@@ -21,7 +21,7 @@ from .counters import ForLoop, Frames, Loops, Variables, has_compiled, is_script
 from .failure import Failure
 from .level import Effort, Level
 from .loaders import Loader, Loaders
-from .nest import Nest
+from .nest import Nest, list_lefts
 from .script_clock import ScriptClock
 from .settings import RehearsalSettings
 from .side_passes import SidePasses
@@ -63,7 +63,6 @@ class Rehearsal:
         self._side_nest: Nest | None = None
         self._began: float | None = None  # once the window and the trace are over
         self._iterations = self._epochs = 0.0  # of the real job
-        self._pass_starts = [0.0, 0.0]  # the iterations at which the latest two began
         self._first_cut_epoch: float | None = None
         self._has_cut_side_pass = False  # since the last update
         self._is_busy = self._is_over = False
@@ -136,7 +135,6 @@ class Rehearsal:
         has_left = earlier not in (None, nest) and not (earlier and _is_running(earlier.loops))
         if ended or has_left:
             self._epochs += 1
-            self._pass_starts = [self._pass_starts[1], self._iterations]
             self._note(
                 "pass", time_ns=self._loop.clock.now(), levels=ended, has_loader=bool(nest.loaders)
             )
@@ -161,7 +159,6 @@ class Rehearsal:
             now.iterations = self._iterations = self._iterations + skip.iterations
             now.epochs = self._epochs = self._epochs + skip.epochs
             now.start_ns, now.ready = self._loop.clock.now(), _count_ready(nest)
-            self._pass_starts[1] += skip.iterations * (ended > 0)
         nest.begin_turns(now, ended, has_skipped=skip is not None)
         watched.is_paused = self._began is not None and not now.is_watched
         if self._began is not None:
@@ -174,7 +171,7 @@ class Rehearsal:
         )
         if spent > settings.budget_seconds:
             return _STOP
-        if settings.is_brief and is_outermost and level.has_seen_all(now.values):
+        if settings.is_brief and is_outermost and level.has_seen_all(now):
             return _STOP
         if not now.is_watched or any(
             each.iterator and each.iterator.is_busy for each in nest.loops
@@ -189,11 +186,11 @@ class Rehearsal:
         if self._iterations < stop:
             if level.inner is not None:
                 return 0
-            turns = level.plan(effort._replace(lands_on_all=True), now.values)
+            turns = level.plan(effort._replace(lands_on_all=True), now)
             return max(0, min(turns, int(start - self._iterations)))
         if level.inner is None and not settings.cuts_passes and self._epochs:
             return 0
-        return level.plan(effort, now.values)
+        return level.plan(effort, now)
 
     def _with_device(self, level: Level, now: Turn, plan: Callable[[], int]) -> int:
         """The host may be far ahead of its device, so a skip is planned again once that is done."""
@@ -263,7 +260,7 @@ class Rehearsal:
             reach *= _SIDE_STRIDE if level.has_skipped else 1
             effort = Effort(reach, 1 + (self._began is not None), _PROBE_SECONDS, by_count=by_count)
             is_driven = any(counter.drives for counter in level.find_pace().steps)
-            plan = partial(level.plan, effort, values)
+            plan = partial(level.plan, effort, now)
             if is_driven and (turns := self._with_device(level, now, plan)):
                 skip = nest.skip(level, turns, now, running, by_count)
                 now.start_ns, now.ready = self._loop.clock.now(), _count_ready(nest)
@@ -302,6 +299,7 @@ class Rehearsal:
         return Turn(
             start_ns=self._loop.clock.now(),
             values=values,
+            lefts=list_lefts(values),
             iterations=self._iterations,
             epochs=self._epochs,
             ready=_count_ready(nest),
@@ -324,7 +322,7 @@ class Rehearsal:
                 return
         elif level.count < 2 and inner.turn and inner.has_met_limit(inner.turn.values):
             return
-        left, is_exact = level.count_turns_left(turn.values, by_loader=False) or (0, False)
+        left, is_exact = level.count_turns_left(turn, by_loader=False) or (0, False)
         if left:
             skip = level.note_skip(left, turn)
             self._iterations += skip.iterations
@@ -343,13 +341,13 @@ class Rehearsal:
         """What the loops that are running have left, as far as that is known."""
         for number, level in list(enumerate(nest.levels))[ended:]:
             if level.turn is not None and level.turns:
-                left = level.count_turns_left(level.turn.values, by_loader=True) or (0, False)
+                left = level.count_turns_left(level.turn, by_loader=True) or (0, False)
                 if turns := left[0] + (number == ended and not is_under_way):
                     level.note_skip(turns, level.turn, is_rest=True)
 
     def _note_failure(self, failure: dict[str, object], nest: Nest) -> None:
         top = next((level for level in nest.levels[::-1] if level.count), nest.levels[0])
-        left = top.turn and top.count_turns_left(top.turn.values, by_loader=False)
+        left = top.turn and top.count_turns_left(top.turn, by_loader=False)
         is_first_cut_pass = self._first_cut_epoch == self._epochs and bool(
             nest.loaders or self._epochs
         )
@@ -360,7 +358,6 @@ class Rehearsal:
             iterations=self._iterations,
             epochs=self._epochs,
             seconds=self._clock.read({}),
-            pass_starts=self._pass_starts,
             follows_cut=self._first_cut_epoch is not None,
             follows_watching=self._began is not None,
             follows_side_cut=self._has_cut_side_pass,

@@ -25,6 +25,7 @@ class Turn:
 
     start_ns: int
     values: Values  # as it began
+    lefts: Values  # how much further each counter that has an end could rise
     iterations: float  # of the real job, until then
     epochs: float
     ready: int  # batches in the workers' queues then

@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, NamedTuple
 
 _MOST_LIMITS_A_SITE = 32
@@ -44,6 +45,8 @@ class Period(NamedTuple):
 # By the place in the code that makes each, and then by what it is tested against.
 limits: dict[object, dict[float, Limit]] = {}
 periods: dict[object, Period] = {}
+_latest_bases: dict[object, float] = {}
+table_keys: set[int] = set()  # of the small dictionaries and sets that the script holds
 is_paused = False  # while a part is repeated as the script would run it alone
 
 
@@ -92,9 +95,16 @@ def _combine(ours: Terms, theirs: Terms, sign: int) -> Terms:
     return tuple(each for each in factors.items() if each[1])
 
 
-def _find_site() -> tuple[object, int]:
+def _find_site() -> tuple[CodeType, int]:
     frame = sys._getframe(2)
     return frame.f_code, frame.f_lasti
+
+
+def _add_limit(site: object, limit: Limit) -> None:
+    known = limits.setdefault(site, {})
+    known[limit.at // 1] = limit
+    if len(known) > _MOST_LIMITS_A_SITE:
+        del known[next(iter(known))]
 
 
 def _adding(name: str, sign: int, is_reflected: bool = False) -> Callable[[Any, Any], Any]:
@@ -129,10 +139,7 @@ def _comparing(name: str, shift: float) -> Callable[[Any, Any], Any]:
             if terms and abs(other.real) < sys.maxsize:
                 bound = other.real + (shift if isinstance(self, int) else 0)
                 at = add_up(terms) + bound - self.real
-                known = limits.setdefault(_find_site(), {})
-                if len(known) >= _MOST_LIMITS_A_SITE:
-                    del known[next(iter(known))]
-                known[at // 1] = Limit(terms, at, bool(shift), self.is_distance)
+                _add_limit(_find_site(), Limit(terms, at, bool(shift), self.is_distance))
             return getattr(operator, name)(self.real, other.real)
         return getattr(self.real, name)(other)
 
@@ -153,6 +160,13 @@ class _Watched:
     __eq__, __ne__ = _comparing("__eq__", 0), _comparing("__ne__", 0)
 
     def __hash__(self) -> int:
+        """A look-up, as in `epoch in stages`, does not say in what. So it may find any key."""
+        if terms := _terms_of(self):
+            site = _find_site()
+            sets = (each for each in site[0].co_consts if isinstance(each, frozenset))
+            ahead = (x for x in table_keys.union(*sets) if type(x) is int and x >= self.real)
+            for key in sorted(ahead)[: _MOST_LIMITS_A_SITE // 2]:
+                _add_limit(site, Limit(terms, self.base + key - self.real, False, self.is_distance))
         return hash(self.real)
 
     def __reduce_ex__(self, _: object) -> tuple[Any, ...]:
@@ -179,7 +193,15 @@ def _testing(name: str, is_against_other: bool) -> Callable[..., Any]:
     def test(self: Any, *other: Any) -> Any:
         terms, at, every = self.period
         wanted = other[0].real if is_against_other and isinstance(other[0], int) else 0
-        periods[_find_site(), every, wanted] = Period(terms, at + wanted, every)
+        # A test may be made both before and after its counter rises, within one turn.
+        key, period, base = (
+            (_find_site(), every, wanted),
+            Period(terms, at + wanted, every),
+            add_up(terms),
+        )
+        if _latest_bases.get(key) != base:
+            periods[key, "first"], _latest_bases[key] = period, base
+        periods[key, "last"] = period
         return getattr(self.real, name)(*other)
 
     return test

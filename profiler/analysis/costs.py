@@ -130,7 +130,9 @@ def _find_real_period(positions: NDArray[np.float64], mean: float) -> tuple[floa
     """And whether it is a schedule. Each gap between those that were seen is a multiple of that."""
     gaps = np.diff(positions).round().astype(int) if len(positions) > 1 else positions.astype(int)
     for kept in (gaps, gaps[:-1], gaps[1:-1]):  # The first and last may be out of turn.
-        if len(kept) and abs((period := int(np.gcd.reduce(kept))) - mean) <= _LIKE_PERIOD * period:
+        common = int(np.gcd.reduce(kept)) if len(kept) else 0
+        period, excess = divmod(common, max(1, round(common / mean)))
+        if not excess and abs(period - mean) <= _LIKE_PERIOD * period:
             return period, True
     return mean, False
 

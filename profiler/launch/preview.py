@@ -18,8 +18,8 @@ _AGAIN = (
     "The script failed in the rehearsal, and our cuts may be why. Starting again, with that part "
     "left whole."
 )
-_BRIEF_SECONDS = 15.0  # of the job: this much is always run whole
-_MOST_SHARE = 0.6  # of the budget
+_BRIEF_SECONDS = 10.0  # of the job: this much is always run whole
+_MOST_SHARE = 0.5  # of the budget
 
 
 def launch_preview(command: list[str], run: Path, options: Options) -> Outcome:
@@ -30,7 +30,9 @@ def launch_preview(command: list[str], run: Path, options: Options) -> Outcome:
         return _blame(outcome, SCRIPT)
     notify(_AGAIN)
     gentler = spare(options.rehearsal, failure)
-    gentler = gentler._replace(whole_span=choose_whole_span(failure, gentler.budget_seconds))
+    span = choose_whole_span(failure, gentler.budget_seconds)
+    # The part that is left whole comes on top of a rehearsal that gets that far.
+    gentler = gentler._replace(whole_span=span, budget_seconds=2 * gentler.budget_seconds)
     try:
         again = launch(command, run, replace(options, rehearsal=gentler))
     except ProfilerError as error:  # As on a full disk. The first try can still be read.

@@ -76,7 +76,7 @@ def test_a_limit_in_time_is_the_jobs_length(outcome, name):
 @pytest.mark.parametrize(
     ("name", "periods"),
     [
-        ("epochs", {"validation": 100, "checkpoint": 300, "logging": 4}),
+        ("epochs", {"validation": 100, "checkpoint": 300}),
         ("steps", {"validation": 500, "checkpoint": 1000}),
         ("lightning_epochs", {"validation": 250, "checkpoint": 250}),
         ("trial", {"validation": 50}),

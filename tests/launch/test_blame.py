@@ -42,8 +42,8 @@ def test_only_a_failure_that_other_cuts_leave_alone_is_the_scripts(changes, blam
 @pytest.mark.parametrize(
     ("changes", "budget", "start"),
     [
-        ({}, 3600, 9850),
-        ({}, 10, 9940),
+        ({}, 3600, 9900),
+        ({}, 10, 9950),
         ({"looks_like_a_gap": True}, 3600, 0),
         ({"seconds": 9}, 60, 0),
     ],

@@ -41,7 +41,7 @@ def test_a_script_that_minds_the_cuts_is_rehearsed_again_and_not_accused(tmp_pat
     # Its output is its own, and nothing has seeded its generators.
     first, second = run.stdout.splitlines()
     assert (first.startswith("drew"), first != second) == (True, True)
-    assert (forecast["epoch_iterations"], forecast["total_iterations"]) == (100_000, 1_200_000)
+    assert (forecast["epoch_iterations"], forecast["total_iterations"]) == (20_000, 240_000)
     assert forecast["phases"]["validation"]["seconds"]
     assert forecast["phases"]["checkpoint"]["share"]
 

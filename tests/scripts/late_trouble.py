@@ -11,7 +11,7 @@ trouble = sys.argv[1]
 print("drew", random.getrandbits(64), flush=True)
 model = torch.nn.Linear(2, 1)
 for epoch in range(12):
-    for batch in DataLoader(torch.ones(100_000, 2)):
+    for batch in DataLoader(torch.ones(20_000, 2)):
         model(batch).sum().backward()
         with torch.no_grad():
             for weight in model.parameters():

@@ -10,7 +10,7 @@ import math
 import re
 import time
 import weakref
-from collections import deque
+from collections import UserDict, deque
 from collections.abc import Callable
 from typing import Any
 
@@ -145,7 +145,7 @@ class Loaders:
                 if is_traced() or (loader := find(iterator)) is None:
                     return original(iterator)
                 if loader.is_skipping and loader.stand_in is not None:
-                    return copy.copy(loader.stand_in)
+                    return _copy(loader.stand_in)
                 if loader.current() is not iterator:
                     loader.current, loader.error = weakref.ref(iterator), None
                 before_fetch(loader)
@@ -201,8 +201,13 @@ def _fetch(loader: Loader, iterator: Any, original: Function) -> Any:
             loader.seen_length = length
         raise
     if loader.is_skipping and loader.can_skip:
-        loader.stand_in = copy.copy(batch)  # What wraps the loader may change the batch itself.
+        loader.stand_in = _copy(batch)
     return batch
+
+
+def _copy(batch: Any) -> Any:
+    """What wraps a loader may take entries out of the batch that it is given."""
+    return copy.copy(batch) if isinstance(batch, (list, dict, UserDict)) else batch
 
 
 def _measure_length(iterator: Any) -> int | None:

@@ -63,10 +63,10 @@ def spare(settings: RehearsalSettings, failure: Failure) -> RehearsalSettings:
 
 
 def choose_whole_span(failure: Failure, budget_seconds: float) -> tuple[float, float]:
-    """The last seconds before the failure. If it looks like a gap, all that there is time for."""
+    """The last seconds before the failure. If it is in doubt, all that there is time for."""
     most_seconds = _MOST_SHARE * budget_seconds
     pace = failure.seconds / max(1, failure.iterations)
-    seconds = most_seconds if failure.looks_like_a_gap else min(most_seconds, _BRIEF_SECONDS)
+    seconds = most_seconds if _is_doubtful(failure) else min(most_seconds, _BRIEF_SECONDS)
     return max(0, failure.iterations - seconds / pace), failure.iterations + 2
 
 
@@ -79,8 +79,11 @@ def judge_failures(first: Failure, second: Failure) -> str:
     if second.iterations > first.iterations + 2 or second.is_ours:
         return CUTS
     is_same = identify(first) == identify(second)
-    is_doubtful = second.looks_like_a_gap and (second.is_first_chance or second.follows_side_cut)
-    return SCRIPT if not second.follows_cut or (is_same and not is_doubtful) else UNSURE
+    return SCRIPT if not second.follows_cut or (is_same and not _is_doubtful(second)) else UNSURE
+
+
+def _is_doubtful(failure: Failure) -> bool:
+    return failure.looks_like_a_gap and (failure.is_first_chance or failure.follows_side_cut)
 
 
 def _blame(outcome: Outcome, blame: str) -> Outcome:

@@ -44,7 +44,7 @@ def test_only_a_failure_that_other_cuts_leave_alone_is_the_scripts(changes, blam
     [
         ({}, 3600, 9900),
         ({}, 10, 9950),
-        ({"looks_like_a_gap": True}, 3600, 0),
+        ({"looks_like_a_gap": True, "is_first_chance": True}, 3600, 0),
         ({"seconds": 9}, 60, 0),
     ],
 )

@@ -233,6 +233,76 @@ def stream():
         validate(load(3))
 
 
+def two_loaders():
+    def again(loader):
+        while True:
+            yield from loader
+
+    labelled, unlabelled = again(load(35)), load(200)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=2400)
+    for _ in range(12):
+        for first, second in zip(unlabelled, labelled, strict=False):
+            learn(first + second)
+            schedule.step()
+
+
+def with_object():
+    class Trainer:
+        def __init__(self):
+            self.step, self.pointer, self.queue = torch.tensor(0), 0, [0] * 64
+            self.state = {"epoch": 0, "tokens": 0}
+
+        def run_epoch(self):
+            done = 0
+            while done < 640:
+                learn()
+                self.queue[self.pointer] = done
+                self.pointer = (self.pointer + 4) % 64
+                self.step += 1
+                self.state["tokens"] += 10 + done % 3
+                done += 8
+
+        def fit(self):
+            while self.state["epoch"] < 25:
+                self.run_epoch()
+                self.state["epoch"] += 1
+                if self.state["epoch"] % 10 == 0:
+                    save(**self.state)
+
+    (trainer := Trainer()).fit()
+    assert trainer.step == 2000
+
+
+def compiled():
+    @torch.compile(backend="eager", fullgraph=True, dynamic=True)
+    def scale(batch, step):
+        return batch * (step + 1)
+
+    for step in range(args.steps):
+        learn(scale(ROW, step))
+
+
+def critics():
+    critic = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), 0.01)
+    for _ in range(10):
+        for index, batch in enumerate(load(200)):
+            learn(batch)
+            if index % 5 == 0:
+                spend(0.3)
+                critic.step()
+
+
+def in_generator():
+    def train():
+        for step in range(args.steps):
+            learn()
+            yield step
+
+    for step in train():
+        if step % 500 == 499:
+            save()
+
+
 def timed():
     started, saved = time.time(), time.monotonic()
     for _ in range(10**9):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dis
+import re
 import sys
 import traceback
 from typing import Any
@@ -9,10 +11,10 @@ from typing import Any
 from .. import frames
 from ..journal import Journal
 from ..patches import Function, Patches
-from .watched import Remainder, WatchedFloat, WatchedInt
 
-# What code raises on finding less than it expects, as it may after a skip.
-_LOOKS_LIKE_A_GAP = (AssertionError, IndexError, ZeroDivisionError, StopIteration)
+# What code raises on finding less than it expects, as it may after a skip or with poor metrics.
+_GAPS = (AssertionError, IndexError, ZeroDivisionError, StopIteration, FileNotFoundError)
+_OUR_NUMBERS = re.compile(r"Watched(Int|Float)|Remainder|rehearsal/watched\.py")
 _MOST_CHARACTERS = 300
 
 
@@ -45,10 +47,26 @@ class Failure:
         place = next((each for each in places[::-1] if frames.is_user_file(each[0])), place)
         text = traceback.format_exception_only(error)[0].strip().partition("\n")[0]
         text = text.partition(": ")[2][:_MOST_CHARACTERS]
-        is_missing_number = isinstance(error, KeyError) and text[:1] not in "'\""
         return {
             "place": place or next(reversed(places), None),
             "message": f"{type(error).__name__}: {journal.hide(text)}".removesuffix(": "),
-            "looks_like_a_gap": isinstance(error, _LOOKS_LIKE_A_GAP) or is_missing_number,
-            "is_ours": any(x.__name__ in text for x in (WatchedInt, WatchedFloat, Remainder)),
+            "looks_like_a_gap": _looks_like_a_gap(error, text),
+            "is_ours": _OUR_NUMBERS.search("".join(traceback.format_exception(error))) is not None,
         }
+
+
+def _looks_like_a_gap(error: BaseException, text: str) -> bool:
+    """Or like a check of the script's own, or a use of a best model that was never set."""
+    if isinstance(error, (*_GAPS, SystemExit, UnboundLocalError)) or "NoneType" in text:
+        return True
+    if isinstance(error, KeyError):
+        return text[:1] not in "'\""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None or not frames.is_user_file((code := last.tb_frame.f_code).co_filename):
+        return False
+    steps = list(dis.get_instructions(code))
+    if isinstance(error, NameError):
+        return any(x.opname.startswith("STORE") and x.argval == error.name for x in steps)
+    return any(x.offset == last.tb_lasti and x.opname == "RAISE_VARARGS" for x in steps)

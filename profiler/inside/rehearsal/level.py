@@ -14,9 +14,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from . import watched
-from .counters import Counter, ForLoop
+from .counters import Counter
+from .for_loops import ForLoop
 from .loaders import Loader
 from .turns import Motion, Pace, Signature, Turn, Values
+
+PROBE_SECONDS = 0.1  # The turns that show a pace last at least this long.
 
 _MOST_TURNS = 400  # that are remembered
 _MOST_EVENTS = 100_000  # in one skip
@@ -34,7 +37,6 @@ class Effort(NamedTuple):
 
     reach: float  # One skip may stand for this many seconds of the job.
     pressure: float  # above 1: more has been spent than the job so far is worth
-    probe_seconds: float
     lands_on_all: bool = False  # rare work is never skipped
     by_count: bool = False  # Ranks must agree without conferring, so no time may decide.
 
@@ -80,9 +82,10 @@ class Level:
         if self.inner is not None and self.inner.inner is not None:
             finest |= self.inner.find_pace().finest
         steps = {}
+        has_loop = any(isinstance(x, ForLoop) and y.last > 0 for x, y in self.motions.items())
         for counter, motion in self.motions.items():
-            # An endless loader needs no moving between passes, and would take long over it.
-            if self.inner and isinstance(counter, Loader) and counter.length is None:
+            # A loader that runs on from pass to pass needs no moving, and would take long over it.
+            if self.inner and isinstance(counter, Loader) and (has_loop or counter.length is None):
                 continue
             if counter is not self._clock and (
                 step := motion.find_step(counter.drives or counter in finest)
@@ -99,12 +102,15 @@ class Level:
         fallen = {x for x in rising if values.get(x, 0) < self.turn.values.get(x, 0)}
         self._restarters |= {x for x in fallen if isinstance(x, ForLoop)}
         loaders = [x for x in rising if isinstance(x, Loader)]
+        has_loop = any(isinstance(x, ForLoop) for x in rising)
         if drivers := self._restarters.intersection(rising):
             return not drivers.isdisjoint(fallen)
-        if loaders:  # Of several, the shorter ones are started again within a pass.
+        if loaders and not (has_loop and self.inner):
+            # Of several, the shorter ones are started again within a pass.
             return max(loaders, key=lambda each: each.length or math.inf) in fallen
-        tested = {x for site in watched.limits.values() for y in site.values() for x, _ in y.terms}
-        return any(self.motions[x].even > self.motions[x].uneven for x in fallen & tested)
+        limits = [each for site in list(watched.limits.values()) for each in list(site.values())]
+        tested = fallen & {source for limit in limits for source, _ in limit.terms}
+        return not has_loop and any(self.motions[x].is_steady for x in tested)
 
     def end_turn(self, turn_end: Turn, restarts: bool) -> None:
         """`turn_end` is how things stand now."""
@@ -156,7 +162,7 @@ class Level:
             return 0
         price = max(statistics.fmean(each.seconds for each in steady), 1e-6)
         if self.inner is None:
-            margin = min(_MOST_MARGIN, math.ceil(effort.probe_seconds / 2 / price))
+            margin = min(_MOST_MARGIN, math.ceil(PROBE_SECONDS / 2 / price))
             margin = 1 if effort.by_count else max(1, margin)
         elif effort.pressure > 2 or (effort.pressure > 1 and _look_alike(steady)):
             margin = int(effort.pressure < 1.5)
@@ -203,7 +209,7 @@ class Level:
 
     def has_seen_all(self, now: Turn) -> bool:
         """Whether each kind of turn that is still to come has been seen."""
-        pace, effort = self.find_pace(), Effort(math.inf, math.inf, 0)
+        pace, effort = self.find_pace(), Effort(math.inf, math.inf)
         if not (self._recent and self.turns[-1].is_watched):
             return False
         left = self.count_turns_left(now, by_loader=False) or (_MOST_EVENTS, False)
@@ -238,7 +244,7 @@ class Level:
         """A loop over stages or folds gives each pass its own settings, which a skip would miss."""
         for loop in (x for x, motion in self.motions.items() if isinstance(x, ForLoop)):
             if self.motions[loop].last > 0:
-                if loop not in pace.steps or loop.iterator is None or loop.iterator.is_busy:
+                if loop not in pace.steps or loop.iterator is None or loop.is_busy:
                     return False
                 if self.inner is not None and not (loop.only_counts or loop in pace.finest):
                     return False
@@ -346,8 +352,8 @@ class Level:
             if effort is None or len(run) >= _MOST_PROBE_TURNS:
                 return run
             seconds = sum(each.seconds for each in run)
-            is_enough = len(run) > 1 or (effort.pressure > 1 and seconds > 4 * effort.probe_seconds)
-            return run if is_enough and seconds >= effort.probe_seconds else []
+            is_enough = len(run) > 1 or (effort.pressure > 1 and seconds > 4 * PROBE_SECONDS)
+            return run if is_enough and seconds >= PROBE_SECONDS else []
         return []
 
     def _write(self, skip: Skip, after: list[Turn]) -> float:

@@ -132,13 +132,14 @@ class Loader(Counter):
 
 
 class Loaders:
-    def __init__(self, before_fetch: Callable[[Loader], None]) -> None:
+    def __init__(self) -> None:
         self.all: list[Loader] = []
-        self._before_fetch = before_fetch
 
-    def install(self, patches: Patches, is_traced: Callable[[], bool]) -> None:
+    def install(
+        self, patches: Patches, is_traced: Callable[[], bool], on_fetch: Callable[[Loader], None]
+    ) -> None:
         find = patches.guard(self._find)
-        before_fetch = patches.guard(self._before_fetch)
+        before_fetch = patches.guard(on_fetch)
 
         def wrap_next(original: Function) -> Function:
             def wrapper(iterator: Any) -> Any:

@@ -7,11 +7,13 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from .counters import Counter, ForLoop, Frames, Variables
+from .counters import Counter, Frames
+from .for_loops import ForLoop
 from .level import Level, Skip
 from .loaders import Loader, Loaders
 from .script_clock import ScriptClock
 from .turns import Turn, Values
+from .variables import Variables
 
 _LEVELS = 4
 _FIRST_SCANS = 4
@@ -42,6 +44,14 @@ class Nest:
         """Those that feed each turn."""
         motions = self.levels[0].motions.items()
         return [x for x, motion in motions if isinstance(x, Loader) and motion.last > 0]
+
+    @property
+    def is_running(self) -> bool:
+        """Whether its innermost loop is known not to have ended."""
+        return bool(self.loops) and self.loops[-1].iterator is not None
+
+    def count_ready(self) -> int:
+        return sum(loader.count_ready() for loader in self.loaders)
 
     def read(self, running: Frames) -> tuple[Values, int]:
         """The counters now, and the number of levels whose pass has ended."""

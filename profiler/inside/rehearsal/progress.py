@@ -1,0 +1,116 @@
+"""How far the real job has got, and what the parts of a rehearsal share."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from .. import frames
+from ..marks.loop import Loop
+from .counters import Frames, is_script
+from .for_loops import ForLoop, Loops
+from .level import Level, Skip
+from .loaders import Loaders
+from .nest import Nest, list_lefts
+from .script_clock import ScriptClock
+from .settings import RehearsalSettings
+from .turns import Turn, Values
+from .variables import Variables, count_graphs
+
+
+class Progress:
+    def __init__(self, loop: Loop, settings: RehearsalSettings, is_tracing: Callable[[], bool]):
+        self.loop = loop
+        self.settings = settings
+        self.note = loop.clock.journal.note
+        self.clock = ScriptClock()
+        self.loaders = Loaders()
+        self.loops = Loops()
+        self.nests: dict[object, Nest] = {}
+        self.began: float | None = None  # once the window and the trace are over
+        self.iterations = self.epochs = 0.0
+        self.first_cut_epoch: float | None = None
+        self.is_working = False
+        self._is_tracing = is_tracing
+        self._variables = Variables()
+
+    @property
+    def spent_seconds(self) -> float:
+        """Of the budget."""
+        return 0.0 if self.began is None else time.monotonic() - self.began
+
+    @property
+    def is_in_whole_span(self) -> bool:
+        start, stop = self.settings.whole_span or (0, 0)
+        return start <= self.iterations < stop
+
+    @property
+    def is_past_whole_span(self) -> bool:
+        return self.settings.whole_span is None or self.iterations >= self.settings.whole_span[1]
+
+    def find_nest(self, loops: tuple[ForLoop, ...], running: Frames, side: object = None) -> Nest:
+        """`side` is what marks the turns of a loop that does not train."""
+        key = (*loops, side) if loops else (*running, side)
+        if key not in self.nests:
+            sources = self._variables, self.loaders, self.clock
+            self.nests[key] = Nest(loops, side is None, sources, self.note)
+        return self.nests[key]
+
+    def describe_now(self, nest: Nest, values: Values) -> Turn:
+        return Turn(
+            start_ns=self.loop.clock.now(),
+            values=values,
+            lefts=list_lefts(values),
+            iterations=self.iterations,
+            epochs=self.epochs,
+            ready=nest.count_ready(),
+            graphs=count_graphs(),
+            is_fair=not self._is_tracing(),
+            is_watched=self.began is not None and not self.is_in_whole_span,
+        )
+
+    def plan_with_device(self, level: Level, now: Turn, plan: Callable[[], int]) -> int:
+        """The host may be far ahead of its device, so a skip is planned again once that is done."""
+        if (turns := plan()) <= 0 or self.loop.device_timer is None:
+            return turns
+        began = time.perf_counter_ns()
+        self.loop.torch.cuda.synchronize()
+        seconds = (time.perf_counter_ns() - began) / 1e9
+        level.add_wait(seconds)
+        self.clock.own_seconds -= seconds
+        now.values[self.clock] += seconds
+        return plan()
+
+    def skip(self, nest: Nest, level: Level, turns: int, now: Turn, running: Frames) -> bool:
+        """Whether there was anything to skip. `now` then says how things stand after it."""
+        skip = nest.skip(level, turns, now, running, self.loop.is_distributed) if turns else None
+        if skip is None:
+            return False
+        if self.first_cut_epoch is None:
+            self.first_cut_epoch = self.epochs
+        self.count(skip)
+        now.iterations, now.epochs = self.iterations, self.epochs
+        now.start_ns, now.ready = self.loop.clock.now(), nest.count_ready()
+        return True
+
+    def count(self, skip: Skip) -> None:
+        self.iterations += skip.iterations
+        self.epochs += skip.epochs
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[Frames]:
+        """For the rehearsal's own work, which is no part of the job."""
+        began, self.is_working = time.perf_counter_ns(), True
+        try:
+            with self.loop.clock.overhead():
+                yield list_running()
+        finally:
+            self.is_working = False
+            self.clock.own_seconds += (time.perf_counter_ns() - began) / 1e9
+
+
+def list_running() -> Frames:
+    scripts = [frame for frame in frames.walk(sys._getframe()) if is_script(frame)]
+    return {frame.f_code: frame for frame in scripts[::-1]}

@@ -1,0 +1,142 @@
+"""The script's own counts and lists, in its variables and in the objects that they hold."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+from collections import deque
+from types import CodeType, ModuleType
+from typing import Any
+
+from .. import frames
+from . import frame_slots
+from .counters import Counter, Frames
+from .frame_slots import MISSING
+from .watched import Remainder, WatchedInt, table_keys, watch
+
+_GLOBALS = "<globals>"
+_MOST_DEPTH, _MOST_HOLDERS, _MOST_NAMES, _MOST_TABLE_KEYS = 6, 3000, 2000, 32
+_PLAIN_HOLDERS = ("argparse", "types", "collections", "torch.optim.lr_scheduler")
+
+
+class Variable(Counter):
+    """A whole number or a list, at a path of names from a running function."""
+
+    def __init__(self, code: CodeType, names: tuple[Any, ...]) -> None:
+        self._code, self._names = code, names
+
+    def read(self, running: Frames) -> float | None:
+        return _measure(self._find_holder(running).get(self._names[-1]))
+
+    def move(self, running: Frames, start: float, amount: float, deadline: float) -> float:
+        holder, name, goal = self._find_holder(running), self._names[-1], round(start + amount)
+        old = holder.get(name)
+        if type(old) is list:
+            # What a loop collects is there in full, so that the code which reads it finds it so.
+            if old and (missing := goal - len(old)) > 0:
+                old += itertools.islice(itertools.cycle(old[-min(missing, len(old)) :]), missing)
+        elif isinstance(old, Remainder):
+            holder[name] = goal % int(old.period.every)
+        elif isinstance(old, int):
+            holder[name] = goal
+        elif hasattr(old, "fill_"):
+            old.data.fill_(goal)
+        elif _measure(old) is not None:
+            holder[name] = type(old)(goal)
+        return amount
+
+    def watch(self, running: Frames, value: float) -> None:
+        self.value = value
+        holder, name = self._find_holder(running), self._names[-1]
+        old = holder.get(name)
+        # Compiled code would trace into a watched attribute of its module.
+        if isinstance(old, int) and not ("_forward_hooks" in _names_in(holder) and count_graphs()):
+            holder[name] = watch(old.real, ((self, 1),))
+
+    def _find_holder(self, running: Frames) -> Any:
+        if (frame := running.get(self._code)) is None:
+            return {}
+        first, *rest = self._names
+        holder = frame.f_globals if first == _GLOBALS else frame_slots.open_variables(frame)
+        for name in (rest if first == _GLOBALS else self._names)[:-1]:
+            holder = _open(holder.get(name))
+        return holder
+
+
+def _names_in(holder: Any) -> Any:
+    return holder if isinstance(holder, dict) else ()
+
+
+def count_graphs() -> int:
+    """The number of graphs that torch.compile has made."""
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return int(counters.get("stats", {}).get("unique_graphs", 0))
+
+
+def _measure(value: Any) -> int | None:
+    kind = type(value)
+    if kind is list:
+        return len(value)
+    if kind in (int, WatchedInt, Remainder):
+        return int(value.real)
+    if kind.__module__ == "numpy" and kind.__name__.startswith("int"):
+        return int(value)
+    if kind.__name__ == "Tensor" and not value.is_floating_point() and value.numel() == 1:
+        with contextlib.suppress(Exception):
+            return int(value.item())
+    return None
+
+
+def _open(value: Any) -> Any:
+    """Its entries or attributes, without running any code of its own."""
+    if isinstance(value, dict):
+        return value
+    try:
+        return object.__getattribute__(value, "__dict__")
+    except (AttributeError, TypeError):
+        return {}
+
+
+class Variables:
+    """Finds every variable within reach of the running functions."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[CodeType, tuple[Any, ...]], Variable] = {}
+
+    def scan(self, running: Frames) -> dict[Counter, float]:
+        packages = {str(x.f_globals.get("__name__")).partition(".")[0] for x in running.values()}
+        waiting: deque[tuple[CodeType, tuple[Any, ...], Any]] = deque()
+        for code, frame in running.items():
+            if frames.is_user_file(code.co_filename):
+                waiting.append((code, (_GLOBALS,), frame.f_globals))
+            waiting.append((code, (), frame_slots.open_variables(frame)))
+        values: dict[Counter, float] = {}
+        seen: dict[int, object] = {}  # It holds each, so that no id is used again.
+        while waiting and len(seen) < _MOST_HOLDERS:
+            code, path, holder = waiting.popleft()
+            if id(holder) in seen or len(_names_in(holder)) > _MOST_NAMES:
+                continue
+            seen[id(holder)] = holder
+            for name, value in list(holder.items()):
+                if type(name) is not str or name.startswith("__") or value is MISSING:
+                    continue
+                if isinstance(value, (dict, set, frozenset)) and len(value) <= _MOST_TABLE_KEYS:
+                    table_keys.update(key for key in list(value) if type(key) is int)
+                if (number := _measure(value)) is not None:
+                    key = code, (*path, name)
+                    values[self._known.get(key) or self._add(*key)] = number
+                elif len(path) < _MOST_DEPTH and _may_count(type(value), packages):
+                    waiting.append((code, (*path, name), _open(value)))
+        return values
+
+    def _add(self, code: CodeType, names: tuple[Any, ...]) -> Variable:
+        return self._known.setdefault((code, names), Variable(code, names))
+
+
+def _may_count(kind: type, running_packages: set[str]) -> bool:
+    """The script's own objects, and those of the frameworks that drive it. Not a queue's count."""
+    module = str(kind.__module__)
+    if kind is dict or module in _PLAIN_HOLDERS or module.partition(".")[0] in running_packages:
+        return not issubclass(kind, (type, ModuleType))
+    return frames.is_user_file(getattr(sys.modules.get(module), "__file__", None) or "<built-in>")

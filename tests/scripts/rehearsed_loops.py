@@ -125,7 +125,10 @@ def steps():
 
 
 def late_changes():
+    shown = 0
     for step in tqdm(range(args.steps)):
+        if step > shown:  # As a progress bar does.
+            shown = step
         learn(seconds=0.3 if step >= 1777 else 0.01 + min(step, 500) / 5000)
         if step == 1234:
             spend(50)

@@ -28,7 +28,7 @@ _MOST_MARGIN = 8
 _EXAMPLES = 3  # of rare work, the latest
 _RARE_TURNS = 50
 _LIKE = 1.25  # Two passes within this ratio look alike.
-_MOST_TIMED_LANDINGS = 3
+_RESTLESS_CHANGES, _RESTLESS_TURNS, _RESTLESS_SECONDS = 3, 8, 10
 _ENDLESS = 10**15
 
 
@@ -71,7 +71,7 @@ class Level:
         self._skip: Skip | None = None  # the latest, until the turns after it are known
         self._still: set[Counter] = set()
         self._restarters: set[Counter] = set()
-        self._landings: Tally[object] = Tally()
+        self._changes: dict[object, list[int]] = defaultdict(list)  # the turns, by site
 
     @property
     def is_steady(self) -> bool:
@@ -132,8 +132,9 @@ class Level:
                 motion.add(step)
             self.count += 1
         pace = self.find_pace()
-        if changes := self._list_changes(pace, turn.values):
-            self._landings.update(changes)
+        changes = {site for site, _, turns in self._walk_limits(pace, turn.values) if turns == 0}
+        for site in changes:
+            self._changes[site] = [*self._changes[site][-_RESTLESS_CHANGES:], self.count]
             turn.is_fair = False
         self.turns.append(turn)
         self._unwaited = [*self._unwaited[-_MOST_TURNS:], turn]
@@ -264,26 +265,26 @@ class Level:
         return [(limit, turns) for _, limit, turns in self._walk_limits(pace, values)]
 
     def _walk_limits(self, pace: Pace, values: Values) -> list[tuple[object, watched.Limit, int]]:
-        found = []
-        for site, known in list(watched.limits.items()):
-            for limit in list(known.values()):
-                if any(source.is_clock for source, _ in limit.terms) and not self._heeds(
-                    site, known
-                ):
-                    continue
-                if (turns := pace.find_turn(limit, values)) is not None:
-                    found.append((site, limit, turns))
-        return found
+        """Each comparison's site, and in how many turns it comes out anew."""
+        found = (
+            (site, limit, pace.find_turn(limit, values))
+            for site, known in list(watched.limits.items())
+            if not self._is_restless(site, list(known.values()))
+            for limit in list(known.values())
+        )
+        return [(site, limit, turns) for site, limit, turns in found if turns is not None]
 
-    def _heeds(self, site: object, known: dict[float, watched.Limit]) -> bool:
-        """A time that keeps being set anew, a few seconds ahead, is that of a log line."""
-        times = sorted(known)[-2:]
-        is_soon = len(times) > 1 and times[1] - times[0] < 10
-        return self.trains and not (is_soon and self._landings[site] > _MOST_TIMED_LANDINGS)
-
-    def _list_changes(self, pace: Pace, values: Values) -> list[object]:
-        """The places at which a comparison came out anew in the turn that began with `values`."""
-        return [site for site, _, turns in self._walk_limits(pace, values) if turns == 0]
+    def _is_restless(self, site: object, limits: list[watched.Limit]) -> bool:
+        """A limit that keeps being set anew, just ahead, is a progress bar's or a log line's."""
+        turns, last = self._changes.get(site, ()), limits[-1]
+        is_timed = any(source.is_clock for source, _ in last.terms)
+        if is_timed and not self.trains:
+            return True
+        if len(turns) <= _RESTLESS_CHANGES or len(limits) < 2 or not last.is_ordering:
+            return False
+        if is_timed:
+            return abs(last.at - limits[-2].at) < _RESTLESS_SECONDS
+        return turns[-1] - turns[0] <= _RESTLESS_CHANGES * _RESTLESS_TURNS and len(limits) > 2
 
     def _sign(self, turn: Turn, pace: Pace) -> Signature:
         """A test that was first seen later holds for earlier turns too."""

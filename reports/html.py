@@ -18,7 +18,7 @@ from trainprof.profiler.source.patches import make_readable
 from trainprof.profiler.version import VERSION
 
 from . import charts, comparison_text, device_text, page_data, palette, sentences
-from .forecast_text import describe_forecast
+from .forecast_text import describe_failure, rough_duration
 from .roofline import draw_roofline
 
 _FOLDER = Path(__file__).with_name("templates")
@@ -28,9 +28,9 @@ _SCRIPTS = ("page.js", "tables.js", "flames.js")
 
 def render(analysis: Analysis) -> str:
     report, measured = analysis.report, analysis.measured
-    window = report.window
+    split = sentences.main_split(report)
     views = page_data.list_flame_views(analysis.details)
-    timed = {name: phase.seconds for name, phase in window.phases.items() if phase.seconds}
+    timed = {name: phase.seconds for name, phase in split.phases.items() if phase.seconds}
     return _fill(
         "report.html.j2",
         report=report,
@@ -110,11 +110,12 @@ def _load_templates() -> jinja2.Environment:
         sentences=sentences,
         version=VERSION,
         device_text=device_text,
-        describe_forecast=describe_forecast,
+        describe_failure=describe_failure,
     )
     templates.filters.update(
         count=units.count,
         duration=units.duration,
+        rough_duration=rough_duration,
         factor=units.factor,
         percent=units.percent,
         size=units.size,

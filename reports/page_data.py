@@ -21,8 +21,10 @@ from .charts import Chart, Tick
 # Each scope's name and note.
 _SCOPES = {
     "window": ("Training loop", "Widths are time in the window."),
+    "job": ("Training loop", "Widths are time in the real job, as the rehearsal prices it."),
     "workers": ("Loader workers", "Workers run beside the loop, so their times add up."),
     "setup": ("Setup", "Widths are time before the first iteration."),
+    "ending": ("Ending", "Widths are time after the last update."),
 }
 
 
@@ -65,10 +67,11 @@ def draw_timelines(analysis: Analysis) -> list[Columns]:
             "window": (window.start, window.stop),
             "traced": (traced.start - 1, traced.stop - 1),
         }
-    return [_draw_timeline(bins, stretches) for bins in analysis.details.bins]
+    noun = "The rehearsal's iterations" if analysis.report.job else "Iterations"
+    return [_draw_timeline(bins, stretches, noun) for bins in analysis.details.bins]
 
 
-def _draw_timeline(bins: Bins, stretches: dict[str, tuple[int, int]]) -> Columns:
+def _draw_timeline(bins: Bins, stretches: dict[str, tuple[int, int]], noun: str) -> Columns:
     start, stop = bins.edges[0], bins.edges[-1]
     drawn = bins.size * len(bins.seconds)  # The last bin is as wide as the others.
     bands = []
@@ -82,7 +85,7 @@ def _draw_timeline(bins: Bins, stretches: dict[str, tuple[int, int]]) -> Columns
         for after, last in zip(bins.edges, bins.edges[1:], strict=False)
     ]
     each = "an iteration" if bins.size == 1 else f"the mean of {bins.size:,} iterations"
-    caption = f"Iterations {start + 1:,} to {stop:,}. Each column is {each}."
+    caption = f"{noun} {start + 1:,} to {stop:,}. Each column is {each}."
     ticks = charts.choose_count_ticks(start + 1, start + drawn)
     columns = _draw_columns(labels, bins.phases, bins.seconds, bins.ceiling_seconds, caption)
     return columns._replace(ticks=ticks, bands=bands)
@@ -119,9 +122,11 @@ def _draw_columns(
 
 
 def list_flame_views(details: Details) -> list[FlameView]:
-    scopes = details.flames.items()
+    notes = {scope: note for scope, (_, note) in _SCOPES.items()}
+    if "job" in details.flames:
+        notes["setup"] = "Widths are time until the first iteration is over."
     return [
-        *(FlameView(_SCOPES[scope][0], scope, _SCOPES[scope][1], tree) for scope, tree in scopes),
+        *(FlameView(name_scope(x), x, notes[x], tree) for x, tree in details.flames.items()),
         *(FlameView(x.capitalize(), "workers", "", t) for x, t in details.worker_flames.items()),
     ]
 

@@ -9,7 +9,12 @@ PHASE_COLOURS = {
     "checkpoint": "#d55e00",
     "other": "#999999",
 }
-PAGE_COLOURS = {**PHASE_COLOURS, "setup": "#999999", "communication": "#e3d534"}
+PAGE_COLOURS = {
+    **PHASE_COLOURS,
+    "setup": "#999999",
+    "ending": "#999999",
+    "communication": "#e3d534",
+}
 _DARK_PHASES = ("compute",)  # Black would be hard to read on these.
 
 

@@ -1,6 +1,7 @@
 """The sentences that the terminal and the HTML report share."""
 
 import shlex
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from trainprof.profiler.analysis.schema import (
@@ -19,6 +20,8 @@ from trainprof.profiler.analysis.schema import (
 from trainprof.profiler.store.records import ATTACHED, CAPTURED, IMPORTED
 from trainprof.profiler.units import count, duration, every, factor, percent, size
 
+from .forecast_text import describe_failure, describe_forecast
+
 _OCCASIONAL = {
     "validation": "Validation",
     "plotting": "Plotting",
@@ -26,10 +29,11 @@ _OCCASIONAL = {
     "checkpoint": "Checkpointing",
 }
 _LEAST_OCCASIONAL_SHARE = 0.005
-_LEAST_LINE_SHARE = 0.02  # of the window
+_LEAST_LINE_SHARE = 0.02  # of the loop
 _LEAST_SETUP_SHARE = 0.2
+_LONG_ENDING_SECONDS = 5.0
 _LINES_PER_PHASE = 2
-_LEAST_FRAMEWORK_SHARE = 0.2  # of the window, for the functions beneath a line to be shown
+_LEAST_FRAMEWORK_SHARE = 0.2  # of the loop, for the functions beneath a line to be shown
 _LEAST_LAYER_SHARE = 0.05
 _MOST_LAYERS = 3
 _LONGEST_PATH = 28
@@ -41,16 +45,39 @@ class Gain(NamedTuple):
     detail: str
 
 
+def main_split(report: Report) -> Split:
+    """The one that the headline, the lines and the flame graph describe."""
+    return report.job or report.window
+
+
+def list_shares(seconds: Mapping[str, float]) -> str:
+    """Those that matter, largest first."""
+    total = sum(seconds.values()) or 1
+    ranked = sorted(seconds, key=seconds.__getitem__, reverse=True)
+    shares = ((name, seconds[name] / total) for name in ranked)
+    return ", ".join(f"{percent(share)} {name}" for name, share in shares if share >= 0.05)
+
+
 def headline(report: Report) -> str:
-    window = report.window
-    shares = {name: phase.share or 0 for name, phase in window.phases.items()}
-    ranked = sorted(shares, key=shares.__getitem__, reverse=True)
-    named = ", ".join(f"{percent(shares[name])} {name}" for name in ranked if shares[name] >= 0.05)
+    split = main_split(report)
+    named = list_shares({name: phase.seconds or 0 for name, phase in split.phases.items()})
     if report.origin == ATTACHED:
         return f"An estimate from stacks alone: {named}." if named else "No stack was sampled."
-    if not window.iterations:
+    if not split.iterations:
         return "The run ended before its first iteration did."
-    return f"An iteration takes {duration(window.seconds / window.iterations)}: {named}."
+    subject = "An iteration"
+    if report.job:
+        subject = f"Over {'what was seen of ' * _is_partial(report)}the job, an iteration"
+    return f"{subject} takes {duration(split.seconds / split.iterations)}: {named}."
+
+
+def _is_partial(report: Report) -> bool:
+    return report.rehearsal is not None and not report.rehearsal.reached_end
+
+
+def outline_job(report: Report) -> list[str]:
+    """The forecast, without the failure, which has a place of its own."""
+    return [line for line in describe_forecast(report) if line not in describe_failure(report)]
 
 
 def extent(report: Report) -> str:
@@ -59,6 +86,10 @@ def extent(report: Report) -> str:
         samples = count(report.instruments.samples, "sample")
         return f"{samples} over {duration(report.window.seconds)}; iterations were not counted."
     iterations = count(report.iterations, "iteration")
+    if report.job:
+        length = f"{'At least ' * _is_partial(report)}{count(report.job.iterations, 'iteration')}"
+        setup = f", after {duration(report.setup_seconds)} of setup" if report.setup_seconds else ""
+        return f"{length}{setup}. The preview ran {report.iterations:,} of them."
     if report.origin == IMPORTED:
         return f"{iterations}, from an imported trace."
     if report.setup_seconds is None:
@@ -72,7 +103,7 @@ def rates(report: Report) -> list[str]:
     if throughput is not None:
         each = {"samples": throughput.samples_per_second, "tokens": throughput.tokens_per_second}
         counts = " and ".join(f"{figure(rate)} {name}" for name, rate in each.items() if rate)
-        found.append(f"It trains on {counts} a second.")
+        found.append(f"{'In the window it' if report.job else 'It'} trains on {counts} a second.")
     if efficiency is not None and efficiency.flops_per_second:
         text = f"Compute runs at {flops(efficiency.flops_per_second)}/s"
         if efficiency.share_of_peak is not None:
@@ -156,8 +187,30 @@ def gain(finding: Finding) -> Gain:
     return Gain("", "gain not predicted")
 
 
-def whole_split(report: Report) -> tuple[str, Split]:
-    """The split to set beside the window's, and its name. A preview's record is not the job's."""
+def list_splits(report: Report) -> dict[str, Split]:
+    """By title: the main split, and one to set beside it if that covers other iterations."""
+    window = report.window
+    if not window.iterations:
+        return {"Estimate": window}
+    named: dict[str, Split] = {f"Window {window.start}:{window.stop}": window}
+    if report.job:
+        return {"Job": report.job} | named
+    title, whole = _choose_whole_split(report)
+    return named if whole.iterations in (0, window.iterations) else named | {title: whole}
+
+
+def list_phases(report: Report) -> list[str]:
+    """Those worth a row: they took time, or it is news that they were not measured."""
+    splits = list_splits(report).values()
+    return [
+        name
+        for name, phase in report.window.phases.items()
+        if phase.seconds is None or any(split.phases[name].seconds for split in splits)
+    ]
+
+
+def _choose_whole_split(report: Report) -> tuple[str, Split]:
+    """The record of a preview that did not rehearse is not the job's."""
     forecast = report.forecast
     if not report.is_preview:
         return "Whole run", report.whole_run
@@ -169,9 +222,10 @@ def whole_split(report: Report) -> tuple[str, Split]:
 
 def occurrences(report: Report) -> list[str]:
     """How often each occasional phase that matters happened, and what it cost each time."""
-    sentences = []
+    sentences, whole = [], report.job or report.whole_run
+    verb = "happens" if report.job else "happened"
     for name, each in report.occasions.items():
-        share = report.whole_run.phases[name].share
+        share = whole.phases[name].share
         if each.each_seconds is None or not share or share < _LEAST_OCCASIONAL_SHARE:
             continue
         label, cost = _OCCASIONAL[name], duration(each.each_seconds)
@@ -179,39 +233,42 @@ def occurrences(report: Report) -> list[str]:
             sentences.append(f"{label} comes {every(each.every)}, at {cost} each time.")
             continue
         if each.times == 1:
-            sentences.append(f"{label} happened once and took {cost}.")
+            sentences.append(f"{label} {verb} once and {'takes' if report.job else 'took'} {cost}.")
             continue
-        pace = f"in {report.iterations:,} iterations"
+        pace = f"in {(report.job or report).iterations:,} iterations"
         if each.every is not None:
             pace = every(each.every)
-        sentences.append(f"{label} happened {each.times:,} times, {pace}, at {cost} each.")
+        sentences.append(f"{label} {verb} {each.times:,} times, {pace}, at {cost} each.")
     return sentences
 
 
 def choose_lines(report: Report) -> list[tuple[str, str, Line]]:
     """The user's lines that are worth a row, each after its phase and its cost."""
-    chosen = []
-    for phase in report.window.phases:
+    chosen, split = [], main_split(report)
+    for phase in split.phases:
         for line in report.lines.get(phase, [])[:_LINES_PER_PHASE]:
-            if line.seconds > _LEAST_LINE_SHARE * report.window.seconds:
-                chosen.append((phase, percent(line.seconds / report.window.seconds), line))
+            if line.seconds > _LEAST_LINE_SHARE * split.seconds:
+                chosen.append((phase, percent(line.seconds / split.seconds), line))
     for line in report.lines.get("setup", [])[:_LINES_PER_PHASE]:
         if line.seconds > _LEAST_SETUP_SHARE * (report.setup_seconds or 0):
             chosen.append(("setup", duration(line.seconds), line))
+    for line in report.lines.get("ending", [])[:_LINES_PER_PHASE]:
+        if line.seconds > min(_LEAST_LINE_SHARE * split.seconds, _LONG_ENDING_SECONDS):
+            chosen.append(("ending", duration(line.seconds), line))
     return chosen
 
 
 def choose_callees(report: Report, phase: str, line: Line) -> list[Callee]:
     """A line such as `trainer.train()` says little without the functions beneath it."""
-    seconds = report.window.seconds
-    if phase == "setup" or line.seconds < _LEAST_FRAMEWORK_SHARE * seconds:
+    seconds = main_split(report).seconds
+    if phase in ("setup", "ending") or line.seconds < _LEAST_FRAMEWORK_SHARE * seconds:
         return []
     return [each for each in line.beneath if each.seconds > _LEAST_LINE_SHARE * seconds]
 
 
 def choose_layers(report: Report) -> list[ModuleKind]:
-    """The classes of layer that take enough of the window to be worth a row."""
-    compute = report.window.phases["compute"].share or 0
+    """The classes of layer that take enough of the loop to be worth a row."""
+    compute = main_split(report).phases["compute"].share or 0
     kinds = (report.module_kinds or [])[:_MOST_LAYERS]
     return [kind for kind in kinds if kind.share * compute >= _LEAST_LAYER_SHARE]
 

@@ -12,12 +12,8 @@ from trainprof.profiler.version import VERSION
 
 
 def render(analysis: Analysis) -> bytes:
-    """One profile for the window, one for the setup and one for each worker."""
-    sampled, code, window = (
-        analysis.measured.sampled,
-        analysis.measured.code,
-        analysis.report.window,
-    )
+    """A profile each for the window or the job, the setup, the ending and every worker."""
+    sampled, code, window = analysis.sampled, analysis.measured.code, analysis.report.window
     frames: dict[tuple[str, int, str], int] = {}
 
     def profile(name: str, samples: Iterable[Sample]) -> dict[str, object]:
@@ -36,9 +32,10 @@ def render(analysis: Analysis) -> bytes:
             "weights": weights,
         }
 
-    profiles = [profile(f"window {window.start}:{window.stop}", sampled.window)]
-    if sampled.setup:
-        profiles.append(profile("setup", sampled.setup))
+    loop = "job" if analysis.report.job else f"window {window.start}:{window.stop}"
+    around = {"setup": sampled.setup, "ending": sampled.ending}
+    profiles = [profile(loop, sampled.loop)]
+    profiles += [profile(name, samples) for name, samples in around.items() if samples]
     profiles += [profile(name, samples) for name, samples in sampled.workers.items()]
     shared = [
         {"name": name, "file": code.shorten(file), "line": line} if file else {"name": name}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from rich.console import Console, Group, RenderableType
+from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
@@ -15,13 +16,13 @@ from trainprof.profiler.store.records import IMPORTED
 from trainprof.profiler.units import NOT_MEASURED, milliseconds, percent, plain
 
 from . import device_text, sentences
-from .forecast_text import describe_forecast
+from .forecast_text import describe_failure
 from .palette import PHASE_COLOURS
 
 _COLUMNS = 80  # of a summary that goes to a file or a pipe
 _MOST_COLUMNS = 100
 _BAR_COLUMNS = 20
-_LEAST_SHARE = 0.02  # of the window, for a part to be worth a row
+_LEAST_SHARE = 0.02  # of the loop, for a part to be worth a row
 _FULL_FINDINGS = 3
 _MOST_FINDINGS = 8
 _MOST_FIX_LINES = 6
@@ -72,8 +73,11 @@ def _write(console: Console, text: str, stream: IO[str]) -> None:
 
 
 def _list_blocks(report: Report, folder: Path, ascii_only: bool) -> Iterator[RenderableType]:
-    if failure := sentences.out_of_memory(report):
-        yield Text(plain(failure), "bold red")
+    for failure in describe_failure(report):
+        # The frame makes it stand out in a log too, where there is no colour.
+        yield Panel(Text(plain(failure), "bold red"), border_style="red")
+    if memory := sentences.out_of_memory(report):
+        yield Text(plain(memory), "bold red")
     yield Group(
         Text(sentences.headline(report), "bold"), sentences.extent(report), *sentences.rates(report)
     )
@@ -115,17 +119,11 @@ def _name_command(label: str, command: str) -> Text:
 
 
 def _tabulate_phases(report: Report, ascii_only: bool) -> Table:
-    window, (title, whole) = report.window, sentences.whole_split(report)
-    splits: dict[str, Split]
-    if not window.iterations:
-        splits = {"Estimated\nms": window}
-    elif whole.iterations in (0, window.iterations):
-        splits = {f"Window {window.start}:{window.stop}\nms/iteration": window}
-    else:
-        splits = {
-            f"Window {window.start}:{window.stop}\nms/iteration": window,
-            f"{title}\nms/iteration": whole,
-        }
+    main = sentences.main_split(report)
+    splits = {
+        f"{title}\nms/iteration" if split.iterations else "Estimated\nms": split
+        for title, split in sentences.list_splits(report).items()
+    }
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column("\nPhase", no_wrap=True, max_width=22)
     for header in splits:
@@ -133,18 +131,15 @@ def _tabulate_phases(report: Report, ascii_only: bool) -> Table:
         table.add_column("", justify="right", no_wrap=True)
     # The one column that may wrap is the one that gives way in a narrow terminal.
     table.add_column("")
-    for name, phase in window.phases.items():
-        if phase.seconds == 0 and not whole.phases[name].seconds:
-            continue
+    for name in sentences.list_phases(report):
+        phase = main.phases[name]
         bar = ("#" if ascii_only else "█") * round((phase.share or 0) * _BAR_COLUMNS)
         cells = [cell for split in splits.values() for cell in _describe_phase(split, name)]
         table.add_row(name, *cells, Text(bar, PHASE_COLOURS[name], no_wrap=True, overflow="crop"))
         for part, seconds in phase.parts.items():
-            share = seconds / window.seconds
+            share = seconds / main.seconds
             if share >= _LEAST_SHARE and part not in ("", "wait"):
-                table.add_row(
-                    f"  {plain(part)}", _each(seconds, window), percent(share), style="dim"
-                )
+                table.add_row(f"  {plain(part)}", _each(seconds, main), percent(share), style="dim")
     totals = [cell for split in splits.values() for cell in (_each(split.seconds, split), "")]
     table.add_row("total", *totals, style="bold")
     return table
@@ -173,7 +168,7 @@ def _tabulate_lines(report: Report) -> Table:
         table.add_row("" if phase == previous else phase, cost, plain(where), plain(code))
         previous = phase
         for callee in sentences.choose_callees(report, phase, line):
-            share = percent(callee.seconds / report.window.seconds)
+            share = percent(callee.seconds / sentences.main_split(report).seconds)
             names = f"  {plain(callee.function)}", plain(callee.file.rpartition("/")[2])
             table.add_row("", share, *names, style="dim")
     return table
@@ -196,7 +191,7 @@ def _tabulate_layers(report: Report) -> Table:
 
 def _list_facts(report: Report) -> list[str]:
     facts = (
-        *describe_forecast(report),
+        *sentences.outline_job(report),
         *sentences.occurrences(report),
         *device_text.describe_device(report.device),
         sentences.rank_spread(report.ranks),

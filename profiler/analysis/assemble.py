@@ -1,11 +1,12 @@
 """Assembles the report of one run of a command."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from ..errors import ProfilerError
+from ..inside.protocol import PHASES
 from ..store.private import make_runnable
 from ..store.records import ATTACHED, CAPTURED, Launch, ProcessNote, ReportWarning
 from ..store.run import Process, Repeat
@@ -20,9 +21,13 @@ from .forecast import make_forecast
 from .measured import MeasuredProcess
 from .memory.footprints import measure_memory
 from .ranks import choose_main, choose_peers, describe_rank, find_missing_ranks
-from .rehearsal import describe_rehearsal
+from .rehearsal import describe_rehearsal, has_reached_end
 from .samples.lines import hottest_lines
-from .schema import Environment, Instruments, Report
+from .samples.placement import scale_samples
+from .samples.sampled import Sampled
+from .schema import Environment, Instruments, Report, Split
+from .timeline.labels import Label
+from .timeline.splits import split_job
 from .warnings import find_warnings
 from .workload import measure_throughput
 
@@ -44,8 +49,13 @@ class Analysis:
     compute: Breakdown
 
     @cached_property
+    def sampled(self) -> Sampled:
+        """As the reports show them."""
+        return _price_samples(self.measured, self.costs)
+
+    @cached_property
     def details(self) -> Details:
-        return gather_details(self.report, self.measured, self.compute)
+        return gather_details(self.report, self.measured, self.sampled, self.compute)
 
 
 def analyse(repeat: Repeat) -> Analysis:
@@ -60,14 +70,14 @@ def analyse(repeat: Repeat) -> Analysis:
     if not peers and measured.has_finished:
         raise ProfilerError(losses[0].message) if losses else NoTrainingError()
 
-    process, sampled, traced = measured.process, measured.sampled, measured.traced
+    process, traced = measured.process, measured.traced
     warnings = [
         *(losses[:1] or _explain_ending(repeat.launches)),
         *find_missing_ranks(peers),
         *(each for each in find_warnings(measured) if each not in losses),
     ]
     costs, compute = measure_costs(measured), Breakdown(measured)
-    rehearsal = describe_rehearsal(measured, costs.job)
+    rehearsal, sampled = describe_rehearsal(measured, costs.job), _price_samples(measured, costs)
     report = Report(
         origin=process.launch.origin,
         is_preview=process.launch.preview,
@@ -79,6 +89,7 @@ def analyse(repeat: Repeat) -> Analysis:
         setup_seconds=measured.setup_seconds,
         window=measured.window,
         whole_run=measured.whole_run,
+        job=_describe_job(measured, costs, sampled),
         occasions=count_occasions(measured, costs),
         throughput=measure_throughput(measured, len(peers)),
         efficiency=measure_efficiency(measured, compute.ledger),
@@ -87,7 +98,7 @@ def analyse(repeat: Repeat) -> Analysis:
         device=describe_device(measured, costs),
         ranks=[describe_rank(each) for each in peers],
         warnings=warnings,
-        lines=hottest_lines([*sampled.window, *sampled.setup], measured.code),
+        lines=hottest_lines([*sampled.loop, *sampled.setup, *sampled.ending], measured.code),
         operators=tabulate_operators(traced.trace, traced.phases) if traced else None,
         kernels=tabulate_kernels(traced.trace, traced.phases) or None if traced else None,
         modules=compute.modules,
@@ -102,6 +113,30 @@ def analyse(repeat: Repeat) -> Analysis:
         environment=_describe_environment(process),
     )
     return Analysis(report, measured, peers, costs, compute)
+
+
+def _price_job(measured: MeasuredProcess, costs: Costs) -> dict[Label, float]:
+    if measured.rehearsed is None:
+        return {}
+    scale = measured.rehearsed.iterations / measured.timeline.iterations
+    return {label: seconds * scale for label, seconds in costs.seconds.items()}
+
+
+def _price_samples(measured: MeasuredProcess, costs: Costs) -> Sampled:
+    """A job's add up to the seconds that its findings are priced by."""
+    sampled, phases = measured.sampled, dict.fromkeys(PHASES, 0.0)
+    for label, seconds in _price_job(measured, costs).items():
+        phases[label.phase] += seconds
+    return replace(
+        sampled, job=scale_samples(sampled.loop, phases) if any(phases.values()) else None
+    )
+
+
+def _describe_job(measured: MeasuredProcess, costs: Costs, sampled: Sampled) -> Split | None:
+    if measured.rehearsed is None or sampled.job is None:
+        return None
+    known = [x for x in PHASES if x != "data"] if has_reached_end(measured) else ["other"]
+    return split_job(_price_job(measured, costs), measured.rehearsed.iterations, known, sampled.job)
 
 
 def _absent(launch: Launch) -> Process:

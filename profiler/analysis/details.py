@@ -15,12 +15,14 @@ from .samples.functions import (
     choose_source_lines,
     tabulate_functions,
 )
+from .samples.lines import Code
+from .samples.sampled import Sampled
 from .schema import Report
 from .timeline.bins import Bins, bin_run, split_ranks
 from .timeline.disturbance import Disturbance, measure_disturbance
 
 # How many functions of each ranking are listed.
-_MOST_FUNCTIONS = {"window": 80, "workers": 30, "setup": 20}
+_MOST_FUNCTIONS = {"window": 80, "job": 80, "workers": 30, "setup": 20, "ending": 20}
 _MOST_SINGLE_WORKERS = 32
 _WORKER_NODES = 400
 
@@ -42,7 +44,7 @@ class FunctionRow(NamedTuple):
 class Details:
     bins: list[Bins]
     rank_seconds: pd.DataFrame | None  # by rank and phase, if several were timed
-    flames: dict[str, Flame]  # by scope: the window, all workers, the setup
+    flames: dict[str, Flame]  # by scope: the window or the job, all workers, setup, ending
     worker_flames: dict[str, Flame]  # by the worker's name, if there are several
     functions: list[FunctionRow]
     disturbance: Disturbance
@@ -50,8 +52,10 @@ class Details:
     roofline: RooflinePlot | None
 
 
-def gather_details(report: Report, measured: MeasuredProcess, compute: Breakdown) -> Details:
-    phases, sampled, code = measured.timeline.phase_seconds(), measured.sampled, measured.code
+def gather_details(
+    report: Report, measured: MeasuredProcess, sampled: Sampled, compute: Breakdown
+) -> Details:
+    phases, code = measured.timeline.phase_seconds(), measured.code
     start, stop = report.window.start, report.window.stop
     ranks = [each for each in report.ranks if each.window.iterations]
     workers = list(sampled.workers.items())[:_MOST_SINGLE_WORKERS]
@@ -64,16 +68,17 @@ def gather_details(report: Report, measured: MeasuredProcess, compute: Breakdown
             for name, samples in workers
             if samples and len(workers) > 1
         },
-        functions=_list_functions(measured),
-        disturbance=measure_disturbance(phases, start, stop, measured.disturbed),
+        functions=_list_functions(sampled, code),
+        # After a rehearsal's window the sampler stays on, so no iteration is a baseline.
+        disturbance=measure_disturbance(phases, start, stop, measured.disturbed, not report.job),
         tree=build_tree(report.modules or []),
         roofline=plot_roofline(compute),
     )
 
 
-def _list_functions(measured: MeasuredProcess) -> list[FunctionRow]:
-    code, rows = measured.code, []
-    for scope, samples in gather_scopes(measured.sampled).items():
+def _list_functions(sampled: Sampled, code: Code) -> list[FunctionRow]:
+    rows = []
+    for scope, samples in gather_scopes(sampled).items():
         whole = sum(sample.seconds for sample in samples)
         for function in choose_functions(tabulate_functions(samples, code), _MOST_FUNCTIONS[scope]):
             source = code.sources.get(function.path, [])

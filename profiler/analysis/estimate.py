@@ -1,7 +1,7 @@
 """Estimates the phases of a job that was only sampled, from what its stacks show."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from functools import cached_property
 
 from ..inside import protocol
@@ -13,6 +13,7 @@ from .samples.placement import Sample
 from .samples.sampled import Sampled
 from .samples.stacks import WORKER_ROOT, expand_stacks, from_worker_root
 from .schema import PhaseTime, Split, Window
+from .timeline.splits import sum_parts
 
 # (phase, part, pattern for a frame's `file:function`). The first row that a frame matches decides.
 _SIGNS = [
@@ -39,7 +40,7 @@ class EstimatedProcess(MeasuredProcess):
 
     @cached_property
     def sampled(self) -> Sampled:
-        samples = self.process.read_window_samples() or Samples(1, [], [])
+        samples = self.process.read_samples(protocol.WINDOW) or Samples(1, [], [])
         trainers = []
         workers: dict[str, list[Sample]] = {}
         for thread in samples.threads:
@@ -48,31 +49,27 @@ class EstimatedProcess(MeasuredProcess):
                 trainers.append(counts)
                 continue
             workers[f"data worker {len(workers)}"] = [
-                Sample("data", name_loading_part(stack), stack, count / samples.per_second)
+                Sample("data", name_loading_part(stack), stack, count / samples.per_second, count)
                 for stack, count in from_worker_root(counts).items()
             ]
         counts = max(trainers, key=_signs_of_training, default=Counter())
         launch = self.process.launch
         seconds = ((launch.ended_ns or launch.started_ns) - launch.started_ns) / 1e9
         window = [
-            Sample(*estimate_phase(stack), stack, seconds * count / counts.total())
+            Sample(*estimate_phase(stack), stack, seconds * count / counts.total(), count)
             for stack, count in counts.items()
         ]
         return Sampled(window, [], workers, counts.total(), dropped=0)
 
     @cached_property
     def window(self) -> Window:
-        parts: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-        for sample in self.sampled.window:
-            parts[sample.phase][sample.part] += sample.seconds
         total = sum(sample.seconds for sample in self.sampled.window)
         phases = {}
         for phase in protocol.PHASES:
-            seconds = sum(parts[phase].values(), 0.0)
-            ranked = sorted(parts[phase].items(), key=lambda part: -part[1])
-            named = {name: each for name, each in ranked if name}
+            samples = [each for each in self.sampled.window if each.phase == phase]
+            seconds, named = sum((each.seconds for each in samples), 0.0), sum_parts(samples)
             phases[phase] = PhaseTime(seconds, seconds / total if total else None, None, named)
-        if not parts["data"]:
+        if not phases["data"].seconds:
             phases["data"] = PhaseTime(None, None, None, {})
         return Window(0, total, phases, 0, 0)
 

@@ -13,7 +13,7 @@ from .compute.device import device_times, imported_device_times
 from .compute.operators import Traced, place_trace, read_stored_trace
 from .rehearsed_job import RehearsedJob
 from .samples.lines import Code
-from .samples.sampled import Sampled, read_sampled
+from .samples.sampled import Sampled, add_job, read_sampled
 from .schema import Split, Window
 from .timeline.own_time import remove_own_time
 from .timeline.splits import choose_window, split_iterations, split_window, traced_iterations
@@ -68,6 +68,15 @@ class MeasuredProcess:
         return RehearsedJob.of(self.process, self.timeline)
 
     @cached_property
+    def unbroken_iterations(self) -> int:
+        """How many ran one after another before any was skipped. Only they can show a trend."""
+        skips = self.rehearsed.skips if self.rehearsed else []
+        first_ns = next((skip.time_ns for skip in skips if skip.iterations), None)
+        if first_ns is None:
+            return self.timeline.iterations
+        return max(0, int(np.searchsorted(self.timeline.edges_ns, first_ns)) - 1)
+
+    @cached_property
     def bounds(self) -> tuple[int, int]:
         """The window's start and stop."""
         start, stop = choose_window(self.process, self.timeline.iterations)
@@ -96,7 +105,10 @@ class MeasuredProcess:
 
     @cached_property
     def sampled(self) -> Sampled:
-        return read_sampled(self.process, self.timeline, self.bounds, self.setup_seconds)
+        sampled = read_sampled(self.process, self.timeline, self.bounds, self.setup_seconds)
+        if self.rehearsed is None:
+            return sampled
+        return add_job(sampled, self.process, self.rehearsed, self.disturbed)
 
     @cached_property
     def window(self) -> Window:

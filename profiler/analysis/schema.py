@@ -114,7 +114,7 @@ class ModuleTime(Struct, frozen=True):
     operators: float  # those that its own forward called
     operator_seconds: float = 0.0  # in those operators; the rest of its forward is Python
     caller: str | None = None  # the name of the module that calls it
-    line: str | None = None  # `where`, or for a library's module the user's line that calls it
+    line: str | None = None  # `where`, or the user's line that calls it, or a library's
     device_seconds: float | None = None  # of the kernels of its own forward and backward
     total_device_seconds: float | None = None
     flops: float | None = None  # of its own forward and backward
@@ -312,13 +312,14 @@ class Environment(Struct, frozen=True):
 class Report(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     origin: str = CAPTURED  # run; trace, if imported; attach, if estimated from stacks alone
-    is_preview: bool = False  # `whole_run` is then only what was recorded: see `forecast`
+    is_preview: bool = False  # `whole_run` is then only what was recorded: see `job`
     complete: bool
     exit_code: int | None
     iterations: int
     setup_seconds: float | None
     window: Window
     whole_run: Split
+    job: Split | None = None  # the real job's loop, from a rehearsal
     occasions: dict[str, Occasions]  # validation, plotting, logging and checkpoint, if seen
     throughput: Throughput | None = None
     efficiency: Efficiency | None = None
@@ -331,7 +332,7 @@ class Report(Struct, frozen=True, kw_only=True):
     experiments: list[Experiment] = []
     verdict: Verdict | None = None
     warnings: list[ReportWarning]
-    lines: dict[str, list[Line]]  # the hottest in each phase of the window, and in `setup`
+    lines: dict[str, list[Line]]  # the hottest by phase, in `job` if any; `setup` and `ending` too
     operators: list[Operator] | None  # over the traced iterations
     kernels: list[Kernel] | None = None
     modules: list[ModuleTime] | None

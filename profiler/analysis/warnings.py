@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..inside import protocol
 from ..store.records import ATTACHED, CUTS, IMPORTED, UNSURE, Loader, ReportWarning, WarningNote
@@ -10,6 +11,7 @@ from ..units import duration
 from .measured import MeasuredProcess
 from .rehearsal import find_failure, locate_failure
 from .samples.lines import guess_loading_function
+from .samples.placement import LEAST_STACKS
 from .timeline.labels import VALIDATION_FORWARD, WAIT, WORKER_START
 from .usage import measure_crowding
 
@@ -76,7 +78,7 @@ def _short_run(measured: MeasuredProcess) -> str | None:
     if launch.window_stop is None:
         has_ended = protocol.WINDOW_CLOSED in measured.process.stages or measured.has_finished
         return None if has_ended else f"The run ended within its first epoch. {covered}"
-    if window.stop == launch.window_stop:
+    if window.stop >= launch.window_stop:
         return None
     message = (
         f"The run had {measured.timeline.iterations} iterations, too few for the window "
@@ -90,7 +92,7 @@ def _short_run(measured: MeasuredProcess) -> str | None:
 def _no_loader(measured: MeasuredProcess) -> str | None:
     if measured.window.phases["data"].seconds is not None:
         return None
-    frame = guess_loading_function(measured.sampled.window, measured.code)
+    frame = guess_loading_function(measured.sampled.loop, measured.code)
     if frame is None:
         return f"{_NO_LOADER} Name its function with --phase data=FUNCTION."
     name = frame[2].replace("<locals>.", "")
@@ -162,16 +164,26 @@ def _drifting(measured: MeasuredProcess) -> str | None:
         return None
     rows = measured.timeline.phase_seconds().loc[window.start + 1 : window.stop]
     steady = (rows["data"] + rows["compute"] + rows["other"]).to_numpy()
-    first, middle, last = (float(np.median(third)) for third in np.array_split(steady, 3))
-    low, high = sorted((first, last))
-    # The middle third may side with either end, but a swing beyond them is noise.
-    if high <= _DRIFT * low or not low / 1.1 <= middle <= high * 1.1:
+    batches = np.maximum(1, measured.timeline.batches[window.start : window.stop])
+    # Accumulation may warm up, and then an update takes longer while a batch does not.
+    drift = _find_drift(steady)
+    each = _find_drift(steady / batches)
+    if drift is None or each is None or (drift[0] < drift[1]) != (each[0] < each[1]):
         return None
+    first, last = drift
     return (
         "Iteration time is still drifting: without validation, plots, logs and saves, it is "
         f"{first * 1e3:.1f} ms early in the window and {last * 1e3:.1f} ms late. "
         f"Try --window {window.stop}:{window.stop + window.iterations}."
     )
+
+
+def _find_drift(seconds: NDArray[np.float64]) -> tuple[float, float] | None:
+    """The early and the late pace, if they differ."""
+    first, middle, last = (float(np.median(third)) for third in np.array_split(seconds, 3))
+    low, high = sorted((first, last))
+    # The middle third may side with either end, but a swing beyond them is noise.
+    return (first, last) if high > _DRIFT * low and low / 1.1 <= middle <= high * 1.1 else None
 
 
 def _prefetch_drained(measured: MeasuredProcess) -> str | None:
@@ -192,8 +204,8 @@ def _few_samples(measured: MeasuredProcess) -> str | None:
     if count >= LEAST_SAMPLES:
         return None
     return (
-        f"Only {count} stacks were sampled, so the time of lines and functions is rough; that of "
-        "phases is not affected. A longer --window gives more."
+        f"Only {count} stacks were sampled, so the time of functions is rough, and lines with "
+        f"under {LEAST_STACKS} are left out. Phases are not affected. A longer --window gives more."
     )
 
 

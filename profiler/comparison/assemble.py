@@ -101,7 +101,8 @@ def _measure(analyses: Sequence[Analysis], name: str) -> list[RunFigures]:
 
 
 def _is_cut_short(analysis: Analysis) -> bool:
-    return analysis.report.window.stop != analysis.measured.process.launch.window_stop
+    stop = analysis.measured.process.launch.window_stop
+    return stop is None or analysis.report.window.stop < stop
 
 
 def _by_typicality(side: list[AlignedRun]) -> list[Analysis]:

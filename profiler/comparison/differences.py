@@ -172,8 +172,14 @@ def _of_loader(name: str) -> Callable[[RunFigures], object]:
     return lambda run: getattr(run.workload.loader, name, None)
 
 
+def _window(run: RunFigures) -> str:
+    """How far a preview's window grew is no setting of the run's."""
+    start, stop = run.analysis.measured.bounds
+    return f"{start}:{min(stop, _get_launch(run).window_stop or stop)}"
+
+
 _TRAITS: dict[str, Callable[[RunFigures], object]] = {
-    "window": lambda run: "{}:{}".format(*run.analysis.measured.bounds),
+    "window": _window,
     "host": _of_machine("host"),
     "system": _of_machine("system"),
     "processor": _of_machine("processor"),

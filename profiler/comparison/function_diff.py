@@ -6,9 +6,9 @@ from typing import Literal
 
 from ..analysis.assemble import Analysis
 from ..analysis.costs import OCCASIONAL
-from ..analysis.samples.flames import Flame, build_differential, gather_scopes
+from ..analysis.samples.flames import Flame, build_differential
 from ..analysis.samples.functions import tabulate_functions
-from ..analysis.samples.placement import Sample
+from ..analysis.samples.placement import Sample, scale_samples
 from .alignment import AlignedRun, AlignedRuns
 from .records import Comparison, TimeChange
 
@@ -21,17 +21,17 @@ _Row = tuple[_Key, str | None, float]  # with its phase and seconds
 
 def compare_stacks(comparison: Comparison, before: Analysis, after: Analysis) -> Flame | None:
     """Both runs in one flame graph, if both were sampled."""
-    if not all("window" in gather_scopes(each.measured.sampled) for each in (before, after)):
+    if not all(any(x.stack for x in each.measured.sampled.window) for each in (before, after)):
         return None
     return build_differential(
-        _scale_samples(before, comparison, "before"),
+        _fit_samples(before, comparison, "before"),
         before.measured.code,
-        _scale_samples(after, comparison, "after"),
+        _fit_samples(after, comparison, "after"),
         after.measured.code,
     )
 
 
-def _scale_samples(
+def _fit_samples(
     analysis: Analysis, comparison: Comparison, side: Literal["before", "after"]
 ) -> list[Sample]:
     """The window's samples, with each phase's adding up to its figure in the comparison."""
@@ -40,18 +40,7 @@ def _scale_samples(
         for name, phase in comparison.phases.items()
         if phase.counted
     }
-    return _scale(analysis.measured.sampled.window, seconds)
-
-
-def _scale(samples: list[Sample], seconds: dict[str, float]) -> list[Sample]:
-    sampled: dict[str, float] = defaultdict(float)
-    for sample in samples:
-        sampled[sample.phase] += sample.seconds
-    return [
-        sample._replace(seconds=sample.seconds * seconds[sample.phase] / sampled[sample.phase])
-        for sample in samples
-        if sample.seconds and seconds.get(sample.phase)
-    ]
+    return scale_samples(analysis.measured.sampled.window, seconds)
 
 
 def compare_functions(aligned: AlignedRuns) -> list[TimeChange] | None:
@@ -74,7 +63,7 @@ def compare_functions(aligned: AlignedRuns) -> list[TimeChange] | None:
 
 def _list_functions(run: AlignedRun, unsampled: set[str]) -> Iterator[_Row]:
     measured = run.figures.analysis.measured
-    samples = _scale(measured.sampled.window, run.seconds)
+    samples = scale_samples(measured.sampled.window, run.seconds)
     for phase in run.seconds.keys() - unsampled:
         leaves = (each._replace(stack=each.stack[-1:]) for each in samples if each.phase == phase)
         for function in tabulate_functions(leaves, measured.code):

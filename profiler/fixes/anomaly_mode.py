@@ -99,13 +99,13 @@ def _drop_anomaly_checks(case: Case) -> tuple[Effect | None, float]:
         return None, 0.0
     spent: dict[Label, float] = {}
     whole: dict[Label, float] = {}
-    for sample in sampled.window:
+    for sample in sampled.loop:
         label = Label(sample.phase, sample.part)
         whole[label] = whole.get(label, 0.0) + sample.seconds
         if any(file.endswith("traceback.py") for file, _, _ in sample.stack):
             spent[label] = spent.get(label, 0.0) + sample.seconds
     # A stack is read wrongly when it changes meanwhile, and only formatting changes it that fast.
-    torn = sampled.dropped / sampled.per_second / (sum(spent.values()) or 1.0)
+    torn = sampled.dropped / sampled.count * sum(whole.values()) / (sum(spent.values()) or 1.0)
     error = sampled.count**-0.5
     saved = {}
     for label, seconds in spent.items():

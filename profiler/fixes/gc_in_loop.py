@@ -35,27 +35,25 @@ def detect(case: Case) -> Iterator[Advice]:
         inside = (calls.iterations > 0) & (calls.iterations <= case.iterations)
         if inside.sum() < _LEAST_CALLS:
             continue
-        labels = timeline.label_of[calls.places[inside]]
+        labels, weighed = timeline.label_of[calls.places[inside]], calls.seconds * calls.weights
         for number in np.unique(labels).tolist():
-            label, spent = timeline.labels[number], calls.seconds[inside][labels == number].sum()
+            label, spent = timeline.labels[number], weighed[inside][labels == number].sum()
             seconds[label] = seconds.get(label, 0.0) + float(spent)
-        found.append((float(calls.seconds[inside].sum()), int(inside.sum()), site))
+        found.append((float(weighed[inside].sum()), float(calls.weights[inside].sum()), site))
     # As shares of the recorded time, since the costs reprice the iterations that were disturbed.
-    shares = {
-        label: spent / timeline.seconds[label].sum() for label, spent in seconds.items() if spent
-    }
+    shares = {label: spent / _sum_label(case, label) for label, spent in seconds.items() if spent}
     effect = keep({x: Estimate(1 - s, 1 - 0.9 * s, 1 - s) for x, s in shares.items()})
     empties = [
         each
         for each in found
-        if "empty_cache" in each[2].name and each[1] * _RARE_ITERATIONS >= case.iterations
+        if "empty_cache" in each[2].name and each[1] * _RARE_ITERATIONS >= case.job_iterations
     ]
     is_costly = bool(found) and is_worthwhile(case, effect)
     if not is_costly and not (empties and case.is_on_device):
         return
     spent, count, site = max(found if is_costly else empties, key=lambda each: each[0])
     evidence = (
-        f"{site.name}() runs {units.every(max(1, round(case.iterations / count)))}, and takes "
+        f"{site.name}() runs {units.every(max(1, round(case.job_iterations / count)))}, and takes "
         f"{units.duration(spent / count)} each time."
     )
     if empties and case.is_on_device:
@@ -71,6 +69,12 @@ def detect(case: Case) -> Iterator[Advice]:
         stake=_ASSUMED_STAKE,
         edit=_remove_calls(case, [each[2] for each in found]),
     )
+
+
+def _sum_label(case: Case, label: Label) -> float:
+    timeline, job = case.measured.timeline, case.measured.rehearsed
+    rows = job.seconds[1:-1, timeline.labels.index(label)] if job else timeline.seconds[label]
+    return float(rows.sum())
 
 
 def _remove_calls(case: Case, sites: list[Site]) -> Edit:

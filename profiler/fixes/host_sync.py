@@ -42,7 +42,7 @@ def detect(case: Case) -> Iterator[Advice]:
         for each in syncs:
             waits[each.operator or "synchronize()"] += each.calls
     [(name, _)] = waits.most_common(1)
-    training = [each for each in case.measured.sampled.window if each.phase != "validation"]
+    training = [each for each in case.measured.sampled.loop if each.phase != "validation"]
     yield Advice(
         title="The host waits for the GPU, which then waits for the host",
         place=case.hottest_call(training, "item|tolist|cpu|numpy|float|synchronize"),

@@ -12,7 +12,7 @@ import numpy as np
 from .. import units
 from ..analysis.compute.ledger import Usage
 from ..analysis.samples.loading import is_in_loader
-from ..analysis.samples.placement import Sample
+from ..analysis.samples.placement import Sample, is_well_seen
 from ..analysis.schema import OperatorWork
 from ..inside.protocol import Stack
 from ..source.project import Frame
@@ -27,7 +27,6 @@ from .fix import Advice, Fix
 
 _LEAST_SHARE = 0.1
 _LEAST_SECONDS = 0.5e-3  # in an iteration. Less is the fixed cost of a few calls.
-_LEAST_SAMPLES = 8
 _MOST_FINDINGS = 3
 _MOST_CHARACTERS = 80
 
@@ -67,9 +66,7 @@ def detect(case: Case, given: Sequence[tuple[Fix, Advice]]) -> Iterator[Advice]:
         group = [suspects[number] for number in sorted(members[unit] - taken)]
         # What is left beneath a line that has been named is no finding of its own.
         half = sum(suspects[number].sample.seconds for number in members[unit]) / 2
-        if sum(each.sample.seconds for each in group) >= max(least, half) and _is_well_seen(
-            case, group
-        ):
+        if sum(each.sample.seconds for each in group) >= max(least, half) and _is_sure(case, group):
             taken |= members[unit]
             advice.append(_advise(case, unit, group))
     yield from sorted(advice, key=lambda each: -each.stake)[:_MOST_FINDINGS]
@@ -107,14 +104,11 @@ def _list_units(case: Case, stack: Stack, is_in_model: bool) -> list[_Unit]:
     return list(dict.fromkeys(found))
 
 
-def _is_well_seen(case: Case, group: list[Suspect]) -> bool:
-    """In a short window, a tenth may be one or two stray samples."""
-    if any(each.usage for each in group) or not case.measured.window.seconds:
-        return True
-    share = sum(each.sample.seconds for each in group) / case.seconds
-    return case.count_samples(share * case.measured.window.seconds) >= _LEAST_SAMPLES / (
-        1 + 10 * share
-    )
+def _is_sure(case: Case, group: list[Suspect]) -> bool:
+    """Whether the trace timed it, or the clock did as a call of its own, or many stacks show it."""
+    samples = [each.sample for each in group]
+    is_clocked = all(case.user_frame(x.call) == case.user_frame(x.stack) for x in samples)
+    return is_clocked or any(each.usage for each in group) or is_well_seen(samples)
 
 
 def _advise(case: Case, unit: _Unit, group: list[Suspect]) -> Advice:
@@ -125,7 +119,8 @@ def _advise(case: Case, unit: _Unit, group: list[Suspect]) -> Advice:
     by_phase: dict[str, float] = defaultdict(float)
     for each in samples:
         by_phase[each.phase] += each.seconds
-    phases = " and ".join(sorted(by_phase, key=by_phase.__getitem__, reverse=True))
+    ranked = sorted(by_phase, key=by_phase.__getitem__, reverse=True)
+    phases = " and ".join(x for x in ranked if by_phase[x] >= _LEAST_SHARE * by_phase[ranked[0]])
     main = max(
         (x for x in group if case.user_frame(x.sample.stack) == place),
         key=lambda x: (by_phase[x.sample.phase], x.sample.seconds),
@@ -237,6 +232,8 @@ def _describe_spending(case: Case, main: Suspect, samples: list[Sample]) -> _Spe
     for sample in samples:
         seconds[_name_callee(case, sample.stack)] += sample.seconds
     callee = max(seconds, key=seconds.__getitem__, default=None)
+    if not is_well_seen(samples):
+        return _Spending("", "Do it once if its result stays the same, or less often.")
     if callee is None:
         return _Spending(
             "Its time goes on the line itself: Python, or native code that it calls.",

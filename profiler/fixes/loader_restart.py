@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 
 from .. import units
+from ..analysis.samples.placement import is_well_seen
 from ..analysis.usage import window_ns
 from ..source.edits import (
     NO_EDIT,
@@ -35,14 +36,14 @@ _COPY_SECONDS = Estimate(1.0, 0.0, 1.3)
 
 def restarts_for_each_batch(case: Case, loader: LoaderUse) -> bool:
     opens, fetches = _find_calls(case, loader)
-    count = len(opens.places)
+    count = float(opens.weights.sum())
     has_more = (loader.settings.batches or math.inf) > 2 * _MOST_FETCHES
-    is_habit = count >= max(_LEAST_OPENINGS, case.iterations / 2)
+    is_habit = count >= max(_LEAST_OPENINGS, case.job_iterations / 2)
     return (
         loader.is_training
         and has_more
         and is_habit
-        and len(fetches.places) <= _MOST_FETCHES * count
+        and fetches.weights.sum() <= _MOST_FETCHES * count
     )
 
 
@@ -79,9 +80,9 @@ def _find_calls(case: Case, loader: LoaderUse) -> tuple[Calls, Calls]:
 
 def _keep_iterator(case: Case, loader: LoaderUse) -> Effect:
     if not loader.settings.workers:
-        ordering = sum(x.seconds for x in loader.samples if "sampler.py" in x.stack[-1][0])
+        ordering = [x for x in loader.samples if "sampler.py" in x.stack[-1][0]]
         whole = sum(x.seconds for x in case.samples("data"))
-        share = ordering / whole if whole else 0.0
+        share = sum(x.seconds for x in ordering) / whole if is_well_seen(ordering) else 0.0
         return keep({"data": Estimate(1 - share, 1 - share / 2, (1 - share) / 2)})
     compute = sum_phase(case.costs, "compute")
     kernel = case.usage.rise("system_seconds", *window_ns(case.measured)) or 0.0

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from .. import units
-from ..analysis.samples.placement import Sample
+from ..analysis.samples.placement import Sample, is_well_seen
 from ..source.tree import last_line
 from . import frameworks
 from .common.case import Case
@@ -24,7 +24,7 @@ _LEAST_SHARE, _TARGET_SHARE = 0.05, 0.01
 def detect(case: Case) -> Iterator[Advice]:
     preparing = _find_preparation(case)
     other = sum(each.seconds for each in case.samples("other"))
-    part = sum(each.seconds for each in preparing) / other if preparing else 0.0
+    part = sum(each.seconds for each in preparing) / other if is_well_seen(preparing) else 0.0
     prepared, logged = part * case.share("other"), case.share("logging")
     every = choose_interval(case, "logging", _LEAST_SHARE, _TARGET_SHARE, logged + prepared)
     if every is None:

@@ -22,7 +22,7 @@ _MOST_PASSES = 100
 
 
 class _Restarts(NamedTuple):
-    times: int
+    times: int  # in the real job
     seconds: Estimate  # that each would save
 
 
@@ -39,7 +39,7 @@ def detect(case: Case) -> Iterator[Advice]:
         title="Loader workers restart for every pass",
         place=loader.place,
         evidence=f"The {'training' if loader.is_training else 'validation'} loader started its "
-        f"workers {found.times} times, and each start and stop cost "
+        f"workers {found.times:,} times, and each start and stop cost "
         f"{units.duration(found.seconds.likely)}.",
         action="Build each loader once, and keep its workers.",
         snippet=setting.snippet,
@@ -81,12 +81,14 @@ def _measure_restarts(case: Case, loader: LoaderUse) -> _Restarts | None:
     if not starts:
         return None
     whole = float(np.mean(starts) + (np.mean(stops) if stops else 0.0))
-    return _Restarts(len(opens.places), Estimate(*(whole - each for each in np.mean(loads, 0))))
+    times = round(opens.weights.sum())
+    return _Restarts(times, Estimate(*(whole - each for each in np.mean(loads, 0))))
 
 
 def _keep_workers(case: Case, loader: LoaderUse, restarts: _Restarts) -> Effect:
     label = WORKER_START if loader.is_training else loader.wait
-    seconds = {label: Estimate(*(each * (restarts.times - 1) for each in restarts.seconds))}
+    scale = case.iterations / case.job_iterations
+    seconds = {label: Estimate(*(x * (restarts.times - 1) * scale for x in restarts.seconds))}
     # After a fork, the trainer's first write to each page has to copy it.
     table, is_calm = case.measured.timeline.seconds, case.analysis.costs.is_calm
     if loader.is_training and WORKER_START in table.columns:
@@ -94,11 +96,12 @@ def _keep_workers(case: Case, loader: LoaderUse, restarts: _Restarts) -> Effect:
         opens = find_calls(case.measured, [c for c, s in sites.items() if s.fetch == loader.site])
         is_first = np.isin(np.arange(1, len(table) + 1), opens.iterations)
         compute = case.phase_seconds("compute")
-        if (is_calm & is_first).any() and (is_calm & ~is_first).any():
-            excess = np.median(compute[is_calm & is_first]) - np.median(
-                compute[is_calm & ~is_first]
-            )
-            share = max(0.0, float(excess)) * restarts.times / sum_phase(case.costs, "compute")
+        # Each is set against the one after it, as a later stage may have another pace.
+        firsts = np.flatnonzero((is_calm & is_first)[:-1] & (is_calm & ~is_first)[1:])
+        if len(firsts):
+            excess = np.median(compute[firsts] - compute[firsts + 1])
+            copying = max(0.0, float(excess)) * restarts.times * scale
+            share = copying / sum_phase(case.costs, "compute")
             for each, cost in case.costs.items():
                 if each.phase == "compute":
                     seconds[each] = Estimate(cost * share, 0.0, cost * min(1.0, 1.5 * share))

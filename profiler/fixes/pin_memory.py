@@ -40,7 +40,7 @@ def detect(case: Case) -> Iterator[Advice]:
         return
     if effect and not is_worthwhile(case, effect, _LEAST_GAIN):
         effect = None
-    loading = [x for x in case.measured.sampled.window if x.phase in ("data", "compute")]
+    loading = [x for x in case.measured.sampled.loop if x.phase in ("data", "compute")]
     place = case.hottest_call(loading, "to|cuda")
     setting = set_loaders(case, case.loaders[:1], pin_memory=True)
     can_pin = bool(case.loaders) and not is_piecemeal

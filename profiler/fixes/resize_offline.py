@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 
 from .. import units
+from ..analysis.samples.placement import count_stacks, is_well_seen
 from ..inside.tweaks import names as tweak
 from ..source.edits import NO_EDIT, Copy, Edit
 from ..source.values import find_paths
@@ -16,7 +17,6 @@ from .common.overlap import describe_waits, lighten, measure_blocked_share
 from .fix import Advice, Fix
 from .prediction import is_worthwhile
 
-_LEAST_SAMPLES = 15
 # A trial times a few images, in a tight loop with warm caches.
 _TRIAL_ERROR = 1.4
 # Stored any nearer their final size, images would gain less than they lose by being encoded again.
@@ -81,9 +81,9 @@ def _shrink(case: Case, loader: LoaderUse) -> Effect | None:
 def _measure_image_share(case: Case, loader: LoaderUse) -> tuple[float, float]:
     """The share of the loader's work that the trial stands for, and how far off that may be."""
     sampled = sum(sample.seconds for sample in loader.samples)
-    if (count := case.count_samples(sampled)) >= _LEAST_SAMPLES:
+    if sampled and is_well_seen(loader.samples):
         share = sum(s.seconds for s in loader.samples if is_image_work(case, s)) / sampled
-        return share, count**-0.5  # two standard errors, at most
+        return share, count_stacks(loader.samples) ** -0.5  # two standard errors, at most
     # Too little of it fell in the window, so set the trial's time against the clock's.
     settings, trial = loader.settings, loader.trial
     if trial is None or settings.workers or not settings.batch_size:

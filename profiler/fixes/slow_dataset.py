@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ..analysis.samples.loading import COLLATE, LOADER, READ, WAITING, name_loading_part
-from ..analysis.samples.placement import Sample
+from ..analysis.samples.placement import Sample, count_stacks, is_well_seen
 from ..source.project import Frame, frame_of
 from .common.case import Case
 from .common.effects import Estimate
@@ -16,7 +16,6 @@ from .fix import Advice, Fix
 _LEAST_WAIT = 0.15
 _DOMINANT = 0.5
 _LEAST_PANDAS = 1 / 3  # Its fix is sure and cheap, so less of it is worth a finding.
-_LEAST_SAMPLES = 10
 # Indexing an array takes about a hundredth of the time that indexing a data frame does.
 _ARRAY_COST = Estimate(0.01, 0.1, 0.0)
 
@@ -28,7 +27,7 @@ def detect(case: Case) -> Iterator[Advice]:
     if count_worker_threads(case, loader):  # They explain it.
         return
     sampled = sum(sample.seconds for sample in loader.samples)
-    if (count := case.count_samples(sampled)) < _LEAST_SAMPLES:
+    if not sampled:
         return
     if (measure_blocked_share(case, loader) or 0.0) >= _DOMINANT:
         return
@@ -46,6 +45,8 @@ def detect(case: Case) -> Iterator[Advice]:
     share = shares.get(culprit, 0.0)
     if share < (_LEAST_PANDAS if culprit == "pandas" else _DOMINANT):
         return
+    if not is_well_seen(groups[culprit]):
+        return
 
     frame = case.hottest_frame(groups[culprit])
     what = culprit if isinstance(culprit, str) else f"`{case.measured.code.source(culprit)}`"
@@ -55,7 +56,7 @@ def detect(case: Case) -> Iterator[Advice]:
     if way := case.describe_callers(max(groups[culprit], key=lambda each: each.seconds).stack):
         evidence += f" It is reached from {way}."
     if culprit == "pandas":
-        error = (share * (1 - share) / count) ** 0.5 * 2
+        error = (share * (1 - share) / count_stacks(loader.samples)) ** 0.5 * 2
         shown = share, share - error, min(1.0, share + error)
         kept = (1 - each * (1 - cost) for each, cost in zip(shown, _ARRAY_COST, strict=True))
         yield Advice(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .. import units
-from ..analysis.samples.placement import Sample
+from ..analysis.samples.placement import Sample, is_well_seen
 from ..analysis.schema import ModuleTime
 from ..analysis.timeline.labels import (
     Label,
@@ -117,8 +117,9 @@ def _graph_breaks(case: Case) -> Iterator[Advice]:
         for sample in forward
         if sample.stack and (sample.stack[-1][0] in files or "_dynamo" in sample.stack[-1][0])
     ]
-    stake = sum(sample.seconds for sample in outside) / (case.measured.window.seconds or np.inf)
-    if stake < _LEAST_STAKE / 2:
+    whole = sum(sample.seconds for sample in case.measured.sampled.loop)
+    stake = sum(sample.seconds for sample in outside) / (whole or np.inf)
+    if stake < _LEAST_STAKE / 2 or not is_well_seen(outside):
         return
     places = [case.user_frame(stack) for stack in breaks]
     yield Advice(

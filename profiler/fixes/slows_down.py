@@ -40,7 +40,14 @@ _STEADY = ("data", "compute", "logging", "other")
 
 
 def detect(case: Case) -> Iterator[Advice]:
-    table = case.measured.timeline.seconds[case.analysis.costs.is_calm]
+    hooks = case.all_facts("hooks", tuple[int, int, Frame])
+    hooks = hooks if len({iteration for iteration, _, _ in hooks}) > 1 else []
+    timeline, is_calm = case.measured.timeline, case.analysis.costs.is_calm.copy()
+    if not hooks:  # Past a skip, a slower pace may be a later stage's.
+        is_calm[case.measured.unbroken_iterations :] = False
+    # Accumulation may warm up, so each iteration is priced for the usual number of batches.
+    sizes = np.maximum(1, timeline.batches) / case.accumulated_batches
+    table = timeline.seconds.div(sizes, axis=0)[is_calm]
     table = table[[label for label in table.columns if label[0] in _STEADY]]
     if len(table) < _BLOCKS * _LEAST_PER_BLOCK:
         return
@@ -50,8 +57,6 @@ def detect(case: Case) -> Iterator[Advice]:
     )
     column = int(np.argmax(levels[-1] - levels[0]))
     own, whole = levels[:, column], levels.sum(axis=1)
-    hooks = case.all_facts("hooks", tuple[int, int, Frame])
-    hooks = hooks if len({iteration for iteration, _, _ in hooks}) > 1 else []
     if not _has_grown(own, whole - own, is_explained=bool(hooks)):
         return
     label = Label(*table.columns[column])

@@ -99,6 +99,8 @@ def _measure_part(case: Case, fetches: list[int]) -> float:
     lengths = (
         np.diff(timeline.times_ns)[: len(codes)] * in_validation[timeline.label_of[: len(codes)]]
     )
+    if case.measured.rehearsed is not None:
+        lengths = lengths * case.measured.rehearsed.weights
     return float(lengths[is_own].sum() / lengths.sum())
 
 

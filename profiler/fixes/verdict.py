@@ -44,7 +44,7 @@ _BOUND_SHARE = 2 / 3
 def reach_verdict(case: Case, findings: list[Finding]) -> Verdict | None:
     if not case.seconds:
         return None
-    phases = case.report.whole_run.phases
+    phases = (case.report.job or case.report.whole_run).phases
     seconds = {name: phases[name].seconds or 0.0 for name in PHASES}
     if case.report.is_preview:  # Its record has the periodic work cut short, and out of turn.
         seconds = {name: case.share(name) for name in PHASES}

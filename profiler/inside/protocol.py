@@ -59,7 +59,11 @@ CAPTURED = "captured"
 HALTED = "halted"
 ENDED = "ended"
 
-# Empty files by which the launcher answers.
+# The periods in which stacks are sampled. Only a rehearsal has the early and the later one.
+SETUP, EARLY, WINDOW, LATER = "setup", "early", "window", "later"
+SAMPLED_PERIODS = {"": SETUP, TRAINING: EARLY, WINDOW_OPEN: WINDOW, REHEARSING: LATER}
+
+# Files by which the launcher answers. The second holds py-spy's samples a second, if it attached.
 NO_PY_SPY = "no-py-spy"
 ATTACHED_SUFFIX = ".attached"
 
@@ -82,6 +86,7 @@ UNFINISHED = (
 ANCHOR = "trainprof anchor"
 
 SAMPLES_PER_SECOND = 100
+ENOUGH_SAMPLES = 120  # in a window
 
 NAMES_OF_LOADING = re.compile(r"batch|load|fetch|sample|data|read|next", re.IGNORECASE)
 

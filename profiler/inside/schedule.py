@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
 import time
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 
 from . import protocol
 from .marks.call_stacks import code_with_stack
@@ -20,6 +22,8 @@ from .tracing import MOST_ITERATIONS, Tracer
 _BRIEF_WINDOW_NS = 4 * 10**9
 _MOST_WAIT_SECONDS = 1.5
 _PACED_ITERATIONS = 6
+_MOST_GROWTH_SHARE = 0.1  # of a preview's budget
+_KEPT_SAMPLES_SHARE = 0.85  # The others are torn, or fall in the profiler's own work.
 
 
 class Schedule:
@@ -35,6 +39,15 @@ class Schedule:
         self._training_loader = 0
         self._epoch_is_over = False
         self._boundaries_ns: deque[int] = deque(maxlen=_PACED_ITERATIONS + 1)
+        self._opened_ns = 0
+        self._growth_ends_ns: float | None = None
+        self._samples_per_second: int | None = None
+
+    @property
+    def sampled_period(self) -> str | None:
+        period = protocol.SAMPLED_PERIODS.get(self.stage)
+        is_extra = period in (protocol.EARLY, protocol.LATER)
+        return None if is_extra and not self._settings.samples_whole_job else period
 
     @property
     def goal(self) -> int | None:
@@ -67,7 +80,10 @@ class Schedule:
             if self._window_stop is None and self._epoch_is_over:
                 self._window_stop = completed
             if self._window_stop is not None and completed >= self._window_stop:
-                self._close_window(completed)
+                if self._should_grow():
+                    self._window_stop = completed + 1
+                else:
+                    self._close_window(completed)
         elif self.stage == protocol.WINDOW_CLOSED and self._tracer.has_enough(completed):
             self._tracer.finish(in_iteration=not self._loop.counter.by_hand)
         if self.stage != protocol.WINDOW_CLOSED or self._tracer.is_running:
@@ -104,12 +120,33 @@ class Schedule:
         if waits:
             with self._loop.clock.overhead():
                 self._wait_for_sampler()
+        self._opened_ns = self._loop.clock.now()
+
+    def _should_grow(self) -> bool:
+        """Ranks would each judge by their own clock, so their window stays as it is."""
+        settings, now_ns = self._settings.rehearsal, self._loop.clock.now()
+        if not (self._rehearsal and settings and settings.grows_window):
+            return False
+        if self._growth_ends_ns is None:
+            self._growth_ends_ns = now_ns + _MOST_GROWTH_SHARE * settings.budget_seconds * 1e9
+        if self._loop.is_distributed or now_ns >= self._growth_ends_ns:
+            return False
+        samples = (now_ns - self._opened_ns) / 1e9 * self._read_rate() * _KEPT_SAMPLES_SHARE
+        return samples < protocol.ENOUGH_SAMPLES or not self._rehearsal.is_steady
+
+    def _read_rate(self) -> int:
+        if self._samples_per_second is None:
+            self._samples_per_second = protocol.SAMPLES_PER_SECOND
+            with self._loop.clock.overhead(), contextlib.suppress(OSError, ValueError):
+                self._samples_per_second = int(Path(self._answer_file).read_bytes())
+        return self._samples_per_second
+
+    @property
+    def _answer_file(self) -> str:
+        return self._loop.clock.journal.stem + protocol.ATTACHED_SUFFIX
 
     def _wait_for_sampler(self) -> None:
-        answers = (
-            self._loop.clock.journal.stem + protocol.ATTACHED_SUFFIX,
-            os.path.join(self._settings.folder, protocol.NO_PY_SPY),
-        )
+        answers = self._answer_file, os.path.join(self._settings.folder, protocol.NO_PY_SPY)
         deadline = time.monotonic() + _MOST_WAIT_SECONDS
         while not any(map(os.path.exists, answers)) and time.monotonic() < deadline:
             time.sleep(0.002)

@@ -35,7 +35,7 @@ from .tracing import Tracer
 
 _TICK_SECONDS = 0.25
 _PROBED_ITERATIONS = 8
-_SAMPLED_PERIODS = {"": "setup", protocol.WINDOW_OPEN: "window"}
+_SAMPLES_PER_GLANCE = 5  # in a rehearsal
 
 
 class Session:
@@ -227,12 +227,16 @@ class Session:
                 self.journal.flush()
 
     def _pass_time(self) -> None:
-        if self._schedule.stage == protocol.CAPTURED or not self._lacks_py_spy():
+        samples = self._schedule.stage != protocol.CAPTURED and self._lacks_py_spy()
+        if not samples and self._schedule.sampled_period != protocol.LATER:
             time.sleep(_TICK_SECONDS)
             return
-        for _ in range(int(_TICK_SECONDS * protocol.SAMPLES_PER_SECOND)):
-            period = _SAMPLED_PERIODS.get(self._schedule.stage)
+        step = 1 if samples else _SAMPLES_PER_GLANCE
+        for number in range(0, int(_TICK_SECONDS * protocol.SAMPLES_PER_SECOND), step):
+            period = self._schedule.sampled_period
             thread = self._clock.thread or threading.main_thread().ident
-            if period is not None and thread is not None:
+            if samples and period is not None and thread is not None:
                 self._sampler.sample(thread, period)
-            time.sleep(1 / protocol.SAMPLES_PER_SECOND)
+            if period == protocol.LATER and number and not number % _SAMPLES_PER_GLANCE:
+                self._probes.glance()
+            time.sleep(step / protocol.SAMPLES_PER_SECOND)

@@ -22,6 +22,11 @@ class CaptureSettings(NamedTuple):
     rehearsal: RehearsalSettings | None = None  # of a preview or a trial
     keep_text: bool = False
 
+    @property
+    def samples_whole_job(self) -> bool:
+        """Of `tune`'s runs, only the one that is traced gives findings."""
+        return self.rehearsal is not None and (not self.rehearsal.is_brief or bool(self.trace))
+
     def encode(self) -> str:
         return json.dumps(self._asdict())
 

@@ -36,7 +36,7 @@ from .peak import store_peak
 from .processes import is_alive
 from .progress import ProgressMeter
 from .sampling import Sampling
-from .sampling_rate import Crowd, choose_rate
+from .sampling_rate import Crowd, choose_job_rate, choose_rate
 from .sources import store_sources
 from .usage import UsageRecorder
 from .usage_system import count_usable_cores
@@ -62,7 +62,7 @@ class Trainer:
     about: ProcessNote | None = None
     stage: str = ""
     most_workers: int = 0  # of any one loader
-    sample_from_ns: int | None = None  # while its window is open, and py-spy is yet to start
+    sample_from_ns: int | None = None  # while its stage is sampled, and py-spy is yet to start
     expected_ns: int | None = None  # the window's length
     is_captured: bool = False
     is_gone: bool = False
@@ -145,7 +145,7 @@ class Monitor:
     def poll(self) -> None:
         self._attempt(self._follow_notes)
         self._attempt(self._check_disk)
-        self._attempt(self._sample_windows)
+        self._attempt(self._sample_loops)
         self._attempt(self._sampling.poll)
         families = {pid: self.workers.get(pid, []) for pid in self.trainers}
         least_seconds = _POLLS_PER_READING * self.poll_seconds
@@ -257,20 +257,25 @@ class Monitor:
             # A rehearsal keeps to its budget by itself, unless it is held up in one long call.
             seconds = rehearsal.budget_seconds + _MOST_OVERRUN_SECONDS
             self.rehearsal_deadline = time.monotonic() + seconds
+        self._sampling.stop_loop(trainer.pid)
         if stage == protocol.WINDOW_OPEN:
             trainer.sample_from_ns = time.perf_counter_ns() + (_FLUSH_NS if is_first else 0)
-        else:
-            self._sampling.stop_window(trainer.pid)
+        elif stage in protocol.SAMPLED_PERIODS and self.settings.samples_whole_job:
+            trainer.sample_from_ns = time.perf_counter_ns()
         trainer.is_captured |= stage in (protocol.CAPTURED, protocol.ENDED)
 
-    def _sample_windows(self) -> None:
+    def _sample_loops(self) -> None:
         now_ns = time.perf_counter_ns()
         for trainer in self.trainers.values():
             if trainer.sample_from_ns is not None and trainer.sample_from_ns <= now_ns:
                 trainer.sample_from_ns = None
                 is_compared = self.options.tweaks is not None and not self.options.trace
-                rate = choose_rate(trainer.expected_ns, self._count_crowd(), is_compared)
-                self._sampling.start_window(trainer.pid, rate)
+                period, crowd = protocol.SAMPLED_PERIODS[trainer.stage], self._count_crowd()
+                if period == protocol.WINDOW:
+                    rate = choose_rate(trainer.expected_ns, crowd, is_compared)
+                else:
+                    rate = choose_job_rate(crowd)
+                self._sampling.start_loop(trainer.pid, period, rate)
 
     def _count_crowd(self) -> Crowd:
         """On a device, or before a model is seen, torch's threads are taken to be idle."""

@@ -3,10 +3,9 @@
 import math
 from typing import NamedTuple
 
-from ..inside.protocol import SAMPLES_PER_SECOND
+from ..inside.protocol import ENOUGH_SAMPLES, SAMPLES_PER_SECOND
 
 _LEAST_PER_SECOND = 25
-_ENOUGH_SAMPLES = 120
 # A sample reads every process, at up to 2 ms each. So this is a tenth of the machine at most.
 _READS_PER_CORE_SECOND = 50
 
@@ -30,6 +29,12 @@ class Crowd(NamedTuple):
         return max(1, min(SAMPLES_PER_SECOND, int(affordable)))
 
 
+def choose_job_rate(crowd: Crowd) -> SamplingRate:
+    """For a rehearsal outside its window. The forecast is made from these same iterations."""
+    most = SAMPLES_PER_SECOND if crowd.busy_threads < crowd.cores else _LEAST_PER_SECOND
+    return SamplingRate(min(crowd.most_per_second, most), follows_children=crowd.workers > 0)
+
+
 def choose_rate(expected_ns: int | None, crowd: Crowd, is_compared: bool = False) -> SamplingRate:
     """With no core to spare, each sample holds up all of torch's threads, so few are taken."""
     if crowd.busy_threads < crowd.cores:
@@ -38,6 +43,6 @@ def choose_rate(expected_ns: int | None, crowd: Crowd, is_compared: bool = False
         return SamplingRate(min(crowd.most_per_second, _LEAST_PER_SECOND), crowd.workers > 0)
     if expected_ns is None:
         return SamplingRate(min(crowd.most_per_second, SAMPLES_PER_SECOND // 2))
-    wanted = max(_LEAST_PER_SECOND, math.ceil(_ENOUGH_SAMPLES * 1e9 / expected_ns))
+    wanted = max(_LEAST_PER_SECOND, math.ceil(ENOUGH_SAMPLES * 1e9 / expected_ns))
     # Looking for children reads all of /proc ten times a second.
     return SamplingRate(min(crowd.most_per_second, wanted), follows_children=crowd.workers > 0)

@@ -12,6 +12,7 @@ from typing import TypeVar
 import msgspec
 
 from ..errors import ProfilerError
+from ..inside.protocol import WINDOW
 from .records import FORMAT, AnyNote, Header, Job, Launch
 
 T = TypeVar("T")
@@ -32,6 +33,11 @@ HASHES = "hashes.json"  # of the user's files, so that a patch is made only of t
 SETUP_SAMPLES = "setup.samples.json"
 WINDOW_SAMPLES_SUFFIX = ".samples.json"
 OPERATORS_SUFFIX = ".operators.json"
+
+
+def samples_suffix(period: str) -> str:
+    """Of a process's file of py-spy's samples."""
+    return WINDOW_SAMPLES_SUFFIX if period == WINDOW else f".{period}{WINDOW_SAMPLES_SUFFIX}"
 
 
 def default_folder(name: str | None = None) -> Path:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import ProfilerError
+from ..inside.protocol import SETUP
 from . import folder as layout
 from .notes import NoteReader
 from .records import AnyNote, Fact, Launch, ProcessNote, Samples, Site, Stage
@@ -56,11 +57,10 @@ class Process:
         path = self.file(suffix)
         return unpack_marks(path.read_bytes() if path.is_file() else b"")
 
-    def read_window_samples(self) -> Samples | None:
-        return _read_optional(self.file(layout.WINDOW_SAMPLES_SUFFIX), Samples)
-
-    def read_setup_samples(self) -> Samples | None:
-        return _read_optional(self.stem.with_name(layout.SETUP_SAMPLES), Samples)
+    def read_samples(self, period: str) -> Samples | None:
+        if period == SETUP:
+            return _read_optional(self.stem.with_name(layout.SETUP_SAMPLES), Samples)
+        return _read_optional(self.file(layout.samples_suffix(period)), Samples)
 
     def read_sources(self) -> dict[str, list[str]]:
         return _read_optional(self.stem.with_name(layout.SOURCES), dict[str, list[str]]) or {}

@@ -89,7 +89,7 @@ def test_a_window_that_is_refused_names_the_permission(tmp_path, has_setup):
     if has_setup:
         sampling.start_setup(os.getpid())
         await_py_spy()
-    sampling.start_window(os.getpid(), SamplingRate(100))
+    sampling.start_loop(os.getpid(), "window", SamplingRate(100))
     if not has_setup:  # Otherwise the refusal is known as the window opens.
         await_py_spy()
     [warning] = sampling.warnings

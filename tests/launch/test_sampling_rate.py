@@ -44,7 +44,7 @@ def test_the_rate_allows_for_the_workers_of_a_loader(tmp_path, monkeypatch, open
     efforts, clock = [], SimpleNamespace(now_ns=0)
     monkeypatch.setattr(monitor, "time", SimpleNamespace(perf_counter_ns=lambda: clock.now_ns))
     monkeypatch.setattr(monitor, "count_usable_cores", lambda _: 2)
-    monkeypatch.setattr(sampling.Sampling, "start_window", lambda *given: efforts.append(given[2]))
+    monkeypatch.setattr(sampling.Sampling, "start_loop", lambda *given: efforts.append(given[3]))
     create_run(tmp_path)
     watcher, notes = monitor.Monitor(tmp_path, ["python"], Options()), [ProcessNote(os.getpid())]
 

@@ -68,7 +68,7 @@ def _without_tracing(measured: MeasuredProcess, points: list[_Point]) -> list[_P
     closed = process.stages.get(protocol.WINDOW_CLOSED)
     if closed is None or not process.notes_of(TraceStart):
         return points
-    done = process.stages.get(protocol.CAPTURED)
+    done = process.stages.get(protocol.REHEARSING) or process.stages.get(protocol.CAPTURED)
     before = [point for point in points if point[1] <= closed.time_ns]
     after = [point for point in points if done and point[0] > done.time_ns + _MARGIN_NS]
     if not before or not after:
@@ -100,10 +100,9 @@ def _describe(
 
 def _measure_growth(measured: MeasuredProcess, points: list[_Point]) -> float | None:
     """The median of the slopes between readings, which a passing spike does not move."""
-    timeline = measured.timeline
-    if timeline.iterations <= 2 * _WARM_UP_ITERATIONS:
+    if measured.unbroken_iterations <= 2 * _WARM_UP_ITERATIONS:
         return None
-    edges_ns = timeline.edges_ns
+    edges_ns = measured.timeline.edges_ns[: measured.unbroken_iterations + 1]
     steady = [p for p in points if edges_ns[_WARM_UP_ITERATIONS] <= p[1] <= edges_ns[-1]]
     if len(steady) < _LEAST_READINGS:
         return None

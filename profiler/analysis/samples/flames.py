@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ...inside.protocol import PHASES, Stack
+from .job_placement import ENDING
 from .lines import Code, Frame
 from .placement import Sample
 from .sampled import SETUP, Sampled
@@ -43,9 +44,10 @@ class Flame:
 
 
 def gather_scopes(sampled: Sampled) -> dict[str, list[Sample]]:
-    """The window, all of its workers together, and the setup: those in which a stack was seen."""
+    """The loop, all of its workers together, the setup and the ending, if they have a stack."""
     workers = [sample for samples in sampled.workers.values() for sample in samples]
-    scopes = {"window": sampled.window, "workers": workers, SETUP: sampled.setup}
+    loop = {"window" if sampled.job is None else "job": sampled.loop}
+    scopes = loop | {"workers": workers, SETUP: sampled.setup, ENDING: sampled.ending}
     return {name: each for name, each in scopes.items() if any(sample.stack for sample in each)}
 
 

@@ -5,17 +5,20 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from ...inside.protocol import NAMES_OF_LOADING, Stack
+from ...store.facts import convert_fact
 from ...store.run import Process
 from ..schema import Callee, Line
-from .placement import Sample
+from .placement import Sample, is_well_seen
 
 _MOST_LINES = 10
 _MOST_CALLEES = 5
 _LEAST_CALLEE_SHARE = 0.03  # of the line
 # These say nothing of what a framework is doing.
 _PLUMBING = re.compile(r"(^|\.)(<\w+>|_*(wrap|inner|decorat|new_forward)\w*|__call__)$")
+_OLD_CELL = re.compile(r"<ipython-input-(\d+)")
 
 Frame = tuple[str, int, str]
 
@@ -34,8 +37,17 @@ class Code:
         """The innermost of the user's frames."""
         return next((frame for frame in reversed(stack) if self.is_users(frame[0])), None)
 
+    @cached_property
+    def _cells(self) -> dict[str, int]:
+        return convert_fact(self.process.facts.get("cells"), dict[str, int]) or {}
+
     def shorten(self, file: str) -> str:
-        """A path from the command's directory, the script's, or the library's package."""
+        """A path from the command's directory, the script's, or the library's package.
+
+        A notebook's cell is named as in IPython's tracebacks.
+        """
+        if cell := self._cells.get(file) or ((old := _OLD_CELL.match(file)) and old[1]):
+            return f"Cell In[{cell}]"
         for marker in ("site-packages", "dist-packages"):
             if marker in file:
                 return file.rpartition(marker)[2][1:]
@@ -55,31 +67,43 @@ class Code:
 
 
 def hottest_lines(samples: Iterable[Sample], code: Code) -> dict[str, list[Line]]:
-    phases: dict[str, dict[tuple[str, int], list[Sample]]] = defaultdict(lambda: defaultdict(list))
-    frames: dict[tuple[str, int], Frame] = {}
+    phases: dict[str, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        phases[sample.phase].append(sample)
+    found = {phase: _list_lines(each, code) for phase, each in phases.items()}
+    return {phase: lines for phase, lines in found.items() if lines}
+
+
+def _list_lines(samples: list[Sample], code: Code) -> list[Line]:
+    """A line that was seen too seldom leaves its time to the marked call that it is in, if any."""
+    shown = [each for each in samples if not code.user_frame(each.stack)]
+    for group in _group_by_line(samples, code):
+        shown += group if is_well_seen(group) else [x._replace(stack=x.call) for x in group]
+    calls: dict[Frame | None, float] = defaultdict(float)
+    for sample in samples:
+        calls[code.user_frame(sample.call)] += sample.seconds
+    lines = []
+    for group in _group_by_line(shown, code):
+        frame, seconds = code.user_frame(group[0].stack), sum(x.seconds for x in group)
+        assert frame is not None
+        # What is left of a call, once lines inside it have taken most, is a guess again.
+        if is_well_seen(group) or seconds >= calls[frame] / 2:
+            callees = _list_callees(group, code)
+            lines.append(Line(code.where(frame), frame[2], code.source(frame), seconds, callees))
+    return sorted(lines, key=lambda line: -line.seconds)[:_MOST_LINES]
+
+
+def _group_by_line(samples: list[Sample], code: Code) -> Iterable[list[Sample]]:
+    groups: dict[tuple[str, int], list[Sample]] = defaultdict(list)
     for sample in samples:
         if (frame := code.user_frame(sample.stack)) is not None:
-            frames.setdefault(frame[:2], frame)
-            phases[sample.phase][frame[:2]].append(sample)
-    found = {}
-    for phase, lines in phases.items():
-        seconds = {at: sum(sample.seconds for sample in each) for at, each in lines.items()}
-        found[phase] = [
-            Line(
-                code.where(frames[at]),
-                frames[at][2],
-                code.source(frames[at]),
-                seconds[at],
-                _list_callees(lines[at], code),
-            )
-            for at in sorted(seconds, key=seconds.__getitem__, reverse=True)[:_MOST_LINES]
-        ]
-    return found
+            groups[frame[:2]].append(sample)
+    return groups.values()
 
 
 def _list_callees(samples: list[Sample], code: Code) -> list[Callee]:
     """For each sample of a line, the innermost function beneath it that is not torch's."""
-    seconds: dict[tuple[str, str], float] = defaultdict(float)
+    groups: dict[tuple[str, str], list[Sample]] = defaultdict(list)
     for sample in samples:
         for file, _, function in reversed(sample.stack):
             if code.is_users(file):
@@ -87,12 +111,14 @@ def _list_callees(samples: list[Sample], code: Code) -> list[Callee]:
             is_package = "site-packages" in file or "dist-packages" in file
             short = code.shorten(file)
             if is_package and not re.match(r"torch\b", short) and not _PLUMBING.search(function):
-                seconds[function, short] += sample.seconds
+                groups[function, short].append(sample)
                 break
+    seconds = {key: sum(x.seconds for x in group) for key, group in groups.items()}
     whole = sum(sample.seconds for sample in samples)
     if sum(seconds.values()) < whole / 2:
         return []
     ranked = sorted(seconds, key=seconds.__getitem__, reverse=True)[:_MOST_CALLEES]
+    ranked = [x for x in ranked if is_well_seen(groups[x])]
     return [Callee(*x, seconds[x]) for x in ranked if seconds[x] >= _LEAST_CALLEE_SHARE * whole]
 
 

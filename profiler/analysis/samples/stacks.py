@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from ...inside.protocol import SAMPLES_PER_SECOND, Stack
-from ...store.records import OwnSamples, Samples, ThreadSamples, Workers
+from ...store.facts import convert_fact
+from ...store.records import Fact, OwnSamples, Samples, ThreadSamples, Workers
 from ...store.run import Process
 
 WORKER_ROOT = "_worker_loop"
@@ -16,17 +17,15 @@ class Stacks(NamedTuple):
     dropped: int  # torn by reading a process that was not paused
 
 
-def read_window_stacks(process: Process) -> Stacks:
-    return _read(process, process.read_window_samples(), "window")
+def read_glances(process: Process) -> list[tuple[int, Stack]]:
+    """The user's frames at a few known times."""
+    noted = (fact.value for fact in process.notes_of(Fact) if fact.name == "glance")
+    return [glance for value in noted if (glance := convert_fact(value, tuple[int, Stack]))]
 
 
-def read_setup_stacks(process: Process) -> Stacks:
-    return _read(process, process.read_setup_samples(), "setup")
-
-
-def read_worker_stacks(process: Process) -> dict[tuple[int, int], Counter[Stack]]:
+def read_worker_stacks(process: Process, period: str) -> dict[tuple[int, int], Stacks]:
     """By the loader's site and the worker's number, which outlive the workers of one epoch."""
-    samples = process.read_window_samples()
+    samples = process.read_samples(period)
     if samples is None:
         return {}
     workers = {
@@ -38,7 +37,7 @@ def read_worker_stacks(process: Process) -> dict[tuple[int, int], Counter[Stack]
     for thread in samples.threads:
         if thread.pid in workers:
             found[workers[thread.pid]] += from_worker_root(expand_stacks(samples, thread))
-    return dict(sorted(found.items()))
+    return {key: Stacks(found[key], samples.per_second, 0) for key in sorted(found)}
 
 
 def from_worker_root(counts: Counter[Stack]) -> Counter[Stack]:
@@ -51,7 +50,9 @@ def from_worker_root(counts: Counter[Stack]) -> Counter[Stack]:
     return cut
 
 
-def _read(process: Process, samples: Samples | None, period: str) -> Stacks:
+def read_stacks(process: Process, period: str) -> Stacks:
+    """Those of the thread that trains."""
+    samples = process.read_samples(period)
     threads = [each for each in samples.threads if each.pid == process.about.pid] if samples else []
     if samples is None or not threads:
         counts: Counter[Stack] = Counter()

@@ -22,12 +22,12 @@ class Disturbance(NamedTuple):
 
 
 def measure_disturbance(
-    phase_seconds: pd.DataFrame, start: int, stop: int, traced: range
+    phase_seconds: pd.DataFrame, start: int, stop: int, traced: range, has_baseline: bool = True
 ) -> Disturbance:
     """Warm-up is no baseline, so that comes from the iterations after the window and the trace."""
     compute = phase_seconds["compute"]
     later = compute.iloc[max(stop, traced.stop - 1) :]
-    baseline = float(later.median()) if len(later) >= _LEAST_ITERATIONS else None
+    baseline = float(later.median()) if has_baseline and len(later) >= _LEAST_ITERATIONS else None
 
     def describe(seconds: "pd.Series[float]") -> Period | None:
         if seconds.empty:

@@ -1,6 +1,7 @@
 """Sums the timeline into phases, over the window or the whole run."""
 
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
@@ -8,17 +9,20 @@ import pandas as pd
 from ...inside import protocol
 from ...store.records import TraceEnd, TraceStart
 from ...store.run import Process
-from ..samples.placement import Sample
+from ..samples.placement import Sample, is_well_seen
 from ..schema import PhaseTime, Split, Window
-from .labels import Label
+from .labels import WAIT, Label
 from .timeline import Timeline
+
+_UNKNOWN = PhaseTime(None, None, None, {})
 
 
 def choose_window(process: Process, iterations: int) -> tuple[int, int]:
-    """The window that was asked for, or as much as a shorter run has."""
+    """The window that was asked for, as far as it grew, or as much as a shorter run has."""
     closed = process.stages.get(protocol.WINDOW_CLOSED)
     start = process.launch.window_start
-    stop = process.launch.window_stop or (closed and closed.completed) or iterations
+    asked = None if process.launch.rehearsed else process.launch.window_stop
+    stop = asked or (closed and closed.completed) or iterations
     if iterations <= start:
         start = 1 if iterations > 2 else 0  # The first iteration is all warm-up.
     return start, min(stop, iterations)
@@ -33,15 +37,44 @@ def traced_iterations(process: Process, iterations: int) -> range:
 
 def split_window(timeline: Timeline, start: int, stop: int, samples: list[Sample]) -> Window:
     split = split_iterations(timeline, timeline.seconds.loc[start + 1 : stop])
-    sampled: dict[str, float] = defaultdict(float)
+    return Window(split.iterations, split.seconds, _with_loading(split, samples), start, stop)
+
+
+def split_job(
+    seconds: dict[Label, float], iterations: int, known: Collection[str], samples: list[Sample]
+) -> Split:
+    """A phase that took no time is not measured, unless it is among those `known` to take none."""
+    total, phases = sum(seconds.values()), {}
+    ranked = sorted(seconds.items(), key=lambda each: -each[1])
+    for phase in protocol.PHASES:
+        parts = {label.part: each for label, each in ranked if label.phase == phase}
+        whole = sum(parts.values(), 0.0)
+        parts.pop("", None)
+        is_known = whole or phase in known
+        phases[phase] = PhaseTime(whole, whole / total, None, parts) if is_known else _UNKNOWN
+    return Split(iterations, total, _with_loading(Split(iterations, total, phases), samples))
+
+
+def sum_parts(samples: Iterable[Sample], measured: Collection[str] = ()) -> dict[str, float]:
+    """Longest first: the parts that the clock `measured`, and those with enough stacks."""
+    groups: dict[str, list[Sample]] = defaultdict(list)
     for sample in samples:
-        if sample.phase == "data" and sample.part:
-            sampled[sample.part] += sample.seconds
-    if sampled:
-        data = split.phases["data"]
-        parts = dict(sorted(sampled.items(), key=lambda part: -part[1]))
-        split.phases["data"] = PhaseTime(data.seconds, data.share, data.occurrences, parts)
-    return Window(split.iterations, split.seconds, split.phases, start, stop)
+        groups[sample.part].append(sample)
+    parts = {
+        part: sum(each.seconds for each in group)
+        for part, group in groups.items()
+        if part and (part in measured or is_well_seen(group))
+    }
+    return dict(sorted(parts.items(), key=lambda part: -part[1]))
+
+
+def _with_loading(split: Split, samples: list[Sample]) -> dict[str, PhaseTime]:
+    """The wait for data is divided by what was sampled in it. What is left over stays a wait."""
+    data, loading = split.phases["data"], [each for each in samples if each.phase == "data"]
+    named = sum_parts(loading, data.parts)
+    loading = [x._replace(part=WAIT.part) if x.part and x.part not in named else x for x in loading]
+    parts = sum_parts(loading, [*data.parts, WAIT.part]) or data.parts
+    return split.phases | {"data": PhaseTime(data.seconds, data.share, data.occurrences, parts)}
 
 
 def split_iterations(timeline: Timeline, rows: pd.DataFrame) -> Split:
@@ -55,5 +88,5 @@ def split_iterations(timeline: Timeline, rows: pd.DataFrame) -> Split:
         occurrences = int(table[:, columns].any(axis=1).sum())
         phases[phase] = PhaseTime(seconds, seconds / total if total else None, occurrences, parts)
     if not any(timeline.seconds[label].any() for label in labels if label.phase == "data"):
-        phases["data"] = PhaseTime(None, None, None, {})
+        phases["data"] = _UNKNOWN
     return Split(len(rows), total, phases)

@@ -14,6 +14,7 @@ class Calls(NamedTuple):
     iterations: NDArray[np.int64]  # 0 is the setup
     end_ns: NDArray[np.int64]
     seconds: NDArray[np.float64]  # until the first call that returned, so without later inner ones
+    weights: NDArray[np.float64]  # how many like it the real job has, which is 1 but in a rehearsal
 
 
 def find_calls(measured: MeasuredProcess, origins: list[int]) -> Calls:
@@ -25,4 +26,5 @@ def find_calls(measured: MeasuredProcess, origins: list[int]) -> Calls:
     places = places[places < (exits[-1] if len(exits) else 0)]
     end_ns = times_ns[exits[np.searchsorted(exits, places)]]
     iterations = np.searchsorted(timeline.cuts, places, side="right").astype(np.int64)
-    return Calls(places, iterations, end_ns, (end_ns - times_ns[places]) / 1e9)
+    weights = measured.rehearsed.weights[places] if measured.rehearsed else np.ones(len(places))
+    return Calls(places, iterations, end_ns, (end_ns - times_ns[places]) / 1e9, weights)

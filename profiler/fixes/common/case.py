@@ -17,6 +17,7 @@ from ...analysis.compute.traced_calls import TracedCalls, place_calls
 from ...analysis.measured import MeasuredProcess
 from ...analysis.samples.lines import Frame
 from ...analysis.samples.placement import Sample
+from ...analysis.samples.stacks import read_glances
 from ...analysis.schema import Report
 from ...analysis.timeline.labels import Label
 from ...analysis.timeline.recurrence import Recurrence
@@ -61,6 +62,11 @@ class Case:
     @property
     def iterations(self) -> int:
         return self.report.iterations
+
+    @property
+    def job_iterations(self) -> int:
+        """Those that the record stands for. The costs are always those of `iterations`."""
+        return self.measured.rehearsed.iterations if self.measured.rehearsed else self.iterations
 
     @cached_property
     def costs(self) -> Costs:
@@ -178,21 +184,16 @@ class Case:
         return place_calls(self.measured)
 
     def samples(self, phase: str) -> list[Sample]:
-        return [sample for sample in self.measured.sampled.window if sample.phase == phase]
+        return [sample for sample in self.measured.sampled.loop if sample.phase == phase]
 
     @cached_property
     def glances(self) -> list[Glance]:
         timeline = self.measured.timeline
         return [
             Glance(iteration_at(timeline, time_ns), label, stack)
-            for time_ns, stack in self.all_facts("glance", tuple[int, Stack])
+            for time_ns, stack in read_glances(self.measured.process)
             if (label := label_between(timeline, time_ns, time_ns))
         ]
-
-    def count_samples(self, seconds: float) -> float:
-        """About how many samples stand behind so many seconds of the window."""
-        sampled = self.measured.sampled
-        return seconds * sampled.per_second if sampled.count else 0.0
 
     def user_frame(self, stack: Stack | None) -> Frame | None:
         """The innermost of the user's lines."""

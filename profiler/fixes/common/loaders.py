@@ -79,6 +79,6 @@ def _list_work(measured: MeasuredProcess, phase: str, loader: Loader) -> list[Sa
     samples = [s for each in sampled.workers.values() for s in each if s.part != IDLE]
     return [
         sample
-        for sample in (samples if loader.workers else sampled.window)
+        for sample in (samples if loader.workers else sampled.loop)
         if sample.phase == phase and is_in_loader(sample.stack)
     ]

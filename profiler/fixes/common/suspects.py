@@ -12,8 +12,6 @@ from .effects import sum_phase
 from .loaders import LoaderUse
 from .slow_compute import Suspect, list_slow_compute
 
-_LEAST_GLANCES = 3
-
 
 def list_suspects(case: Case) -> list[Suspect]:
     samples = [
@@ -34,9 +32,9 @@ def _weigh(case: Case, phase: str) -> list[Sample]:
     """A steady phase may hold more than the window saw of it, so it is never scaled up."""
     samples, window = case.samples(phase), case.measured.window
     scale = sum_phase(case.costs, phase) / (sum(each.seconds for each in samples) or math.inf)
-    if phase in STEADY:
+    if phase in STEADY and case.measured.rehearsed is None:
         scale = min(scale, case.iterations / (window.iterations or math.inf))
-    elif case.recurrence(phase).is_final:
+    elif phase not in STEADY and case.recurrence(phase).is_final:
         return []
     return [each._replace(seconds=each.seconds * scale) for each in samples]
 
@@ -70,9 +68,9 @@ def _list_unsampled(case: Case) -> list[Sample]:
         and is_rare[each.iteration - 1]
     ]
     unseen = sum_phase(case.costs, "other") - sum(each.seconds for each in _weigh(case, "other"))
-    if len(found) < _LEAST_GLANCES or unseen <= 0:
+    if not found or unseen <= 0 or case.measured.rehearsed is not None:
         return []
-    return [Sample("other", "", each.stack, unseen / len(found)) for each in found]
+    return [Sample("other", "", each.stack, unseen / len(found), 1) for each in found]
 
 
 def _is_not_torch(case: Case, sample: Sample) -> bool:

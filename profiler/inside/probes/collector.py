@@ -90,6 +90,10 @@ class Probes:
         self._housekeeping.glimpse()
         self._write(is_last=False)
 
+    def glance(self) -> None:
+        """Between ticks. Unlike samples, glances have times, which a rehearsal is weighed by."""
+        self._clues.glance()
+
     def on_end(self) -> None:
         """The process is ending, or the block is being left."""
         self._modules.finish()

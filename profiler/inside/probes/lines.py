@@ -7,7 +7,6 @@ torch.profiler's own `with_stack` would tell the same, but it can crash the proc
 from __future__ import annotations
 
 import functools
-import os
 import sys
 from threading import get_ident
 from types import FrameType
@@ -16,6 +15,7 @@ from typing import Any
 from .. import frames
 from ..marks.clock import PASS
 from ..marks.loop import Loop
+from .process import list_library_folders
 
 _MOST_EVENTS = 60_000
 _MOST_CALLS = 1_000_000  # Every Python call is slowed a little, a compiler's too.
@@ -24,7 +24,7 @@ _MOST_CALLS = 1_000_000  # Every Python call is slowed a little, a compiler's to
 class LineProbe:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        libraries = (frames.OWN_FOLDER, *map(os.path.dirname, (os.__file__, loop.torch.__file__)))
+        libraries = (frames.OWN_FOLDER, *list_library_folders(loop))
         self._is_users = functools.cache(lambda file: frames.is_user_file(file, libraries))
         self._sequence = getattr(loop.torch.autograd, "_get_sequence_nr", int)
         self._places: dict[tuple[str, int, str], int] = {}

@@ -39,7 +39,8 @@ def describe_process(loop: Loop) -> dict[str, object]:
         rank, world_size = _integer("SLURM_PROCID"), _integer("SLURM_STEP_NUM_TASKS")
     # With this, a comparison can tell a variable that was not set from one that was not recorded.
     loop.clock.journal.note("fact", name="watched_variables", value=_VARIABLES)
-    paths = sysconfig.get_paths()
+    if cells := _number_cells():
+        loop.clock.journal.note("fact", name="cells", value=cells)
     return {
         "pid": os.getpid(),
         "thread_id": threading.get_native_id(),
@@ -54,9 +55,24 @@ def describe_process(loop: Loop) -> dict[str, object]:
             if is_watched(name)
         },
         "capture_folder": OWN_FOLDER,
-        "library_folders": [paths["stdlib"], paths["scripts"], os.path.dirname(torch.__file__)],
+        "library_folders": list_library_folders(loop),
         "main_file": getattr(sys.modules.get("__main__"), "__file__", None),
     }
+
+
+def list_library_folders(loop: Loop) -> list[str]:
+    """Besides site-packages. The scripts that packages install, such as `yolo`, are theirs too."""
+    paths = sysconfig.get_paths()
+    return [paths["stdlib"], paths["scripts"], os.path.dirname(loop.torch.__file__)]
+
+
+def _number_cells() -> dict[str, int]:
+    """In a notebook, the number of the cell behind each of its temporary files."""
+    try:
+        numbers = sys.modules["IPython"].get_ipython().compile._filename_map
+        return {str(file): int(number) for file, number in numbers.items()}
+    except (KeyError, AttributeError, TypeError):
+        return {}
 
 
 def _integer(variable: str) -> int | None:

@@ -1,0 +1,158 @@
+"""Gives the stacks that were sampled in a rehearsal the real job's seconds.
+
+A rehearsal sees rare work far more often than its turn, so a stack's count says little by itself.
+The record is divided into cells of like stretches. Each has the real job's seconds from the clock,
+and its stacks only say which code filled them.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ...inside import protocol
+from ...inside.protocol import SETUP, Stack
+from ...store.records import Rehearsed
+from ...store.run import Process
+from ..rehearsed_job import RehearsedJob
+from .placement import Sample, fill_slot, merge_samples
+from .slots import Slot, SlotFinder, list_slots
+from .stacks import Stacks, read_glances
+
+LOOP, ENDING = "loop", "ending"
+
+_SCOPES = (LOOP, SETUP, ENDING)
+_STEADY = ("data", "compute", "other")
+# A stretch this much longer than the brief ones of its slot is taken to hold other code.
+_LONG_RATIO, _LONG_SECONDS = 3, 0.005
+# How likely a line is in a cell, if glances caught it only in others.
+_UNLIKELY = 0.005
+# More would bend the shares to the noise in the samples.
+_FITTING_ROUNDS = 8
+_LEAST_COUNT = 0.5  # Less is only slivers of stacks that belong to other cells.
+
+
+class _Cell(NamedTuple):
+    slot: Slot
+    scope: str
+    sampled_seconds: float  # of the rehearsal
+    job_seconds: float
+    lines: set[tuple[str, int]]  # that glances caught in it
+
+
+def place_job_samples(
+    recordings: list[Stacks], job: RehearsedJob, process: Process, traced: range
+) -> dict[str, list[Sample]]:
+    """By scope: the loop, and what is done only in its first iteration or after its last."""
+    own, cells = process.about.capture_folder, _list_cells(job, process, traced)
+    counts: dict[Stack, float] = defaultdict(float)
+    seconds: dict[Stack, float] = defaultdict(float)
+    for recording in recordings:
+        for stack, count in recording.counts.items():
+            counts[stack] += count
+            seconds[stack] += count / recording.per_second
+
+    weights: list[dict[Stack, float]] = [{} for _ in cells]
+    shared: list[dict[Stack, float]] = [{} for _ in cells]
+    for stack, number, share in _share_out(seconds, cells, own):
+        weights[number][stack] = seconds[stack] * share
+        shared[number][stack] = counts[stack] * share
+    placed: dict[str, list[Sample]] = {scope: [] for scope in _SCOPES}
+    for cell, by_seconds, by_count in zip(cells, weights, shared, strict=True):
+        if sum(by_count.values()) < _LEAST_COUNT:
+            by_seconds = {}
+        if cell.job_seconds > 0:
+            samples = fill_slot(cell.slot, cell.job_seconds, by_seconds, by_count, own)
+            if cell.scope != LOOP:
+                samples = (each._replace(phase=cell.scope, part="") for each in samples)
+            placed[cell.scope] += samples
+    return {scope: merge_samples(samples) for scope, samples in placed.items()}
+
+
+def _list_cells(job: RehearsedJob, process: Process, traced: range) -> list[_Cell]:
+    timeline, count = job.timeline, len(job.recorded_seconds)
+    slots, slot_of = list_slots(timeline, process, slice(0, count))
+    # One more stretch runs from the last mark to the script's end.
+    ended = process.stages.get(protocol.ENDED)
+    tail = (ended.time_ns - int(timeline.marks.times_ns[count])) / 1e9 if ended else 0.0
+    recorded = np.maximum(0, np.append(job.recorded_seconds, tail))
+    rows, weights = np.append(job.rows, timeline.iterations + 1), np.append(job.weights, 1)
+
+    places = np.arange(count + 1)
+    is_steady = np.array([slot.label.phase in _STEADY for slot in slots])[slot_of]
+    updates = np.flatnonzero(np.isin(timeline.marks.codes, (protocol.UPDATE, protocol.STEP)))
+    first, last = updates[[0, -1]] if len(updates) else (0, count)
+    scopes = np.zeros(count + 1, np.intp)
+    scopes[is_steady & (rows == 1)] = _SCOPES.index(SETUP)
+    if any(note.reached_end for note in process.notes_of(Rehearsed)):
+        is_after = (is_steady & (places >= last)) | (rows > timeline.iterations)
+        scopes[is_after] = _SCOPES.index(ENDING)
+    else:
+        recorded[rows > timeline.iterations] = 0
+    recorded[places < first] = 0  # The setup's own samples cover that.
+    is_traced = (rows >= traced.start) & (rows < traced.stop)
+
+    brief = pd.Series(np.where(recorded > 0, recorded, np.nan)).groupby(slot_of).quantile(0.1)
+    is_long = recorded > np.maximum(_LONG_SECONDS, _LONG_RATIO * brief.to_numpy()[slot_of])
+    keys = (slot_of * 2 + is_long) * len(_SCOPES) + scopes
+    _, examples, cell_of = np.unique(keys, return_index=True, return_inverse=True)
+    sampled = np.bincount(cell_of, recorded * ~is_traced)
+    real = np.bincount(cell_of, recorded * weights * ~(is_traced & is_steady))
+    cells = [
+        _Cell(slots[slot_of[at]], _SCOPES[scopes[at]], float(sampled[n]), float(real[n]), set())
+        for n, at in enumerate(examples)
+    ]
+    for time_ns, stack in read_glances(process):
+        place = int(np.searchsorted(timeline.marks.times_ns, time_ns, side="right")) - 1
+        if 0 <= place <= count and not is_traced[place]:
+            cells[cell_of[place]].lines.update(frame[:2] for frame in stack)
+    return cells
+
+
+def _share_out(
+    seconds: dict[Stack, float], cells: list[_Cell], own_folder: str
+) -> list[tuple[Stack, int, float]]:
+    """For each stack, the cells that it may lie in, and the share of its samples in each."""
+    by_slot: dict[Slot, list[int]] = defaultdict(list)
+    for number, cell in enumerate(cells):
+        if cell.sampled_seconds > 0:
+            by_slot[cell.slot].append(number)
+    finder, stacks = SlotFinder(by_slot, own_folder, has_ending=True), list(seconds)
+    pairs = []
+    for row, stack in enumerate(stacks):
+        numbers = [number for slot in finder.find(stack) for number in by_slot[slot]]
+        odds = _weigh_by_glances(stack, [cells[number] for number in numbers])
+        pairs += [(row, number, each) for number, each in zip(numbers, odds, strict=True)]
+    if not pairs:
+        return []
+    rows, columns, likely = map(np.array, zip(*pairs, strict=True))
+    room = np.array([cell.sampled_seconds for cell in cells])
+    shares = _fit(rows, columns, likely, np.array(list(seconds.values())), room)
+    return [(stacks[row], n, float(x)) for (row, n, _), x in zip(pairs, shares, strict=True)]
+
+
+def _weigh_by_glances(stack: Stack, cells: list[_Cell]) -> list[float]:
+    """By the innermost line that glances caught, other than those that lead to the slots."""
+    leading = {frame[:2] for cell in cells for each in cell.slot[1:] for frame in each}
+    for frame in reversed(stack):
+        is_caught = [frame[:2] in cell.lines for cell in cells]
+        if any(is_caught) and frame[:2] not in leading:
+            return [1.0 if each else _UNLIKELY for each in is_caught]
+    return [1.0] * len(cells)
+
+
+def _fit(
+    rows: NDArray[np.intp],
+    columns: NDArray[np.intp],
+    odds: NDArray[np.float64],
+    seconds: NDArray[np.float64],
+    room: NDArray[np.float64],
+) -> NDArray[np.float64]:
+    """Iterative proportional fitting, so that each cell gets about as much as it has room for."""
+    shares = odds * room[columns]
+    for _ in range(_FITTING_ROUNDS):
+        shares /= np.bincount(rows, shares)[rows]
+        shares *= room[columns] / np.bincount(columns, shares * seconds[rows])[columns]
+    return np.asarray(shares / np.bincount(rows, shares)[rows])

@@ -5,7 +5,7 @@ The record is divided into cells of like stretches. Each has the real job's seco
 and its stacks only say which code filled them.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ _STEADY = ("data", "compute", "other")
 # A stretch this much longer than the brief ones of its slot is taken to hold other code.
 _LONG_RATIO, _LONG_SECONDS = 3, 0.005
 # How likely a line is in a cell, if glances caught it only in others.
-_UNLIKELY = 0.005
+_UNLIKELY = 1e-4
 # More would bend the shares to the noise in the samples.
 _FITTING_ROUNDS = 8
 _LEAST_COUNT = 0.5  # Less is only slivers of stacks that belong to other cells.
@@ -39,7 +39,7 @@ class _Cell(NamedTuple):
     scope: str
     sampled_seconds: float  # of the rehearsal
     job_seconds: float
-    lines: set[tuple[str, int]]  # that glances caught in it
+    glances: Counter[tuple[str, int] | None]  # how many caught each line in it; under None, all
 
 
 def place_job_samples(
@@ -101,13 +101,13 @@ def _list_cells(job: RehearsedJob, process: Process, traced: range) -> list[_Cel
     sampled = np.bincount(cell_of, recorded * ~is_traced)
     real = np.bincount(cell_of, recorded * weights * ~(is_traced & is_steady))
     cells = [
-        _Cell(slots[slot_of[at]], _SCOPES[scopes[at]], float(sampled[n]), float(real[n]), set())
+        _Cell(slots[slot_of[at]], _SCOPES[scopes[at]], float(sampled[n]), float(real[n]), Counter())
         for n, at in enumerate(examples)
     ]
     for time_ns, stack in read_glances(process):
         place = int(np.searchsorted(timeline.marks.times_ns, time_ns, side="right")) - 1
         if 0 <= place <= count and not is_traced[place]:
-            cells[cell_of[place]].lines.update(frame[:2] for frame in stack)
+            cells[cell_of[place]].glances.update({None, *(frame[:2] for frame in stack)})
     return cells
 
 
@@ -137,9 +137,10 @@ def _weigh_by_glances(stack: Stack, cells: list[_Cell]) -> list[float]:
     """By the innermost line that glances caught, other than those that lead to the slots."""
     leading = {frame[:2] for cell in cells for each in cell.slot[1:] for frame in each}
     for frame in reversed(stack):
-        is_caught = [frame[:2] in cell.lines for cell in cells]
-        if any(is_caught) and frame[:2] not in leading:
-            return [1.0 if each else _UNLIKELY for each in is_caught]
+        caught = [cell.glances[frame[:2]] for cell in cells]
+        if any(caught) and frame[:2] not in leading:
+            shares = (n / (x.glances[None] or 1) for n, x in zip(caught, cells, strict=True))
+            return [share or _UNLIKELY for share in shares]
     return [1.0] * len(cells)
 
 

@@ -53,9 +53,9 @@ class FakeRehearsal(FakeTrainer):
             self.journal.note("stage", name=protocol.WINDOW_CLOSED, **stage)
             self.journal.note("stage", name=protocol.REHEARSING, time_ns=self.now_ns)
 
-    def skip(self, turns):
-        """That many more like the latest whole iteration."""
-        parts = [[turns, [[self.turns[-2:]]]]]
+    def skip(self, turns, like=-2):
+        """That many more like a recorded iteration: by default, the latest whole one."""
+        parts = [[turns, [[(self.turns[like], self.turns[like + 1])]]]]
         self.journal.note("skip", time_ns=self.now_ns, iterations=turns, epochs=0, parts=parts)
 
     def finish(self, reached_end=True):

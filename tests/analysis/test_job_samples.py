@@ -3,14 +3,16 @@
 import pytest
 from fake_rehearsal import SCRIPT, FakeRehearsal, at, rehearse_two_stages
 from fake_trainer import FakeTrainer, start_launch
+from msgspec import structs
 
 from trainprof.profiler.analysis.samples.lines import Code, hottest_lines
 from trainprof.profiler.analysis.samples.placement import Sample
 from trainprof.profiler.analysis.samples.slots import Slot, SlotFinder
 from trainprof.profiler.analysis.timeline.labels import WAIT, Label
 from trainprof.profiler.analysis.timeline.splits import split_job
+from trainprof.profiler.inside import protocol
 from trainprof.profiler.store.folder import read_json
-from trainprof.profiler.store.records import Fact, Launch, ProcessNote
+from trainprof.profiler.store.records import Fact, Launch, Loader, ProcessNote
 from trainprof.profiler.store.run import Process
 
 
@@ -114,3 +116,18 @@ def test_a_warm_up_of_accumulation_is_no_drift(tmp_path, accumulates):
     report = t.report()
     assert ("drifting" in [each.id for each in report.warnings]) == (not accumulates)
     assert ("slows-down" in [each.id for each in report.findings]) == (not accumulates)
+
+
+def test_epochs_that_were_cut_to_one_batch_are_no_restart_for_each_batch(tmp_path):
+    t = FakeRehearsal(tmp_path / "run")
+    loader = structs.asdict(Loader(4000, 1000, 4, 2, 2, False, False))
+    fetch = t.clock.site((protocol.FETCH, None), protocol.FETCH, loader=loader)
+    for number in range(40):
+        if number == 0 or number > 4:
+            t.call(protocol.OPEN, 50, fetch=fetch)
+        t.train(10)
+        if number > 3:
+            t.skip(999, like=2)
+    report = t.finish()
+    assert report.job.iterations > 35_000
+    assert not {"loader-restart", "persistent-workers"} & {each.id for each in report.findings}

@@ -4,9 +4,15 @@ from types import SimpleNamespace
 import pytest
 
 from trainprof.profiler.inside import protocol
+from trainprof.profiler.inside.rehearsal.settings import RehearsalSettings
 from trainprof.profiler.launch import monitor, sampling
 from trainprof.profiler.launch.options import Options
-from trainprof.profiler.launch.sampling_rate import Crowd, SamplingRate, choose_rate
+from trainprof.profiler.launch.sampling_rate import (
+    Crowd,
+    SamplingRate,
+    choose_job_rate,
+    choose_rate,
+)
 from trainprof.profiler.store.folder import create_run, write_notes
 from trainprof.profiler.store.records import Loader, ProcessNote, Site, Stage
 
@@ -62,3 +68,34 @@ def test_the_rate_allows_for_the_workers_of_a_loader(tmp_path, monkeypatch, open
     else:
         tell(loader, Stage(name=protocol.TRAINING, time_ns=0), opened)
     assert efforts == [SamplingRate(14, follows_children=True)]
+
+
+@pytest.mark.parametrize(
+    ("options", "periods"),
+    [
+        (Options(), ["window"]),
+        (Options(rehearsal=RehearsalSettings()), ["early", "window", "later"]),
+        (Options(rehearsal=RehearsalSettings(is_brief=True), trace=False), ["window"]),
+        (
+            Options(rehearsal=RehearsalSettings(is_brief=True), trace=True),
+            ["early", "window", "later"],
+        ),
+    ],
+)
+def test_only_a_rehearsal_with_findings_is_sampled_throughout(
+    tmp_path, monkeypatch, options, periods
+):
+    started = []
+    monkeypatch.setattr(sampling.Sampling, "start_loop", lambda *given: started.append(given[2]))
+    create_run(tmp_path)
+    watcher, notes = monitor.Monitor(tmp_path, ["python"], options), [ProcessNote(os.getpid())]
+    last = protocol.REHEARSING if options.rehearsal else protocol.CAPTURED
+    for stage in (protocol.TRAINING, protocol.WINDOW_OPEN, protocol.WINDOW_CLOSED, last):
+        notes.append(Stage(name=stage, time_ns=0))
+        write_notes(watcher.folder / f"{os.getpid()}.notes", notes)
+        watcher.poll()
+    assert started == periods
+
+
+def test_a_rehearsal_on_full_cores_is_sampled_gently():
+    assert choose_job_rate(FULL) == SamplingRate(25, follows_children=False)

@@ -19,6 +19,13 @@ def _allow(path):
     return 1e-5 if path.startswith(".lines.") else None
 
 
+def drop_guesses(report):
+    """The first release also gave lines and parts of loading that stood on a few stacks."""
+    report["window"]["phases"]["data"]["parts"] = {}
+    del report["lines"]["other"]
+    report["lines"] = {phase: lines[:1] for phase, lines in report["lines"].items()}
+
+
 def list_changes(old, new, is_exact, path=""):
     if isinstance(old, dict) and isinstance(new, dict):
         for key, value in old.items():
@@ -29,7 +36,7 @@ def list_changes(old, new, is_exact, path=""):
                     value, new[key], is_exact and key not in FREE, f"{path}.{key}"
                 )
     elif isinstance(old, list) and isinstance(new, list):
-        if is_exact and len(old) != len(new):
+        if is_exact and len(old) != len(new) and not path.startswith(".lines."):
             yield f"{path} has {len(new)} entries, not {len(old)}"
         if not is_exact and all(isinstance(each, dict) and "id" in each for each in old):
             order = [each["id"] for each in old]  # Better predictions may rank findings anew.
@@ -56,4 +63,6 @@ def test_the_released_json_still_holds(tmp_path, monkeypatch, pinned, words, is_
     shutil.copytree("run-format-1", "copy")
     result = CliRunner().invoke(main, [*words.split(), "--json"], catch_exceptions=False)
     released = json.loads(Path("released-json", f"{pinned}.json").read_text())
+    if pinned == "report":
+        drop_guesses(released)
     assert list(list_changes(released, json.loads(result.stdout), is_exact)) == []

@@ -7,7 +7,6 @@ given in the forward pass, and so belongs to the innermost module that was runni
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec import structs
 from numpy.typing import NDArray
 
 from ...store.facts import ModuleCalls, convert_fact
@@ -79,9 +78,9 @@ def time_modules(measured: MeasuredProcess) -> TimedModules | None:
     table = np.array([_per_iteration(module, turn, each, len(noted.modules)) for each in columns])
     whole = float(table[1:3].sum())
     lines = dict(enumerate(noted.lines))
-    rows: dict[int, ModuleTime] = {}
-    parent_of = dict(zip(module.tolist(), parents.tolist(), strict=True))
-    for number, parent in parent_of.items():
+    rows = {}
+    for number, call in dict(zip(module.tolist(), range(count), strict=True)).items():
+        parent, chain = parents[call], _list_callers(call, parents)
         name, kind, file, line = noted.modules[number]
         n, own, back, inclusive, launched, busy = table[:, number].tolist()
         where = code.where((file, line, "")) if code.is_users(file) else None
@@ -97,22 +96,26 @@ def time_modules(measured: MeasuredProcess) -> TimedModules | None:
             operators=launched,
             operator_seconds=busy,
             caller=noted.modules[module[parent]][0] if parent >= 0 else None,
-            line=where or _locate_call(lines.get(number), code),
+            line=where
+            or _locate(lines.get(number), [noted.modules[module[x]] for x in chain], code),
         )
-    # Where no line of the user's leads to a layer, the nearest that is not torch's stands in.
-    for number, row in rows.items():
-        if row.line is None:
-            _, _, file, line = noted.modules[number]
-            caller = rows.get(int(module[parent])) if (parent := parent_of[number]) >= 0 else None
-            is_telling = line and not code.shorten(file).startswith(("torch/", "torch\\"))
-            own = code.where((file, line, "")) if is_telling else caller and caller.line
-            rows[number] = structs.replace(row, line=own)
     return TimedModules(rows, module, parents, (start_ns, end_ns), (first, last))
 
 
-def _locate_call(frame: Frame | None, code: Code) -> str | None:
-    """Earlier versions took a package's console script for the user's."""
-    return code.where(frame) if frame and code.is_users(frame[0]) else None
+def _list_callers(call: int, parents: Ints) -> list[int]:
+    """The call and those that hold it, innermost first."""
+    chain = [call]
+    while parents[chain[-1]] >= 0:
+        chain.append(int(parents[chain[-1]]))
+    return chain
+
+
+def _locate(frame: Frame | None, chain: list[tuple[str, str, str, int]], code: Code) -> str | None:
+    """The user's line that calls a module, or else the nearest `forward` that is not torch's."""
+    if frame and code.is_users(frame[0]):
+        return code.where(frame)
+    found = (code.where((file, line, "")) for _, _, file, line in chain if line)
+    return next((each for each in found if not each.startswith(("torch/", "torch\\"))), None)
 
 
 def _add_to_callers(values: Floats, parents: Ints) -> Floats:

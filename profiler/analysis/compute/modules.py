@@ -13,6 +13,7 @@ from ...store.facts import ModuleCalls, convert_fact
 from ...store.records import IMPORTED
 from ...traces.intervals import find_parents, pick
 from ..measured import MeasuredProcess
+from ..samples.lines import Code, Frame
 from ..schema import ModuleTime
 from .ledger import BACKWARD_NODE
 from .regions import read_regions
@@ -78,7 +79,8 @@ def time_modules(measured: MeasuredProcess) -> TimedModules | None:
     whole = float(table[1:3].sum())
     lines = dict(enumerate(noted.lines))
     rows = {}
-    for number, parent in dict(zip(module.tolist(), parents.tolist(), strict=True)).items():
+    for number, call in dict(zip(module.tolist(), range(count), strict=True)).items():
+        parent, chain = parents[call], _list_callers(call, parents)
         name, kind, file, line = noted.modules[number]
         n, own, back, inclusive, launched, busy = table[:, number].tolist()
         where = code.where((file, line, "")) if code.is_users(file) else None
@@ -94,9 +96,26 @@ def time_modules(measured: MeasuredProcess) -> TimedModules | None:
             operators=launched,
             operator_seconds=busy,
             caller=noted.modules[module[parent]][0] if parent >= 0 else None,
-            line=where or (code.where(frame) if (frame := lines.get(number)) else None),
+            line=where
+            or _locate(lines.get(number), [noted.modules[module[x]] for x in chain], code),
         )
     return TimedModules(rows, module, parents, (start_ns, end_ns), (first, last))
+
+
+def _list_callers(call: int, parents: Ints) -> list[int]:
+    """The call and those that hold it, innermost first."""
+    chain = [call]
+    while parents[chain[-1]] >= 0:
+        chain.append(int(parents[chain[-1]]))
+    return chain
+
+
+def _locate(frame: Frame | None, chain: list[tuple[str, str, str, int]], code: Code) -> str | None:
+    """The user's line that calls a module, or else the nearest `forward` that is not torch's."""
+    if frame and code.is_users(frame[0]):
+        return code.where(frame)
+    found = (code.where((file, line, "")) for _, _, file, line in chain if line)
+    return next((each for each in found if not each.startswith(("torch/", "torch\\"))), None)
 
 
 def _add_to_callers(values: Floats, parents: Ints) -> Floats:

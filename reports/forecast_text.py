@@ -8,15 +8,14 @@ _EXPECTED = ("validation", "checkpoint")
 
 
 def describe_forecast(report: Report) -> list[str]:
-    forecast, failure = report.forecast, describe_failure(report)
+    forecast = report.forecast
     if forecast is None:
-        return failure
+        return []
     iterations = count(forecast.epoch_iterations, "iteration")
     subject = f"An epoch of {iterations} takes" if forecast.has_epochs else f"{iterations} take"
     ranked = sorted(forecast.phases.items(), key=lambda each: -(each[1].share or 0))
     shares = [f"{percent(x.share)} {name}" for name, x in ranked if (x.share or 0) >= _LEAST_SHARE]
     lines = [
-        *failure,
         f"{subject} about {_describe_range(forecast.epoch_seconds)}: {', '.join(shares)}.",
     ]
     if forecast.total_seconds is not None:

@@ -18,7 +18,7 @@ from trainprof.profiler.source.patches import make_readable
 from trainprof.profiler.version import VERSION
 
 from . import charts, comparison_text, device_text, page_data, palette, sentences
-from .forecast_text import describe_failure, rough_duration
+from .forecast_text import describe_failure, describe_forecast, rough_duration
 from .roofline import draw_roofline
 
 _FOLDER = Path(__file__).with_name("templates")
@@ -111,6 +111,7 @@ def _load_templates() -> jinja2.Environment:
         version=VERSION,
         device_text=device_text,
         describe_failure=describe_failure,
+        describe_forecast=describe_forecast,
     )
     templates.filters.update(
         count=units.count,

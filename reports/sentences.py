@@ -20,8 +20,6 @@ from trainprof.profiler.analysis.schema import (
 from trainprof.profiler.store.records import ATTACHED, CAPTURED, IMPORTED
 from trainprof.profiler.units import count, duration, every, factor, percent, size
 
-from .forecast_text import describe_failure, describe_forecast
-
 _OCCASIONAL = {
     "validation": "Validation",
     "plotting": "Plotting",
@@ -73,11 +71,6 @@ def headline(report: Report) -> str:
 
 def _is_partial(report: Report) -> bool:
     return report.rehearsal is not None and not report.rehearsal.reached_end
-
-
-def outline_job(report: Report) -> list[str]:
-    """The forecast, without the failure, which has a place of its own."""
-    return [line for line in describe_forecast(report) if line not in describe_failure(report)]
 
 
 def extent(report: Report) -> str:

@@ -16,7 +16,7 @@ from trainprof.profiler.store.records import IMPORTED
 from trainprof.profiler.units import NOT_MEASURED, milliseconds, percent, plain
 
 from . import device_text, sentences
-from .forecast_text import describe_failure
+from .forecast_text import describe_failure, describe_forecast
 from .palette import PHASE_COLOURS
 
 _COLUMNS = 80  # of a summary that goes to a file or a pipe
@@ -191,7 +191,7 @@ def _tabulate_layers(report: Report) -> Table:
 
 def _list_facts(report: Report) -> list[str]:
     facts = (
-        *sentences.outline_job(report),
+        *describe_forecast(report),
         *sentences.occurrences(report),
         *device_text.describe_device(report.device),
         sentences.rank_spread(report.ranks),

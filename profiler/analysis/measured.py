@@ -5,7 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from ..inside.protocol import WAITED
 from ..store.facts import convert_fact
+from ..store.notes import read_trial_notes
 from ..store.records import CAPTURED, IMPORTED, Skip, TraceEnd
 from ..store.run import Process
 from ..traces import Trace
@@ -101,7 +103,10 @@ class MeasuredProcess:
         times_ns = self.timeline.marks.times_ns
         if not len(times_ns) or self.process.launch.origin != CAPTURED:
             return None
-        return (int(times_ns[self.timeline.cuts[0]]) - self.process.launch.started_ns) / 1e9
+        seconds = (int(times_ns[self.timeline.cuts[0]]) - self.process.launch.started_ns) / 1e9
+        # The real job does not wait for the guard's supervisor.
+        waits = [float(x.detail) for x in read_trial_notes(self.process.stem.parent, WAITED)]
+        return max(seconds / 2, seconds - max(waits, default=0.0))
 
     @cached_property
     def sampled(self) -> Sampled:

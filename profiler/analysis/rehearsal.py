@@ -49,11 +49,10 @@ def is_lower_bound(measured: MeasuredProcess) -> bool:
 
 
 def measure_lead(measured: MeasuredProcess) -> float:
-    """From the command's start to the first mark, less what the guard added to it."""
-    process = measured.process
-    lead = (int(measured.timeline.marks.times_ns[0]) - process.launch.started_ns) / 1e9
-    waits = [float(x.detail) for x in read_trial_notes(process.stem.parent, protocol.WAITED)]
-    return max(lead / 2, lead - max(waits, default=0.0))
+    """The setup until the first mark."""
+    times_ns = measured.timeline.marks.times_ns
+    marked_ns = int(times_ns[measured.timeline.cuts[0]] - times_ns[0])
+    return max(0.0, (measured.setup_seconds or 0.0) - marked_ns / 1e9)
 
 
 def find_failure(measured: MeasuredProcess) -> Failure | None:

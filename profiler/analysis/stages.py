@@ -28,7 +28,8 @@ def list_stages(
     table = timeline.phase_seconds()
     # Workers deliver their batches in rounds.
     data = table["data"].rolling(_ROUND_ROWS, min_periods=1, center=True).mean()
-    paces = np.log(np.maximum((data + table["compute"] + table["other"]).to_numpy(float), 1e-9))
+    steady = (data + table["compute"] + table["other"]).to_numpy(float)
+    paces = np.log(np.maximum(steady / np.maximum(1, timeline.batches), 1e-9))
     spans = [
         span
         for start, stop in _split_by_loop(stacks, job.elapsed)

@@ -212,6 +212,8 @@ def endless_sampler():
 
     loader = Repeating(torch.ones(1, 2), batch_sampler=itertools.repeat([0]))
     loader.batches = DataLoader.__iter__(loader)
+    next(loader.batches)
+    next(DataLoader.__iter__(Repeating(torch.ones(1, 2), batch_sampler=itertools.repeat([0]))))
     for _ in range(15):
         for batch in loader:
             learn(batch)

@@ -175,7 +175,9 @@ class Loaders:
         if loader is None:
             made = Loader(iterator)
             like = (x for x in self.all if x.kind == made.kind)
-            loader = next((x for x in like if x.dataset == made.dataset or not x.current()), made)
+            loader = next(
+                (x for x in like if x.dataset == made.dataset or x.current() is None), made
+            )
             if loader is made:
                 self.all.append(made)
             elif loader.dataset != made.dataset:

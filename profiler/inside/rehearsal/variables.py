@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 import sys
@@ -17,6 +18,8 @@ from .watched import Remainder, WatchedInt, table_keys, watch
 
 _GLOBALS = "<globals>"
 _MOST_DEPTH, _MOST_HOLDERS, _MOST_NAMES, _MOST_TABLE_KEYS = 6, 3000, 2000, 32
+_INTEGERS = (int, WatchedInt, Remainder)
+_TABLES = (dict, set, frozenset, collections.OrderedDict, collections.Counter)
 _PLAIN_HOLDERS = ("argparse", "types", "collections", "torch.optim.lr_scheduler")
 
 
@@ -32,17 +35,19 @@ class Variable(Counter):
     def move(self, running: Frames, start: float, amount: float, deadline: float) -> float:
         holder, name, goal = self._find_holder(running), self._names[-1], round(start + amount)
         old = holder.get(name)
+        if _measure(old) is None:
+            return 0
         if type(old) is list:
             # What a loop collects is there in full, so that the code which reads it finds it so.
             if old and (missing := goal - len(old)) > 0:
                 old += itertools.islice(itertools.cycle(old[-min(missing, len(old)) :]), missing)
-        elif isinstance(old, Remainder):
+        elif type(old) is Remainder:
             holder[name] = goal % int(old.period.every)
-        elif isinstance(old, int):
+        elif type(old) in _INTEGERS:
             holder[name] = goal
-        elif hasattr(old, "fill_"):
+        elif type(old).__name__ == "Tensor":
             old.data.fill_(goal)
-        elif _measure(old) is not None:
+        else:
             holder[name] = type(old)(goal)
         return amount
 
@@ -51,7 +56,9 @@ class Variable(Counter):
         holder, name = self._find_holder(running), self._names[-1]
         old = holder.get(name)
         # Compiled code would trace into a watched attribute of its module.
-        if isinstance(old, int) and not ("_forward_hooks" in _names_in(holder) and count_graphs()):
+        if type(old) in _INTEGERS and not (
+            "_forward_hooks" in _names_in(holder) and count_graphs()
+        ):
             holder[name] = watch(old.real, ((self, 1),))
 
     def _find_holder(self, running: Frames) -> Any:
@@ -78,7 +85,7 @@ def _measure(value: Any) -> int | None:
     kind = type(value)
     if kind is list:
         return len(value)
-    if kind in (int, WatchedInt, Remainder):
+    if kind in _INTEGERS:
         return int(value.real)
     if kind.__module__ == "numpy" and kind.__name__.startswith("int"):
         return int(value)
@@ -90,10 +97,12 @@ def _measure(value: Any) -> int | None:
 
 def _open(value: Any) -> Any:
     """Its entries or attributes, without running any code of its own."""
-    if isinstance(value, dict):
+    kind = type(value)
+    if issubclass(kind, dict) and kind.items in (dict.items, collections.OrderedDict.items):
         return value
     try:
-        return object.__getattribute__(value, "__dict__")
+        entries = object.__getattribute__(value, "__dict__")
+        return entries if issubclass(type(entries), dict) else {}
     except (AttributeError, TypeError):
         return {}
 
@@ -121,7 +130,7 @@ class Variables:
             for name, value in list(holder.items()):
                 if type(name) is not str or name.startswith("__") or value is MISSING:
                     continue
-                if isinstance(value, (dict, set, frozenset)) and len(value) <= _MOST_TABLE_KEYS:
+                if type(value) in _TABLES and len(value) <= _MOST_TABLE_KEYS:
                     table_keys.update(key for key in list(value) if type(key) is int)
                 if (number := _measure(value)) is not None:
                     key = code, (*path, name)

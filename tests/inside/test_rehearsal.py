@@ -44,7 +44,7 @@ TIMED = ("timed", "lightning_time")
 @pytest.fixture(scope="module")
 def outcome(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rehearsals")
-    names = [*WHOLE, *TIMED, "out_of_time", "trial"]
+    names = [*WHOLE, *TIMED, "carried_over", "out_of_time", "trial"]
     result = execute(sys.executable, SCRIPTS / "rehearse.py", *names, cwd=folder)
     assert result.returncode == 0, result.stderr[-3000:]
     assert "after a fault" not in result.stderr
@@ -101,6 +101,13 @@ def test_stages_are_told_apart_by_pace_and_the_last_test_is_one_too(outcome):
         "ending",
         pytest.approx(100, 0.02),
     )
+
+
+def test_epochs_are_skipped_though_each_begins_at_another_batch(outcome):
+    report, real = outcome("carried_over")
+
+    assert report.forecast.total_seconds.value == pytest.approx(real["seconds"], rel=0.05)
+    assert (report.rehearsal.reached_end, report.occasions["validation"].times) == (True, 64)
 
 
 def test_an_early_stop_is_not_taken_for_the_end_and_is_named(outcome):

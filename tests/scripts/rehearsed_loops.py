@@ -111,6 +111,23 @@ def accumulation():
                 return
 
 
+def carried_over():
+    """Batches are accumulated across the ends of epochs, under a bar that reads the time."""
+    epoch, stepped, drawn = 0, -1, 0.0
+    while epoch < 64:
+        for index, batch in enumerate(load(30)):
+            model(batch).sum().backward()
+            spend(0.25)
+            if (seen := index + 30 * epoch) - stepped >= 8:
+                optimizer.step()
+                count("iterations")
+                stepped = seen
+            if time.time() - drawn > 0.1:
+                drawn = time.time()
+        validate(load(3))
+        epoch += 1
+
+
 def steps():
     step = 0
     while True:

@@ -6,7 +6,7 @@ import sys
 from types import CodeType, FrameType
 
 from .. import frames
-from .watched import Source
+from .watched import Source, Terms
 
 Frames = dict[CodeType, FrameType]  # outermost first
 
@@ -20,6 +20,10 @@ class Counter(Source):
     def count_left(self) -> float | None:
         """How much further it can rise, if that is known."""
         return None
+
+    def find_terms(self, running: Frames) -> Terms:
+        """The other counters that it was just worked out from, if any."""
+        return ()
 
     def move(self, running: Frames, start: float, amount: float, deadline: float) -> float:
         """Make it `start + amount`, or as near as it gets, and return the amount that it made."""

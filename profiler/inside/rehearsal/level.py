@@ -28,7 +28,7 @@ _MOST_MARGIN = 8
 _EXAMPLES = 3  # of rare work, the latest
 _RARE_TURNS = 50
 _LIKE = 1.25  # Two passes within this ratio look alike.
-_RESTLESS_CHANGES, _RESTLESS_TURNS, _RESTLESS_SECONDS = 3, 8, 10
+_RESTLESS_CHANGES, _RESTLESS_TURNS = 3, 8
 _ENDLESS = 10**15
 
 
@@ -70,7 +70,7 @@ class Level:
         self._unwaited: list[Turn] = []
         self._skip: Skip | None = None  # the latest, until the turns after it are known
         self._still: set[Counter] = set()
-        self._restarters: set[Counter] = set()
+        self._restarters: set[Counter] = set()  # that have gone back as a pass ended
         self._changes: dict[object, list[int]] = defaultdict(list)  # the turns, by site
 
     @property
@@ -100,10 +100,10 @@ class Level:
         assert self.turn is not None
         rising = [x for x, motion in self.motions.items() if motion.last > 0]
         fallen = {x for x in rising if values.get(x, 0) < self.turn.values.get(x, 0)}
-        self._restarters |= {x for x in fallen if isinstance(x, ForLoop)}
         loaders = [x for x in rising if isinstance(x, Loader)]
         has_loop = any(isinstance(x, ForLoop) for x in rising)
-        if drivers := self._restarters.intersection(rising):
+        loops = {x for x in (*self._restarters, *fallen) if isinstance(x, ForLoop)}
+        if drivers := loops.intersection(rising):
             return not drivers.isdisjoint(fallen)
         if loaders and not (has_loop and self.inner):
             # Of several, the shorter ones are started again within a pass.
@@ -120,8 +120,14 @@ class Level:
         turn.seconds = values[self._clock] - turn.values[self._clock]
         turn.made = turn_end.iterations - turn.iterations, turn_end.epochs - turn.epochs
         turn.is_fair &= turn_end.is_fair and not restarts and turn.graphs == turn_end.graphs
-        if not restarts:
-            for counter in values.keys() & turn.values.keys():
+        counters = values.keys() & turn.values.keys()
+        if restarts:
+            self._restarters |= {
+                x for x in counters & self.motions.keys() if values[x] < turn.values[x]
+            }
+        else:
+            # Where a pass begins can wander, as with accumulation. That is no motion of this level.
+            for counter in counters - (self.inner._restarters if self.inner else set()):
                 step = values[counter] - turn.values[counter]
                 if not (step or counter in self.motions):
                     self._still.add(counter)
@@ -278,12 +284,12 @@ class Level:
         """A limit that keeps being set anew, just ahead, is a progress bar's or a log line's."""
         turns, last = self._changes.get(site, ()), limits[-1]
         is_timed = any(source.is_clock for source, _ in last.terms)
-        if is_timed and not self.trains:
+        if (is_timed and not self.trains) or (self.inner and self.inner._is_restless(site, limits)):
             return True
         if len(turns) <= _RESTLESS_CHANGES or len(limits) < 2 or not last.is_ordering:
             return False
         if is_timed:
-            return abs(last.at - limits[-2].at) < _RESTLESS_SECONDS
+            return abs(last.at - limits[-2].at) < watched.LEAST_SECONDS
         return turns[-1] - turns[0] <= _RESTLESS_CHANGES * _RESTLESS_TURNS and len(limits) > 2
 
     def _sign(self, turn: Turn, pace: Pace) -> Signature:

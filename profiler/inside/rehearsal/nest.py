@@ -97,6 +97,10 @@ class Nest:
         """None if the loop turned out to have no more turns. `now` gets the new values."""
         steps = {x: step for x, step in level.find_pace().steps.items() if x in now.values}
         steps.pop(self._clock, None)
+        measured: Values = dict(steps)
+        for counter in steps:  # A count such as `batch + epoch * batches` must stay exactly that.
+            if (terms := counter.find_terms(running)) and any(x in steps for x, _ in terms):
+                steps[counter] = sum(measured.get(x, 0) * factor for x, factor in terms)
         # One whose end is not known goes first, since it decides how many turns there are.
         order = sorted(
             steps, key=lambda x: (not x.drives, isinstance(x, Loader), x.count_left() is not None)
@@ -109,7 +113,11 @@ class Nest:
         try:
             for counter in order:
                 made = counter.move(running, now.values[counter], turns * steps[counter], deadline)
-                if counter is order[0] and (turns := round(made / steps[counter])) <= 0:
+                if (
+                    counter is order[0]
+                    and counter.drives
+                    and (turns := round(made / steps[counter])) <= 0
+                ):
                     return None
         finally:
             for loader in self._loaders.all:

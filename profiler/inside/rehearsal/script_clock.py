@@ -11,8 +11,6 @@ from .counters import Counter, Frames, is_script
 from .watched import watch
 
 _CLOCKS = ("time", "monotonic", "perf_counter")
-# A progress bar asks the time only to draw itself.
-_BARS = ("tqdm", "rich")
 
 
 class ScriptClock(Counter):
@@ -57,7 +55,6 @@ class ScriptClock(Counter):
             if threading.get_ident() != self._thread or not is_script(caller):
                 return now
             now += self.skipped_seconds
-            is_bar = str(caller.f_globals.get("__name__")).startswith(_BARS)
-            return watch(now, ((self, 1),)) if self.is_watched and not is_bar else now
+            return watch(now, ((self, 1),)) if self.is_watched else now
 
         return wrapper

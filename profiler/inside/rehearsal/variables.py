@@ -14,7 +14,7 @@ from .. import frames
 from . import frame_slots
 from .counters import Counter, Frames
 from .frame_slots import MISSING
-from .watched import Remainder, WatchedInt, table_keys, watch
+from .watched import Remainder, Terms, WatchedInt, table_keys, terms_of, watch
 
 _GLOBALS = "<globals>"
 _MOST_DEPTH, _MOST_HOLDERS, _MOST_NAMES, _MOST_TABLE_KEYS = 6, 3000, 2000, 32
@@ -31,6 +31,10 @@ class Variable(Counter):
 
     def read(self, running: Frames) -> float | None:
         return _measure(self._find_holder(running).get(self._names[-1]))
+
+    def find_terms(self, running: Frames) -> Terms:
+        terms = terms_of(self._find_holder(running).get(self._names[-1]))
+        return () if self in dict(terms) else terms
 
     def move(self, running: Frames, start: float, amount: float, deadline: float) -> float:
         holder, name, goal = self._find_holder(running), self._names[-1], round(start + amount)

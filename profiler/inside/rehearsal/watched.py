@@ -13,6 +13,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 _MOST_LIMITS_A_SITE = 32
+LEAST_SECONDS = 10  # A limit in time that is shorter is a progress bar's or a log line's.
 
 
 class Source:
@@ -79,7 +80,7 @@ def unwatch(value: Any) -> Any:
     return value
 
 
-def _terms_of(value: object) -> Terms:
+def terms_of(value: object) -> Terms:
     """None, once its counters have moved on: `best_step = step` is a constant from then on."""
     if isinstance(value, _Watched) and add_up(value.terms) == value.base:
         return value.terms
@@ -113,7 +114,7 @@ def _adding(name: str, sign: int, is_reflected: bool = False) -> Callable[[Any, 
         if type(result) not in (int, float):
             return result
         first, second = (other, self) if is_reflected else (self, other)
-        terms = _combine(_terms_of(first), _terms_of(second), sign)
+        terms = _combine(terms_of(first), terms_of(second), sign)
         return watch(result, terms, self.is_distance or sign < 0) if terms else result
 
     return add
@@ -122,9 +123,9 @@ def _adding(name: str, sign: int, is_reflected: bool = False) -> Callable[[Any, 
 def _scaling(name: str, scale: Callable[[float, float], float]) -> Callable[[Any, Any], Any]:
     def multiply(self: Any, other: Any) -> Any:
         result = getattr(self.real, name)(other)
-        if type(result) is not type(self.real) or not other or _terms_of(other):
+        if type(result) is not type(self.real) or not other or terms_of(other):
             return result
-        terms = tuple((source, scale(factor, other.real)) for source, factor in _terms_of(self))
+        terms = tuple((source, scale(factor, other.real)) for source, factor in terms_of(self))
         return watch(result, terms, self.is_distance) if terms else result
 
     return multiply
@@ -135,8 +136,9 @@ def _comparing(name: str, shift: float) -> Callable[[Any, Any], Any]:
 
     def compare(self: Any, other: Any) -> Any:
         if isinstance(other, (int, float)):
-            terms = _combine(_terms_of(self), _terms_of(other), -1)
-            if terms and abs(other.real) < sys.maxsize:
+            terms = _combine(terms_of(self), terms_of(other), -1)
+            is_brief = terms and terms[0][0].is_clock and abs(other.real) < LEAST_SECONDS
+            if terms and abs(other.real) < sys.maxsize and not is_brief:
                 bound = other.real + (shift if isinstance(self, int) else 0)
                 at = add_up(terms) + bound - self.real
                 _add_limit(_find_site(), Limit(terms, at, bool(shift), self.is_distance))
@@ -161,7 +163,7 @@ class _Watched:
 
     def __hash__(self) -> int:
         """A look-up, as in `epoch in stages`, does not say in what. So it may find any key."""
-        if terms := _terms_of(self):
+        if terms := terms_of(self):
             site = _find_site()
             sets = (each for each in site[0].co_consts if isinstance(each, frozenset))
             ahead = (x for x in table_keys.union(*sets) if type(x) is int and x >= self.real)
@@ -178,7 +180,7 @@ class WatchedInt(_Watched, int):
 
     def __mod__(self, every: Any) -> Any:
         result = self.real.__mod__(every)
-        if type(result) is not int or not (terms := _terms_of(self)):
+        if type(result) is not int or not (terms := terms_of(self)):
             return result
         remainder = Remainder(result)
         remainder.period = Period(terms, add_up(terms) - self.real, every.real)

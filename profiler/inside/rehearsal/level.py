@@ -25,7 +25,7 @@ _MOST_TURNS = 400  # that are remembered
 _MOST_EVENTS = 100_000  # in one skip
 _MOST_PROBE_TURNS = 40
 _MOST_MARGIN = 8
-_EXAMPLES = 3  # of rare work, the latest
+_EXAMPLES = 3  # of passes and of rare work, the latest
 _RARE_TURNS = 50
 _LIKE = 1.25  # Two passes within this ratio look alike.
 _RESTLESS_CHANGES, _RESTLESS_TURNS = 3, 8
@@ -256,7 +256,9 @@ class Level:
                 if self.inner is not None and not (loop.only_counts or loop in pace.finest):
                     return False
         feeding = (x for x, y in self.motions.items() if isinstance(x, Loader) and y.last > 0)
-        if self.inner is None and not pace.steps.keys() >= set(feeding):
+        if self.inner is not None:
+            return True
+        if not pace.steps.keys() >= set(feeding):
             return False
         # A counter that has just been out of step is waited for, as it would be left behind.
         return not any(
@@ -284,6 +286,9 @@ class Level:
         """A limit that keeps being set anew, just ahead, is a progress bar's or a log line's."""
         turns, last = self._changes.get(site, ()), limits[-1]
         is_timed = any(source.is_clock for source, _ in last.terms)
+        # Between two counters that move together, as in `step - stepped >= 8`.
+        if self.inner and len({factor > 0 for _, factor in last.terms}) > 1:
+            return True
         if (is_timed and not self.trains) or (self.inner and self.inner._is_restless(site, limits)):
             return True
         if len(turns) <= _RESTLESS_CHANGES or len(limits) < 2 or not last.is_ordering:
@@ -341,7 +346,7 @@ class Level:
     def _choose_steady(self, turns: list[Turn], effort: Effort | None = None) -> list[Turn]:
         """The latest that show the loop's pace. With `effort`, none unless they are enough."""
         if self.inner is not None:
-            return turns[-2:]
+            return turns[-_EXAMPLES:]
         loaders = [x for x, y in self.motions.items() if isinstance(x, Loader) and y.last > 0]
         workers = max((each.workers for each in loaders), default=0)
         if effort is not None and effort.by_count:
@@ -396,5 +401,5 @@ def _list_ends(steps: dict[Counter, float], lefts: Values) -> list[int]:
 
 
 def _look_alike(turns: list[Turn]) -> bool:
-    seconds = [each.seconds for each in turns]
+    seconds = [each.seconds for each in turns[-2:]]
     return max(seconds) <= _LIKE * min(seconds)

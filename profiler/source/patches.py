@@ -167,7 +167,9 @@ def describe_edit(edit: Edit, command: Command) -> str:
         parts.append(f"# Each {MASK} stands for a text of yours, which stays as it is.")
     if (changed := apply_to_command(edit, command.real)) != command.real:
         words = command.show(changed)
-        parts.append(shlex.join(os.path.basename(x) if x == command.real[0] else x for x in words))
+        parts.append(
+            shlex.join(os.path.basename(x) if [x] == command.real[:1] else x for x in words)
+        )
     return "\n".join(parts)
 
 

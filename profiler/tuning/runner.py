@@ -55,7 +55,7 @@ class CommandRunner:
         self._say = say
         self._keep_text = keep_text
         self._names: dict[str, str] = {}  # by title
-        self._rehearsal = RehearsalSettings(_REHEARSAL_SECONDS, is_brief=True)
+        self._rehearsal: RehearsalSettings | None = RehearsalSettings(_REHEARSAL_SECONDS, True)
 
     def run(self, change: Variant, limit_seconds: float, attempt: int | None) -> Measurement:
         return self.run_in(self.folder_of(change, attempt), change, limit_seconds)[0]
@@ -94,10 +94,12 @@ class CommandRunner:
             outcome = launch(
                 command, run, options, log=output, limit_seconds=limit_seconds, sources=patched
             )
-        if self.runs == 1 and (failure := find_failure(outcome)) and failure.follows_cut:
+        failure = find_failure(outcome) if trace else None  # Only the first run is traced.
+        if failure and self._rehearsal and (failure.follows_cut or failure.follows_watching):
             shutil.rmtree(outcome.folder)
             log.unlink()
-            self._rehearsal = spare(self._rehearsal, failure)
+            # With less cut, and then with no more than the window.
+            self._rehearsal = spare(self._rehearsal, failure) if self.runs == 1 else None
             return self.run_in(run, change, limit_seconds, trace)
         try:
             if outcome.interrupted:

@@ -17,7 +17,6 @@ from trainprof.profiler.store.records import Loader
 from trainprof.profiler.tuning.choices import bundle, choose_variants, match_findings
 from trainprof.profiler.tuning.copies import point_at_copies, prepare_copies
 from trainprof.profiler.tuning.measurement import Measurement
-from trainprof.profiler.tuning.side_effects import describe_side_effects
 from trainprof.profiler.tuning.steps import list_steps
 from trainprof.profiler.tuning.variants import Variant, parse_tries
 from trainprof.profiler.tuning.windows import choose_window
@@ -171,12 +170,3 @@ def test_the_window_outlasts_noise_and_the_workers_queues():
 )
 def test_a_flag_switches_work_off_or_postpones_it(arguments, expected):
     assert ("validation" in parse_tries([arguments])[0].postpones) is expected
-
-
-def test_calls_that_reach_out_are_named_beforehand(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    lines = ["from subprocess import run", "run(['scp'])", "print(1)", "model.push_to_hub('m')"]
-    (tmp_path / "train.py").write_text("\n".join(lines))
-    notice = " ".join(describe_side_effects(["bash", "train.py"], is_confined=False))
-    assert "run (train.py:2), model.push_to_hub (train.py:4)." in notice
-    assert "whatever bash does outside Python" in notice

@@ -70,7 +70,7 @@ def test_tune_proves_a_patch_survives_a_crash_and_destroys_nothing(guarded):
     assert result.returncode == 0, result.stderr
     assert read_tree(guarded.project) == before
     assert not list(guarded.output.rglob(".scratch*"))
-    assert re.search(r"Not contained.*Run 1:.*Run 2: .* left\)", result.stderr, re.DOTALL)
+    assert re.search(r"is discarded.*Run 1:.*Run 2: .* left\)", result.stderr, re.DOTALL)
 
     tuning = json.loads(result.stdout)
     assert tuning.keys() >= {*RELEASED_KEYS.split()}

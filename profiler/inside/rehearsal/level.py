@@ -11,34 +11,22 @@ from collections import Counter as Tally
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import watched
 from .counters import Counter
+from .effort import PROBE_SECONDS, Effort, choose_steady, look_alike
 from .for_loops import ForLoop
 from .loaders import Loader
 from .turns import Motion, Pace, Signature, Turn, Values
 
-PROBE_SECONDS = 0.1  # The turns that show a pace last at least this long.
-
 _MOST_TURNS = 400  # that are remembered
 _MOST_EVENTS = 100_000  # in one skip
-_MOST_PROBE_TURNS = 40
 _MOST_MARGIN = 8
 _EXAMPLES = 3  # of passes and of rare work, the latest
 _RARE_TURNS = 50
-_LIKE = 1.25  # Two passes within this ratio look alike.
 _RESTLESS_CHANGES, _RESTLESS_TURNS = 3, 8
 _ENDLESS = 10**15
-
-
-class Effort(NamedTuple):
-    """How much care the budget allows."""
-
-    reach: float  # One skip may stand for this many seconds of the job.
-    pressure: float  # above 1: more has been spent than the job so far is worth
-    lands_on_all: bool = False  # rare work is never skipped
-    by_count: bool = False  # Ranks must agree without conferring, so no time may decide.
 
 
 @dataclass
@@ -76,6 +64,13 @@ class Level:
     @property
     def is_steady(self) -> bool:
         return len(self._choose_steady(self._recent)) > 1
+
+    @property
+    def loaders(self) -> list[Loader]:
+        """Those that feed each turn."""
+        return [
+            x for x, motion in self.motions.items() if isinstance(x, Loader) and motion.last > 0
+        ]
 
     def find_pace(self) -> Pace:
         finest = {**(self.inner.find_pace().steps if self.inner else {})}
@@ -171,7 +166,7 @@ class Level:
         if self.inner is None:
             margin = min(_MOST_MARGIN, math.ceil(PROBE_SECONDS / 2 / price))
             margin = 1 if effort.by_count else max(1, margin)
-        elif effort.pressure > 2 or (effort.pressure > 1 and _look_alike(steady)):
+        elif effort.pressure > 2 or (effort.pressure > 1 and look_alike(steady)):
             margin = int(effort.pressure < 1.5)
         else:
             return 0
@@ -255,10 +250,9 @@ class Level:
                     return False
                 if self.inner is not None and not (loop.only_counts or loop in pace.finest):
                     return False
-        feeding = (x for x, y in self.motions.items() if isinstance(x, Loader) and y.last > 0)
         if self.inner is not None:
             return True
-        if not pace.steps.keys() >= set(feeding):
+        if not pace.steps.keys() >= set(self.loaders):
             return False
         # A counter that has just been out of step is waited for, as it would be left behind.
         return not any(
@@ -344,29 +338,7 @@ class Level:
         return None
 
     def _choose_steady(self, turns: list[Turn], effort: Effort | None = None) -> list[Turn]:
-        """The latest that show the loop's pace. With `effort`, none unless they are enough."""
-        if self.inner is not None:
-            return turns[-_EXAMPLES:]
-        loaders = [x for x, y in self.motions.items() if isinstance(x, Loader) and y.last > 0]
-        workers = max((each.workers for each in loaders), default=0)
-        if effort is not None and effort.by_count:
-            return turns if len(turns) >= max(_MOST_MARGIN, 2 * workers) else []
-        full = sum(each.capacity - each.workers for each in loaders)
-        for start in range(len(turns)):
-            run = turns[start:]
-            # While a queue drains, the loop runs faster than its workers can feed it. Once it is
-            # low, they deliver in rounds.
-            is_low = workers and min(each.ready_after for each in run) < full
-            if run[-1].ready_after < run[0].ready or (is_low and len(run) % workers):
-                continue
-            if is_low and len(run) < 2 * workers:
-                return []
-            if effort is None or len(run) >= _MOST_PROBE_TURNS:
-                return run
-            seconds = sum(each.seconds for each in run)
-            is_enough = len(run) > 1 or (effort.pressure > 1 and seconds > 4 * PROBE_SECONDS)
-            return run if is_enough and seconds >= PROBE_SECONDS else []
-        return []
+        return turns[-_EXAMPLES:] if self.inner else choose_steady(turns, self.loaders, effort)
 
     def _write(self, skip: Skip, after: list[Turn]) -> float:
         pace = self.find_pace()
@@ -398,8 +370,3 @@ class Level:
 def _list_ends(steps: dict[Counter, float], lefts: Values) -> list[int]:
     """In how many turns each counter that has an end comes to it."""
     return [int(lefts[x] // step) for x, step in steps.items() if step > 0 and x in lefts]
-
-
-def _look_alike(turns: list[Turn]) -> bool:
-    seconds = [each.seconds for each in turns[-2:]]
-    return max(seconds) <= _LIKE * min(seconds)

@@ -41,9 +41,7 @@ class Nest:
 
     @property
     def loaders(self) -> list[Loader]:
-        """Those that feed each turn."""
-        motions = self.levels[0].motions.items()
-        return [x for x, motion in motions if isinstance(x, Loader) and motion.last > 0]
+        return self.levels[0].loaders
 
     @property
     def is_running(self) -> bool:

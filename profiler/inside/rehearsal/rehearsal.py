@@ -14,8 +14,9 @@ from ..marks.clock import PASS
 from ..marks.loop import Loop
 from . import endings, frame_slots, watched
 from .counters import Frames
+from .effort import Effort
 from .failure import Failure
-from .level import Effort, Level
+from .level import Level
 from .nest import Nest
 from .plain_numbers import keep_numbers_plain
 from .progress import Progress, list_running

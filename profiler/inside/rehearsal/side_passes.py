@@ -7,7 +7,7 @@ from collections import Counter as Tally
 from collections.abc import Callable
 from functools import partial
 
-from .level import Effort
+from .effort import Effort
 from .loaders import Loader
 from .nest import Nest
 from .progress import Progress

@@ -278,7 +278,7 @@ class Level:
 
     def _is_restless(self, site: object, limits: list[watched.Limit]) -> bool:
         """A limit that keeps being set anew, just ahead, is a progress bar's or a log line's."""
-        turns, last = self._changes.get(site, ()), limits[-1]
+        turns, last = self._changes.get(site, []), limits[-1]
         is_timed = any(source.is_clock for source, _ in last.terms)
         # Between two counters that move together, as in `step - stepped >= 8`.
         if self.inner and len({factor > 0 for _, factor in last.terms}) > 1:

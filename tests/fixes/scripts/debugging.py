@@ -1,6 +1,7 @@
 """What was left behind by a hunt for a NaN."""
 
 import json
+import time
 
 import torch
 
@@ -9,6 +10,7 @@ THREADS = 512
 torch.set_num_threads(THREADS)
 torch.manual_seed(0)
 model = torch.nn.Linear(8, 1)
+model.register_forward_hook(lambda *_: time.sleep(0.1))  # Compute leads, on a busy machine too.
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 checked = 0
 for x in torch.utils.data.DataLoader(torch.randn(24, 8), 4):

@@ -73,9 +73,8 @@ class Level:
         ]
 
     def find_pace(self) -> Pace:
-        finest = {**(self.inner.find_pace().steps if self.inner else {})}
-        if self.inner is not None and self.inner.inner is not None:
-            finest |= self.inner.find_pace().finest
+        inner = self.inner.find_pace() if self.inner else Pace({}, {})
+        finest = inner.steps | inner.finest
         steps = {}
         has_loop = any(isinstance(x, ForLoop) and y.last > 0 for x, y in self.motions.items())
         for counter, motion in self.motions.items():

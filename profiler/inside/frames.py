@@ -37,6 +37,12 @@ def walk(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def find_users_line(frame: FrameType | None) -> tuple[str, int] | None:
+    """The innermost, among the frame and its callers."""
+    places = ((each.f_code.co_filename, each.f_lineno) for each in walk(frame))
+    return next((place for place in places if is_user_file(place[0])), None)
+
+
 def stack_of(frame: FrameType) -> Stack:
     return tuple(
         (each.f_code.co_filename, each.f_lineno or 0, function_name(each.f_code))

@@ -71,5 +71,4 @@ def _find_users_line() -> Place | None:
     import threading
 
     tops = (sys._getframe(), sys._current_frames().get(threading.main_thread().ident or 0))
-    places = ((x.f_code.co_filename, x.f_lineno) for top in tops for x in frames.walk(top))
-    return next((place for place in places if frames.is_user_file(place[0])), None)
+    return next(filter(None, map(frames.find_users_line, tops)), None)

@@ -26,10 +26,7 @@ class Failure:
         def make_wrapper(original: Function) -> Function:
             def wrapper(status: Any = None, /) -> Any:
                 if status not in (None, 0):
-                    places = (
-                        (x.f_code.co_filename, x.f_lineno) for x in frames.walk(sys._getframe())
-                    )
-                    place = next((each for each in places if frames.is_user_file(each[0])), None)
+                    place = frames.find_users_line(sys._getframe())
                     self._exit = sys.exc_info()[1] or SystemExit(status), place
                 return original(status)
 

@@ -27,8 +27,8 @@ from advice_loops import mixed, plain, unseen
 
 from trainprof.profiler.analysis.assemble import analyse
 from trainprof.profiler.analysis.schema import Ratio
+from trainprof.profiler.changes.patches import apply_to_command, combine, write_diff
 from trainprof.profiler.fixes.plan import review_run
-from trainprof.profiler.source.patches import apply_to_command, combine, write_diff
 from trainprof.profiler.store.run import open_run
 
 LOOPS = Path(__file__).resolve().with_name("advice_loops")
@@ -108,14 +108,14 @@ def plan_trials(script):
     if sum(bool(each.finding.speedup) for each in review.planned) > 1:
         choices.append(("plan", review.planned, review.predict(review.planned)))
     for name, found, predicted in choices:
-        by_hand = {x.fix.id: x.finding.params for x in found if not x.advice.edit}
+        by_hand = {x.fix.id: x.finding.params for x in found if not x.change.edit}
         is_cause = script.name in GROUPS["causes"]
         # `--fixed` cures one cause, and says nothing of a lesser finding.
         if by_hand and is_cause and found != review.found[:1]:
             continue
         folder = script.folder.with_name(str(len(script.trials)))
         shutil.copytree(script.folder, folder, symlinks=True, ignore=OUTPUTS)
-        command = follow(combine(each.advice.edit for each in found), script, folder)
+        command = follow(combine(each.change.edit for each in found), script, folder)
         (folder / "fixes.json").write_text(json.dumps(by_hand))
         command += ["--fixed"] * bool(by_hand and is_cause)
         how = "edit" if not by_hand else "by hand" if len(by_hand) == len(found) else "both"

@@ -49,8 +49,8 @@ def record(folder, seconds, phase):
 
 
 def count_outcomes(before, after, size, by, phase):
-    from trainprof.profiler.comparison.assemble import assemble
-    from trainprof.profiler.comparison.statistics import estimate_speedup, judge_speedup
+    from trainprof.profiler.verdict.comparison.assemble import assemble
+    from trainprof.profiler.verdict.comparison.statistics import estimate_speedup, judge_speedup
 
     counts, wanted = Counter(), ("slower",) if by else ("faster", "slower")
     for start in range(len(before) - size + 1):

@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 
 from trainprof.profiler.analysis.assemble import Analysis
-from trainprof.profiler.comparison.assemble import assemble
 from trainprof.profiler.errors import ProfilerError
 from trainprof.profiler.launch.launcher import launch
 from trainprof.profiler.launch.options import Options
 from trainprof.profiler.store.folder import create_run, default_folder
 from trainprof.profiler.units import plain
+from trainprof.profiler.verdict.comparison.assemble import assemble
 from trainprof.profiler.workflows import analyse_folder, write_html, write_reports
 from trainprof.reports.comparison_text import print_comparison
 from trainprof.reports.terminal import print_summary

@@ -13,18 +13,18 @@ from trainprof.profiler.launch.options import parse_budget
 from .usage import UsageError, allow_option, parsed_by, text_option, window_option, writable_option
 
 if TYPE_CHECKING:
-    from trainprof.profiler.tuning.variants import Variant
+    from trainprof.profiler.verdict.tuning.variants import Variant
 
 
 def _parse_tries(texts: tuple[str, ...]) -> "list[Variant]":
-    from trainprof.profiler.tuning.variants import parse_tries
+    from trainprof.profiler.verdict.tuning.variants import parse_tries
 
     return parse_tries(texts)
 
 
 def _check_requests(names: tuple[str, ...]) -> tuple[str, ...]:
     if names:
-        from trainprof.profiler.tuning.choices import check_requests
+        from trainprof.profiler.verdict.tuning.choices import check_requests
 
         check_requests(names)
     return names
@@ -90,7 +90,7 @@ def command(
     from trainprof.profiler.launch.signals import exit_as
     from trainprof.profiler.store.folder import default_folder
     from trainprof.profiler.store.private import unwrap
-    from trainprof.profiler.tuning.tuner import Request, Services, tune
+    from trainprof.profiler.verdict.tuning.tuner import Request, Services, tune
     from trainprof.profiler.workflows import compare, write_reports
     from trainprof.reports.tuning_text import TuningProgress, print_tuning
 

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from .analysis.assemble import Analysis, NoTrainingError, analyse
 from .analysis.schema import Report
-from .comparison.assemble import Compared, assemble
-from .comparison.records import Comparison
+from .changes.patches import apply_to_command, write_diff
 from .errors import ProfilerError
 from .fixes.plan import advise, review_run
-from .source.patches import apply_to_command, write_diff
 from .store import folder as layout
 from .store.folder import write_whole
 from .store.records import CAPTURED
 from .store.run import open_run
+from .verdict.comparison.assemble import Compared, assemble
+from .verdict.comparison.records import Comparison
 
 
 def load_report(folder: str | os.PathLike[str]) -> Report:
@@ -43,7 +43,7 @@ def make_patch(folder: Path) -> tuple[str, list[str]]:
     if (command := apply_to_command(edit, project.command)) != project.command:
         notices.append(f"Then run: {shlex.join(project.launched.show(command))}")
     notices = notices if edit else ["There is no edit to make."]
-    left = [each.finding for each in review.planned if not each.advice.edit]
+    left = [each.finding for each in review.planned if not each.change.edit]
     return patch or "", notices + [f"Left to you: {each.action} ({each.id})" for each in left]
 
 

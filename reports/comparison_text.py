@@ -6,7 +6,6 @@ from rich.console import Console
 from rich.text import Text
 
 from trainprof.profiler.analysis.schema import Finding
-from trainprof.profiler.comparison.records import Comparison, Interval, PhaseChange, TimeChange
 from trainprof.profiler.units import (
     NOT_MEASURED,
     duration,
@@ -15,6 +14,12 @@ from trainprof.profiler.units import (
     percent,
     plain,
     size,
+)
+from trainprof.profiler.verdict.comparison.records import (
+    Comparison,
+    Interval,
+    PhaseChange,
+    TimeChange,
 )
 
 from .sentences import describe_ratio, flops

@@ -13,8 +13,8 @@ from markupsafe import Markup, escape
 
 from trainprof.profiler import units
 from trainprof.profiler.analysis.assemble import Analysis
-from trainprof.profiler.comparison.assemble import Compared
-from trainprof.profiler.source.patches import make_readable
+from trainprof.profiler.changes.patches import make_readable
+from trainprof.profiler.verdict.comparison.assemble import Compared
 from trainprof.profiler.version import VERSION
 
 from . import charts, comparison_text, device_text, page_data, palette, sentences

@@ -3,8 +3,8 @@
 import re
 
 from trainprof.profiler.analysis.schema import Finding
-from trainprof.profiler.comparison.records import Comparison
 from trainprof.profiler.units import plain
+from trainprof.profiler.verdict.comparison.records import Comparison
 
 from . import comparison_text as text
 

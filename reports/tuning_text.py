@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.text import Text
 
 from trainprof.profiler.analysis.schema import Ratio
-from trainprof.profiler.tuning.records import Learning, Step, Trial, Tuning
 from trainprof.profiler.units import duration, plain
+from trainprof.profiler.verdict.tuning.records import Learning, Step, Trial, Tuning
 
 from .sentences import describe_ratio
 from .tables import print_table

@@ -10,10 +10,10 @@ import pytest
 
 from trainprof.cli import main
 from trainprof.profiler.analysis import schema
-from trainprof.profiler.comparison import records as comparison
 from trainprof.profiler.fixes.registry import list_fixes
 from trainprof.profiler.store.records import AnyNote
-from trainprof.profiler.tuning import records as tuning
+from trainprof.profiler.verdict.comparison import records as comparison
+from trainprof.profiler.verdict.tuning import records as tuning
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"

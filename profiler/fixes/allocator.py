@@ -6,10 +6,10 @@ from typing import NamedTuple
 from ..analysis.compute.ledger import Usage
 from ..analysis.timeline.labels import WORKER_START
 from ..analysis.usage import window_ns
-from ..source.edits import Edit
+from ..changes.edits import Edit
 from .common.case import Case
 from .common.effects import Estimate, keep
-from .fix import Advice, Fix, Idea
+from .fix import Change, Fix
 
 _VARIABLES = (("MALLOC_MMAP_MAX_", "0"), ("MALLOC_TRIM_THRESHOLD_", str(2**34)))
 _EDIT = Edit(variables=_VARIABLES)
@@ -29,14 +29,14 @@ class _Faults(NamedTuple):
     kernel_share: float
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     faults = _measure_faults(case)
     if faults is None or faults.kernel_share < _LEAST_KERNEL:
         return
     lines = case.analysis.compute.lines
     heaviest = max(lines, key=lambda line: _count_lost_seconds(lines[line]), default=None)
     share = min(0.75, faults.kernel_share / case.share("compute"))
-    yield Advice(
+    yield Change(
         title="Memory for large tensors is mapped afresh in every iteration",
         place=heaviest or case.hottest_frame(case.samples("compute")),
         evidence=f"The kernel takes {faults.kernel_share:.0%} of the CPU time, with "
@@ -51,11 +51,11 @@ def detect(case: Case) -> Iterator[Advice]:
     )
 
 
-def experiment(case: Case) -> Idea | None:
+def experiment(case: Case) -> Change | None:
     faults = _measure_faults(case)
     if faults is None or faults.kernel_share < _LEAST_TRIED:
         return None
-    return Idea("an allocator that keeps freed memory", _EDIT, trade_off=_TRADE_OFF)
+    return Change(title="an allocator that keeps freed memory", edit=_EDIT, trade_off=_TRADE_OFF)
 
 
 def _count_lost_seconds(usage: Usage) -> float:

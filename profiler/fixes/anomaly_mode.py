@@ -6,15 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..analysis.timeline.labels import Label
+from ..changes.edits import NO_EDIT, Edit, import_module, remove, replace, require_all
+from ..changes.project import frame_of
+from ..changes.tree import SourceFile, find, last_name
+from ..changes.values import set_argument
 from ..inside.tweaks import names as tweak
-from ..source.edits import NO_EDIT, Edit, import_module, remove, replace, require_all
-from ..source.project import frame_of
-from ..source.tree import SourceFile, find, last_name
-from ..source.values import set_argument
 from . import frameworks
 from .common.case import Case
 from .common.effects import Effect, Estimate, chain, keep, save
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 _NAN_CHECKS = ("aten::isnan", "aten::any", "aten::_is_any_true", "aten::item", "aten::is_nonzero")
 _LEAST_SAMPLES = 20
@@ -25,14 +25,14 @@ _UNSEEN_FACTOR = 2
 _BLOCKING = "CUDA_LAUNCH_BLOCKING"
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     if case.fact("anomaly_mode", bool):
         yield _on_anomaly_detection(case)
     if case.report.environment.variables.get(_BLOCKING) == "1" and case.is_on_device:
         yield _on_blocking_launches(case)
 
 
-def _on_anomaly_detection(case: Case) -> Advice:
+def _on_anomaly_detection(case: Case) -> Change:
     effect, share = _drop_anomaly_checks(case)
     evidence = "Every operator stores a Python traceback, and every gradient is searched for NaN."
     if effect is not None:
@@ -47,7 +47,7 @@ def _on_anomaly_detection(case: Case) -> Advice:
     setting = None if calls else frameworks.switch(case, "no anomaly detection")
     recorded = [each.frame for each in case.calls_of("detect_anomaly")]
     places = [*(frame_of(*found) for found in calls), *recorded[:1]]
-    return Advice(
+    return Change(
         title="Anomaly detection is on",
         place=next(iter(places), None) or case.hottest_frame(case.samples("compute")),
         evidence=evidence,
@@ -72,14 +72,14 @@ def _turn_off(case: Case, file: SourceFile, call: ast.Call) -> Edit:
     return needed + replace(file, call, f"{owner or 'torch.autograd'}.set_detect_anomaly(False)")
 
 
-def _on_blocking_launches(case: Case) -> Advice:
+def _on_blocking_launches(case: Case) -> Change:
     settings = [
         (file, node)
         for file in case.project.files
         for node in find(file.tree, ast.Assign)
         if last_name(node.targets[0]) == _BLOCKING
     ]
-    return Advice(
+    return Change(
         key="launch-blocking",
         title=f"{_BLOCKING} is set",
         place=frame_of(*settings[0]) if settings else None,

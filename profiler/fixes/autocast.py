@@ -7,18 +7,18 @@ from ..store.rates import read_rates
 from . import frameworks
 from .common.case import Case
 from .common.loop import wrap_forward
-from .fix import Fix, Idea
+from .fix import Change, Fix
 
 
-def experiment(case: Case) -> Idea:
+def experiment(case: Case) -> Change:
     trade_off = "The numbers change, so check that the model still converges."
     rates = None if case.is_on_device else read_rates(case.measured.process.stem.parent)
     peaks = rates.peak.flops_per_second if rates else {}
     is_slower = peaks.get("bf16", math.inf) < peaks.get("fp32", 0.0)
-    return Idea(
-        "autocast to bfloat16",
-        use_bfloat16(case).edit,
-        {tweak.AUTOCAST: True},
+    return Change(
+        title="autocast to bfloat16",
+        edit=use_bfloat16(case).edit,
+        tweaks={tweak.AUTOCAST: True},
         trade_off=trade_off,
         skip_reason="this processor is slower in bfloat16" if is_slower else None,
     )

@@ -11,7 +11,7 @@ from ..analysis.workload import measure_workload
 from .common.case import Case
 from .common.effects import PASSES, Estimate, save
 from .common.loader_edits import set_loaders
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 # Traced, an operator on tensors of one element takes up to about this long: all of it dispatch.
 _DISPATCH_SECONDS = 20e-6
@@ -22,7 +22,7 @@ _ROOMY = 0.25
 _BUSY = 0.6
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     loader = case.training_loader
     present = measure_workload(case.measured, 1, *case.measured.bounds).batch_size
     if loader is None or not present or not _has_room(case):
@@ -46,7 +46,7 @@ def detect(case: Case) -> Iterator[Advice]:
     if evidence is None:
         return
     setting = set_loaders(case, [loader], batch_size=larger)
-    yield Advice(
+    yield Change(
         title="Batches are too small to be efficient",
         place=loader.place,
         evidence=evidence,

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from .. import units
+from ..changes.project import Frame
 from ..inside import protocol
-from ..source.project import Frame
 from .common.calls import find_calls
 from .common.case import Case
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 _LEAST_SECONDS = 0.5
 _LEAST_FETCHES = 3
@@ -22,12 +22,12 @@ if not cache.exists():
 statistics = torch.load(cache)"""
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     seconds, frame = max(_time_loader_pass(case), _time_sampled_pass(case), key=lambda x: x[0])
     if seconds < _LEAST_SECONDS:
         return
     setup = case.report.setup_seconds
-    yield Advice(
+    yield Change(
         title="The data is read through before training starts",
         place=frame,
         evidence=f"A pass over the data that feeds no model takes {units.duration(seconds)}"

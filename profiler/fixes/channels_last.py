@@ -2,20 +2,20 @@
 
 import ast
 
+from ..changes.edits import Edit
+from ..changes.tree import find
+from ..changes.values import set_switch
 from ..inside.tweaks import names as tweak
-from ..source.edits import Edit
-from ..source.tree import find
-from ..source.values import set_switch
 from .common.case import Case
 from .common.loop import insert_before_training
-from .fix import Fix, Idea
+from .fix import Change, Fix
 
 
-def experiment(case: Case) -> Idea:
-    return Idea(
-        "channels-last weights",
-        use_channels_last(case),
-        {tweak.CHANNELS_LAST: True},
+def experiment(case: Case) -> Change:
+    return Change(
+        title="channels-last weights",
+        edit=use_channels_last(case),
+        tweaks={tweak.CHANNELS_LAST: True},
         trade_off="Results differ in the last digits, and `view` on an activation may fail.",
         skip_reason=None if case.has_convolutions else "The model has no convolution.",
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from .. import units
-from ..source.edits import require_all
+from ..changes.edits import require_all
 from . import frameworks
 from .common.case import Case
 from .common.effects import keep
@@ -16,12 +16,12 @@ from .common.intervals import (
     repeat_at_end,
     write_snippet,
 )
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 _LEAST_SHARE, _TARGET_SHARE = 0.05, 0.02
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     every = choose_interval(case, "checkpoint", _LEAST_SHARE, _TARGET_SHARE)
     if every is None:
         return
@@ -29,7 +29,7 @@ def detect(case: Case) -> Iterator[Advice]:
     setting = frameworks.set_interval(case, "checkpoint", every)
     snippet = write_snippet(case, "checkpoint", every, stack) + "\n# Save once more after the loop."
     edit = require_all(make_rarer(case, "checkpoint", every, stack), repeat_at_end(case, stack))
-    yield Advice(
+    yield Change(
         title="Checkpoints are saved too often",
         place=case.line_in_loop(stack),
         evidence=describe_cost(case, "checkpoint", "Saving"),

@@ -1,26 +1,26 @@
 """torch.compile on the model."""
 
+from ..changes.values import set_switch
 from ..inside.tweaks import names as tweak
-from ..source.values import set_switch
 from . import frameworks
 from .common.case import Case
 from .common.loop import insert_before_training
-from .fix import Fix, Idea
+from .fix import Change, Fix
 
 _COMPILE_SECONDS = 600.0
 
 
-def experiment(case: Case) -> Idea:
+def experiment(case: Case) -> Change:
     shapes = case.all_facts("shapes", list[tuple[int, list[int], int]])
     is_compiled = any(graphs for rows in shapes for _, _, graphs in rows)
     setting = frameworks.switch(case, "compile")
     edit = set_switch(case.project, "compile") or (
         setting.edit if setting else insert_before_training(case, "{model}.compile()")
     )
-    return Idea(
-        "torch.compile",
-        edit,
-        {tweak.COMPILE: True},
+    return Change(
+        title="torch.compile",
+        edit=edit,
+        tweaks={tweak.COMPILE: True},
         trade_off="Compiling takes time at each start, and results differ in the last digits.",
         skip_reason="The model is compiled already." if is_compiled else None,
         warm_up_seconds=_COMPILE_SECONDS,

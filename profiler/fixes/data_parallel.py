@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from ..inside import protocol
 from .common.case import Case
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     sites = case.sites.values()
     site = next((s for s in sites if (s.kind, s.name) == (protocol.FORWARD, "DataParallel")), None)
     if site is None or not case.is_on_device:
         return
     made = case.calls_of("DataParallel")
-    yield Advice(
+    yield Change(
         title="nn.DataParallel drives all the GPUs from one process",
         place=made[0].frame if made else case.user_frame(case.place(site.code)),
         evidence="It copies the model to each GPU at every forward, and its threads share the GIL.",

@@ -3,22 +3,22 @@
 import ast
 from collections.abc import Iterator
 
+from ..changes.edits import NO_EDIT, Edit, insert_after
+from ..changes.tree import is_simple
 from ..inside.protocol import Stack
-from ..source.edits import NO_EDIT, Edit, insert_after
-from ..source.tree import is_simple
 from ..store.facts import Figures
 from .common.case import Case
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 _LEAST_RISES = 3
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     figures = case.fact("figures", Figures)
     if figures is None or figures.rises < _LEAST_RISES:
         return
     growth, saved = case.describe_growth()
-    yield Advice(
+    yield Change(
         title="Figures are opened and never closed",
         place=case.user_frame(figures.stack),
         evidence=f"pyplot holds {figures.open} figures, and keeps each until it is closed.{growth}",

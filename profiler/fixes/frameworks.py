@@ -4,7 +4,7 @@ import ast
 from dataclasses import dataclass
 from typing import Any
 
-from ..source.edits import (
+from ..changes.edits import (
     NO_EDIT,
     Edit,
     add_argument,
@@ -15,8 +15,8 @@ from ..source.edits import (
     surround,
     write_literal,
 )
-from ..source.tree import find_argument
-from ..source.values import set_argument
+from ..changes.tree import find_argument
+from ..changes.values import set_argument
 from .common.case import OWN_TRAINER, Case
 
 _TRAINER, _ARGUMENTS = "Trainer", "TrainingArguments"

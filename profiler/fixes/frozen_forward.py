@@ -13,15 +13,15 @@ from ..analysis.schema import ModuleTime
 from ..analysis.timeline.labels import (
     Label,
 )
-from ..source.edits import (
+from ..changes.edits import (
     NO_EDIT,
     Edit,
     define,
     import_module,
     replace,
 )
-from ..source.project import Frame
-from ..source.tree import (
+from ..changes.project import Frame
+from ..changes.tree import (
     find,
     last_name,
 )
@@ -34,7 +34,7 @@ from .common.loaders import LoaderUse
 from .common.loop import (
     may_be_model,
 )
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 _LEAST_SHARE = 0.15
 _RANDOM = re.compile(r"(?i)rand|noise|augment|jitter|mixup|cutmix|dropout|choice|multinomial")
@@ -65,7 +65,7 @@ class _Frozen(NamedTuple):
     varies: bool  # with dropout, or with the statistics of the batch
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     loader, parts = case.training_loader, _find_frozen(case)
     samples = loader and loader.settings.samples
     if not loader or not samples or not parts or not case.epoch_iterations:
@@ -91,7 +91,7 @@ def detect(case: Case) -> Iterator[Advice]:
         trade_off += " Its dropout or batch statistics would be fixed, as by `eval()`."
     limits = case.usage.limits
     fits = bool(size and limits and size < _MOST_MEMORY * limits.memory_bytes)
-    yield Advice(
+    yield Change(
         title="A frozen network computes the same outputs in every epoch",
         place=parts[0].line,
         evidence=f"{what} takes {cost / case.seconds:.0%} of the run. Its weights do not change, "

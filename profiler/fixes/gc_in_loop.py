@@ -7,14 +7,14 @@ import numpy as np
 
 from .. import units
 from ..analysis.timeline.labels import Label
+from ..changes.edits import NO_EDIT, Edit, drop_imports, remove, require_all
+from ..changes.tree import SourceFile
 from ..inside.probes.housekeeping import CLEANUP
-from ..source.edits import NO_EDIT, Edit, drop_imports, remove, require_all
-from ..source.tree import SourceFile
 from ..store.records import Site
 from .common.calls import find_calls
 from .common.case import Case
 from .common.effects import Estimate, keep
-from .fix import Advice, Fix
+from .fix import Change, Fix
 from .prediction import is_worthwhile
 
 _LEAST_CALLS = 3
@@ -24,7 +24,7 @@ _RARE_ITERATIONS = 20
 _ASSUMED_STAKE = 0.2
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     timeline = case.measured.timeline
     seconds: dict[Label, float] = {}
     found = []
@@ -58,7 +58,7 @@ def detect(case: Case) -> Iterator[Advice]:
     )
     if empties and case.is_on_device:
         evidence += " What the cache gives up must be allocated again, which is not counted here."
-    yield Advice(
+    yield Change(
         title=f"{site.name}() is called in the loop",
         place=case.user_frame(case.place(site.code)),
         evidence=evidence,

@@ -7,7 +7,7 @@ from ..traces import tabulate_syncs
 from ..traces.replay.waits import find_reads
 from .common.case import Case
 from .device import find_device_trace, idle_in_compute, replay, share_of_run
-from .fix import Advice, Fix
+from .fix import Change, Fix
 from .prediction import is_worthwhile
 
 _LEAST_SHARE = 0.05
@@ -20,7 +20,7 @@ _SPELLINGS = {
 }
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     """Most of a wait is the device's real work. Only the idle time after it can be won."""
     traced = find_device_trace(case)
     if traced is None:
@@ -43,7 +43,7 @@ def detect(case: Case) -> Iterator[Advice]:
             waits[each.operator or "synchronize()"] += each.calls
     [(name, _)] = waits.most_common(1)
     training = [each for each in case.measured.sampled.loop if each.phase != "validation"]
-    yield Advice(
+    yield Change(
         title="The host waits for the GPU, which then waits for the host",
         place=case.hottest_call(training, "item|tolist|cpu|numpy|float|synchronize"),
         evidence=f"The trace has {waits.total()} waits, chiefly in {_SPELLINGS.get(name, name)}. "

@@ -14,16 +14,16 @@ from ..analysis.compute.ledger import Usage
 from ..analysis.samples.loading import is_in_loader
 from ..analysis.samples.placement import Sample, is_well_seen
 from ..analysis.schema import OperatorWork
+from ..changes.project import Frame
+from ..changes.tree import Loop
 from ..inside.protocol import Stack
-from ..source.project import Frame
-from ..source.tree import Loop
 from ..store.facts import (
     LineEvents,
 )
 from .common.case import Case
 from .common.slow_compute import Suspect, has_small_operators
 from .common.suspects import list_suspects
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 _LEAST_SHARE = 0.1
 _LEAST_SECONDS = 0.5e-3  # in an iteration. Less is the fixed cost of a few calls.
@@ -39,7 +39,7 @@ class _Unit(NamedTuple):
     name: int | str
 
 
-def detect(case: Case, given: Sequence[tuple[Fix, Advice]]) -> Iterator[Advice]:
+def detect(case: Case, given: Sequence[tuple[Fix, Change]]) -> Iterator[Change]:
     """Takes the smallest units that fill a tenth of the run, so a line comes before its loop."""
     suspects = [
         each
@@ -72,7 +72,7 @@ def detect(case: Case, given: Sequence[tuple[Fix, Advice]]) -> Iterator[Advice]:
     yield from sorted(advice, key=lambda each: -each.stake)[:_MOST_FINDINGS]
 
 
-def _claims(fix: Fix, advice: Advice, sample: Sample) -> bool:
+def _claims(fix: Fix, advice: Change, sample: Sample) -> bool:
     if advice.explains is not None:
         return advice.explains(sample)
     if fix.phase == "data" and (sample.phase == "data" or is_in_loader(sample.stack)):
@@ -111,7 +111,7 @@ def _is_sure(case: Case, group: list[Suspect]) -> bool:
     return is_clocked or any(each.usage for each in group) or is_well_seen(samples)
 
 
-def _advise(case: Case, unit: _Unit, group: list[Suspect]) -> Advice:
+def _advise(case: Case, unit: _Unit, group: list[Suspect]) -> Change:
     samples = [each.sample for each in group]
     share = min(0.99, sum(each.seconds for each in samples) / case.seconds)
     place = case.hottest_frame(samples)
@@ -153,7 +153,7 @@ def _advise(case: Case, unit: _Unit, group: list[Suspect]) -> Advice:
         *(f"torch warned there: {text}" for text in warnings[:1]),
         f"If it cost nothing, the loop would run {1 / (1 - share):.2f}x as fast.",
     ]
-    return Advice(
+    return Change(
         title=f"{unit.name} is slow for the work that it does"
         if unit.kind == "layer"
         else f"One {unit.kind} takes {share:.0%} of the run",

@@ -7,14 +7,14 @@ from ..traces import measure_launches
 from .common.case import Case
 from .common.loop import insert_before_training
 from .device import device_floor, find_device_trace, idle_in_compute, replay
-from .fix import Advice, Fix
+from .fix import Change, Fix
 from .prediction import is_worthwhile
 
 _SHORT_KERNEL_SECONDS = 30e-6  # about what it costs the host to launch one
 _FURTHER_GAIN = 1.2  # for which the harder capture of the whole step is worth naming
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     traced = find_device_trace(case)
     launches = measure_launches(traced.work) if traced else None
     if launches is None or launches.median_kernel_seconds is None:
@@ -33,7 +33,7 @@ def detect(case: Case) -> Iterator[Advice]:
         if not further:
             return
         effect = None
-    yield Advice(
+    yield Change(
         title="The GPU finishes kernels faster than the host launches them",
         place=case.hottest_frame(case.samples("compute")),
         evidence=f"Half of the {launches.kernels} kernels traced take under "

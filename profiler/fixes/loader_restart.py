@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from .. import units
 from ..analysis.samples.placement import is_well_seen
 from ..analysis.usage import window_ns
-from ..source.edits import (
+from ..changes.edits import (
     NO_EDIT,
     Edit,
     import_module,
     insert_before,
     replace,
 )
-from ..source.tree import (
+from ..changes.tree import (
     find,
     last_name,
     list_names,
@@ -23,7 +23,7 @@ from .common.calls import Calls, find_calls
 from .common.case import Case
 from .common.effects import Effect, Estimate, keep, sum_phase
 from .common.loaders import LoaderUse
-from .fix import Advice, Fix
+from .fix import Change, Fix
 from .prediction import is_worthwhile
 
 _LEAST_OPENINGS = 4
@@ -47,7 +47,7 @@ def restarts_for_each_batch(case: Case, loader: LoaderUse) -> bool:
     )
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     loader = case.training_loader
     if loader is None or not restarts_for_each_batch(case, loader):
         return
@@ -56,7 +56,7 @@ def detect(case: Case) -> Iterator[Advice]:
         return
     started = f"starts and stops {units.count(loader.settings.workers, 'worker')}"
     cost = units.duration(sum_phase(case.costs, "data") / case.iterations)
-    yield Advice(
+    yield Change(
         title="The loader is started again for every batch",
         place=loader.opened or loader.place,
         evidence=f"Each iteration makes a new iterator, which "

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import units
+from ..changes.edits import NO_EDIT
 from ..inside.tweaks import names as tweak
-from ..source.edits import NO_EDIT
 from . import frameworks
 from .common.case import Case
 from .common.effects import Effect, chain
 from .common.loader_edits import set_loaders
 from .common.overlap import Cores, add_workers, measure_blocked_share, measure_cores
-from .fix import Advice, Fix, Idea, Order
+from .fix import Change, Fix, Order
 from .loader_workers_in_trace import detect_in_trace
 from .prediction import predict
 
@@ -27,11 +27,11 @@ _LONG_WAIT = 0.5
 _TRADE_OFF = "Each worker holds its own copy of the data set, and draws its own random numbers."
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     yield from list(detect_in_trace(case)) or _detect_live(case)
 
 
-def experiment(case: Case) -> Idea | None:
+def experiment(case: Case) -> Change | None:
     loader, wait = case.training_loader, case.share("data")
     if loader is None or wait < _WORTH_A_WORD:
         return None
@@ -41,12 +41,17 @@ def experiment(case: Case) -> Idea | None:
     elif wait < _LONG_WAIT:
         reason = "The model expects them to cost about as much as they save, or more."
     title, setting = units.count(count, "loader worker"), _set_workers(case, count)
-    return Idea(
-        title, setting.edit, _tweak(count), {"workers": count}, _TRADE_OFF, reason, needs_cores=True
+    return Change(
+        title=title,
+        edit=setting.edit,
+        tweaks=_tweak(count),
+        params={"workers": count},
+        trade_off=_TRADE_OFF,
+        skip_reason=reason,
     )
 
 
-def _detect_live(case: Case) -> Iterator[Advice]:
+def _detect_live(case: Case) -> Iterator[Change]:
     loader = case.training_loader
     cores = measure_cores(case)
     if loader is None or cores is None:
@@ -83,7 +88,7 @@ def _detect_live(case: Case) -> Iterator[Advice]:
             " An iterable data set must split itself by get_worker_info(), or data repeats."
         )
     is_for_both = len(case.loaders) > 1 and not case.loaders[1].settings.workers
-    yield Advice(
+    yield Change(
         title="Loading could overlap compute",
         place=loader.place,
         evidence=evidence,

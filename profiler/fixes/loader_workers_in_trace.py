@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from ..store.records import IMPORTED
 from .common.case import Case
 from .device import find_device_trace, replay, share_of_run
-from .fix import Advice
+from .fix import Change
 
 
-def detect_in_trace(case: Case) -> Iterator[Advice]:
+def detect_in_trace(case: Case) -> Iterator[Change]:
     traced, device = find_device_trace(case), case.report.device
     if case.report.origin != IMPORTED or traced is None or device is None:
         return
@@ -20,7 +20,7 @@ def detect_in_trace(case: Case) -> Iterator[Advice]:
     has_workers = bool(len(traced.trace.find(traced.trace.annotations, "MultiProcessing")))
     # Twice as many as would just keep up, since batches vary.
     needed = max(2, math.ceil(2 * case.share("data") / max(0.05, 1 - case.share("data"))))
-    yield Advice(
+    yield Change(
         title="Loading could overlap compute",
         place=None,
         evidence=f"The GPU idles for {share:.0%} of the trace while batches are "

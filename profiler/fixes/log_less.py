@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from .. import units
 from ..analysis.samples.placement import Sample, is_well_seen
-from ..source.tree import last_line
+from ..changes.tree import last_line
 from . import frameworks
 from .common.case import Case
 from .common.effects import Estimate, keep
@@ -16,12 +16,12 @@ from .common.intervals import (
     make_rarer,
     write_snippet,
 )
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 _LEAST_SHARE, _TARGET_SHARE = 0.05, 0.01
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     preparing = _find_preparation(case)
     other = sum(each.seconds for each in case.samples("other"))
     part = sum(each.seconds for each in preparing) / other if is_well_seen(preparing) else 0.0
@@ -41,7 +41,7 @@ def detect(case: Case) -> Iterator[Advice]:
         )
     setting = None if prepared > logged else frameworks.set_interval(case, "logging", every)
     stacks = {each.stack for each in preparing}
-    yield Advice(
+    yield Change(
         title="Logging slows the loop",
         place=place,
         evidence=evidence,

@@ -7,13 +7,13 @@ from ..traces import measure_precision
 from .autocast import use_bfloat16
 from .common.case import Case
 from .device import find_device_trace, replay, share_of_run
-from .fix import Advice, Fix
+from .fix import Change, Fix
 from .prediction import is_worthwhile
 
 _LEAST_LATER_GAIN = 1.1
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     """A card whose rates are not published gets no prediction."""
     traced = find_device_trace(case)
     precision = measure_precision(traced.work) if traced else None
@@ -41,7 +41,7 @@ def detect(case: Case) -> Iterator[Advice]:
     lacks_tf32 = precision.fp32_seconds > precision.tf32_seconds
     if lacks_tf32:
         fix += '\n# Or, from Ampere on, just TF32: torch.set_float32_matmul_precision("high")'
-    yield Advice(
+    yield Change(
         title="Matrix products and convolutions run in 32 bits",
         place=case.hottest_frame(case.samples("compute")),
         evidence=evidence,

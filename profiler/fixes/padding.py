@@ -13,7 +13,7 @@ from ..analysis.timeline.labels import (
     Label,
 )
 from ..analysis.workload import list_padded_batches
-from ..source.edits import (
+from ..changes.edits import (
     NO_EDIT,
     Edit,
     add_argument,
@@ -22,15 +22,15 @@ from ..source.edits import (
     import_name,
     surround,
 )
-from ..source.project import Frame, frame_of
-from ..source.tree import (
+from ..changes.project import Frame, frame_of
+from ..changes.tree import (
     SourceFile,
     find_argument,
     holds,
     last_name,
     list_names,
 )
-from ..source.values import set_argument
+from ..changes.values import set_argument
 from ..store.facts import (
     Text,
 )
@@ -39,7 +39,7 @@ from . import frameworks
 from .common.case import Case
 from .common.effects import Effect, Estimate, chain, keep
 from .common.loader_edits import find_loader_call
-from .fix import Advice, Fix
+from .fix import Change, Fix
 from .frameworks import Setting
 from .prediction import is_worthwhile, predict
 
@@ -90,7 +90,7 @@ class _Widths(NamedTuple):
     real: float
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     rows = [each for each in list_padded_batches(case.measured) if each.lengths]
     if len(rows) < _LEAST_BATCHES:
         return
@@ -110,7 +110,7 @@ def detect(case: Case) -> Iterator[Advice]:
     place = _find_padding(case)
     if is_worthwhile(case, trimmed, _LEAST_GAIN):
         setting = _pad_to_batch(case)
-        yield Advice(
+        yield Change(
             title="Batches are padded far past their longest sample",
             place=place,
             evidence=f"{evidence}, and a batch's longest has {widths.longest:.0f}.",
@@ -127,7 +127,7 @@ def detect(case: Case) -> Iterator[Advice]:
     if predict(case, [grouped]).value >= _LEAST_GAIN * predict(case, [trimmed]).value:
         grouping = frameworks.group_by_length(case)
         is_fixed_width = widths.longest < 0.95 * widths.padded
-        yield Advice(
+        yield Change(
             title="Short samples are batched with long ones",
             key="grouping",
             place=place,

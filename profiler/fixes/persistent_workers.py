@@ -14,7 +14,7 @@ from .common.case import Case
 from .common.effects import Effect, Estimate, chain, save, sum_phase
 from .common.loader_edits import set_loaders
 from .common.loaders import LoaderUse
-from .fix import Advice, Fix
+from .fix import Change, Fix
 from .loader_restart import restarts_for_each_batch
 from .prediction import is_worthwhile
 
@@ -26,7 +26,7 @@ class _Restarts(NamedTuple):
     seconds: Estimate  # that each would save
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     loaders = [f for f in case.loaders if f.settings.workers and not f.settings.persistent_workers]
     loaders = [each for each in loaders if not restarts_for_each_batch(case, each)]
     restarts = [(loader, found) for loader in loaders if (found := _measure_restarts(case, loader))]
@@ -35,7 +35,7 @@ def detect(case: Case) -> Iterator[Advice]:
         return
     loader, found = max(restarts, key=lambda pair: pair[1].times * pair[1].seconds.likely)
     setting = set_loaders(case, [each for each, _ in restarts], persistent_workers=True)
-    yield Advice(
+    yield Change(
         title="Loader workers restart for every pass",
         place=loader.place,
         evidence=f"The {'training' if loader.is_training else 'validation'} loader started its "

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+from ..changes.edits import NO_EDIT, Edit, add_argument
+from ..changes.project import Frame
+from ..changes.tree import find_argument
 from ..inside.tweaks import names as tweak
-from ..source.edits import NO_EDIT, Edit, add_argument
-from ..source.project import Frame
-from ..source.tree import find_argument
 from ..traces import tabulate_copies
 from .common.case import Case
 from .common.loader_edits import set_loaders
 from .device import find_device_trace, idle_in_compute, replay, share_of_run
-from .fix import Advice, Fix, Idea
+from .fix import Change, Fix
 from .prediction import is_worthwhile
 
 _LEAST_SHARE = 0.05
@@ -20,7 +20,7 @@ _TWEAKS = {tweak.LOADERS: {"pin_memory": True}}
 _TRADE_OFF = "Pinned memory cannot be swapped, and pinning takes a thread."
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     traced = find_device_trace(case)
     if traced is None:
         return
@@ -49,7 +49,7 @@ def detect(case: Case) -> Iterator[Advice]:
     if is_piecemeal:
         fix = f"# Keep samples on the CPU, and copy each batch once.\n{fix}"
         evidence = f"An iteration makes {count:.0f} copies, which take {share:.0%} of the run."
-    yield Advice(
+    yield Change(
         title=f"Data reaches the GPU {'in pieces' if is_piecemeal else 'from pageable memory'}",
         place=place,
         evidence=evidence,
@@ -64,12 +64,12 @@ def detect(case: Case) -> Iterator[Advice]:
     )
 
 
-def experiment(case: Case) -> Idea | None:
+def experiment(case: Case) -> Change | None:
     loader = case.training_loader
     if loader is None or loader.settings.pin_memory or not case.is_on_cuda:
         return None
     edit = set_loaders(case, [loader], pin_memory=True).edit
-    return Idea("pinned batches", edit, _TWEAKS, trade_off=_TRADE_OFF)
+    return Change(title="pinned batches", edit=edit, tweaks=_TWEAKS, trade_off=_TRADE_OFF)
 
 
 def _stop_blocking(case: Case, frame: Frame | None) -> Edit:

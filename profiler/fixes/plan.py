@@ -9,13 +9,13 @@ import msgspec
 
 from ..analysis.assemble import Analysis
 from ..analysis.schema import Experiment, Finding, Plan, Ratio
+from ..changes.edits import Edit
+from ..changes.patches import apply_to_command, combine, describe_edit, is_sound, write_diff
 from ..inside.hiding.messages import describe_error
-from ..source.edits import Edit
-from ..source.patches import apply_to_command, combine, describe_edit, is_sound, write_diff
 from ..store.records import ReportWarning
 from . import hot_line
 from .common.case import Case
-from .fix import Advice, Fix, Idea
+from .fix import Change, Fix
 from .prediction import predict
 from .registry import list_fixes
 from .verdict import reach_verdict
@@ -29,7 +29,7 @@ _ASSUMED_SAVING = 0.3
 @dataclass(frozen=True, eq=False)
 class Found:
     fix: Fix
-    advice: Advice
+    change: Change
     finding: Finding
 
 
@@ -40,14 +40,14 @@ class Review:
     case: Case
     found: list[Found]  # the most valuable first
     planned: list[Found]
-    ideas: list[tuple[Fix, Idea]]
+    ideas: list[tuple[Fix, Change]]
     faults: list[ReportWarning]
 
     @property
     def edit(self) -> Edit:
         """The plan's, with those that save memory and so have no part in its speed-up."""
         thrifty = [each for each in self.found if each.fix.phase is None]
-        return combine(each.advice.edit for each in (*self.planned, *thrifty))
+        return combine(each.change.edit for each in (*self.planned, *thrifty))
 
     def predict(self, chosen: Sequence[Found]) -> Ratio:
         return _predict_together(self.case, chosen)
@@ -88,7 +88,7 @@ def review_run(analysis: Analysis) -> Review:
             return None
 
     def detect(fix: Fix) -> list[Found]:
-        given = [(each.fix, each.advice) for each in found]
+        given = [(each.fix, each.change) for each in found]
         advice = hot_line.detect(case, given) if fix is hot_line.FIX else fix.detect(case)
         return [_describe(case, fix, each) for each in advice]
 
@@ -103,7 +103,7 @@ def review_run(analysis: Analysis) -> Review:
     return Review(case, found, _choose_plan(case, found), ideas, faults)
 
 
-def _describe(case: Case, fix: Fix, advice: Advice) -> Found:
+def _describe(case: Case, fix: Fix, advice: Change) -> Found:
     if not is_sound(advice.edit):
         advice = dataclasses.replace(advice, edit=Edit())
     edit, project = advice.edit, case.project
@@ -131,21 +131,21 @@ def _describe(case: Case, fix: Fix, advice: Advice) -> Found:
 def _weigh(case: Case, found: Found) -> float:
     """The seconds gained over the whole run."""
     speedup = found.finding.speedup
-    saved = 1 - 1 / speedup.value if speedup else found.advice.stake * _ASSUMED_SAVING
-    return saved * case.seconds + (found.advice.seconds_per_start or 0.0)
+    saved = 1 - 1 / speedup.value if speedup else found.change.stake * _ASSUMED_SAVING
+    return saved * case.seconds + (found.change.seconds_per_start or 0.0)
 
 
 def _predict_together(case: Case, chosen: Sequence[Found]) -> Ratio:
     in_order = sorted(chosen, key=lambda each: each.fix.order)
-    return predict(case, [each.advice.effect for each in in_order if each.advice.effect])
+    return predict(case, [each.change.effect for each in in_order if each.change.effect])
 
 
 def _choose_plan(case: Case, found: list[Found]) -> list[Found]:
     chosen: list[Found] = []
     for each in found:
-        advice = each.advice
+        advice = each.change
         clashes = any(
-            other.fix.id in advice.excludes or each.fix.id in other.advice.excludes
+            other.fix.id in advice.excludes or each.fix.id in other.change.excludes
             for other in chosen
         )
         is_predicted = advice.effect is not None or advice.seconds_per_start is not None
@@ -159,13 +159,13 @@ def _choose_plan(case: Case, found: list[Found]) -> list[Found]:
 
 def _describe_plan(review: Review) -> Plan | None:
     planned, project = review.planned, review.case.project
-    if not any(each.advice.effect for each in planned):
+    if not any(each.change.effect for each in planned):
         return None
     edit = review.edit
     return Plan(
         findings=list(dict.fromkeys(each.fix.id for each in planned)),
         speedup=review.predict(planned),
-        seconds_per_start=sum(each.advice.seconds_per_start or 0.0 for each in planned) or None,
+        seconds_per_start=sum(each.change.seconds_per_start or 0.0 for each in planned) or None,
         patch=write_diff(edit, project.directory, hides_text=True),
         command=project.launched.show(apply_to_command(edit, project.command)),
     )

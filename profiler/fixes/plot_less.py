@@ -3,22 +3,22 @@
 import ast
 from collections.abc import Iterator
 
+from ..changes.edits import NO_EDIT, Edit, remove, require_all
+from ..changes.statements import copy_after, gather_alike
+from ..changes.tree import holds, is_simple, list_names
+from ..changes.values import follow
 from ..inside.protocol import Stack
-from ..source.edits import NO_EDIT, Edit, remove, require_all
-from ..source.statements import copy_after, gather_alike
-from ..source.tree import holds, is_simple, list_names
-from ..source.values import follow
 from . import frameworks
 from .common.case import Case
 from .common.effects import Estimate, keep
 from .common.intervals import describe_cost, find_occasion, list_guards
-from .fix import Advice, Fix
+from .fix import Change, Fix
 from .prediction import is_worthwhile
 
 _LEAST_PLOTS = 3
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     plots = case.recurrence("plotting")
     is_foreseen = case.analysis.costs.is_preview and plots.is_regular
     if len(plots.iterations) < _LEAST_PLOTS and not is_foreseen:
@@ -31,7 +31,7 @@ def detect(case: Case) -> Iterator[Advice]:
     stack = case.stack_of("plotting")
     setting = frameworks.set_interval(case, "plotting", 0)
     switch = setting.edit if setting else _switch_off(case, stack)
-    yield Advice(
+    yield Change(
         title="A plot is redrawn during training",
         place=case.line_in_loop(stack),
         evidence=describe_cost(case, "plotting", "Plotting"),

@@ -4,13 +4,13 @@ from ..analysis.timeline.labels import WAIT
 from ..inside.tweaks import names as tweak
 from .common.case import Case
 from .common.loader_edits import set_loaders
-from .fix import Fix, Idea
+from .fix import Change, Fix
 
 _DEPTH = 8
 _LEAST_WAIT, _MOST_WAIT = 0.05, 0.5
 
 
-def experiment(case: Case) -> Idea | None:
+def experiment(case: Case) -> Change | None:
     loader = case.training_loader
     if (
         loader is None
@@ -22,12 +22,12 @@ def experiment(case: Case) -> Idea | None:
         return None
     edit = set_loaders(case, [loader], prefetch_factor=_DEPTH).edit
     tweaks = {tweak.LOADERS: {"prefetch_factor": _DEPTH}}
-    return Idea(
-        f"prefetch {_DEPTH} batches",
-        edit,
-        tweaks,
-        {"prefetch": _DEPTH},
-        "The queued batches take memory.",
+    return Change(
+        title=f"prefetch {_DEPTH} batches",
+        edit=edit,
+        tweaks=tweaks,
+        params={"prefetch": _DEPTH},
+        trade_off="The queued batches take memory.",
     )
 
 

@@ -14,7 +14,7 @@ from .common.effects import Estimate, chain
 from .common.images import list_data_folders
 from .common.loaders import LoaderUse
 from .common.overlap import describe_waits, lighten, measure_blocked_share
-from .fix import Advice, Fix
+from .fix import Change, Fix
 from .prediction import is_worthwhile
 
 _DOMINANT = 0.5
@@ -23,7 +23,7 @@ _CLIENTS = re.compile(r"/(http|urllib3?|requests|httpx|botocore|fsspec|google/cl
 _LOCAL_WAIT = Estimate(0.02, 0.2, 0.0)
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     blocked = [(loader, measure_blocked_share(case, loader) or 0.0) for loader in case.loaders]
     slow = [(loader, share) for loader, share in blocked if share >= _DOMINANT]
     effect = chain([lighten(loader, _keep_if_local(loader, share)) for loader, share in slow])
@@ -44,7 +44,7 @@ def detect(case: Case) -> Iterator[Advice]:
     ]
     is_images = any(each.dataset.files for each, _ in slow)
     copy = [f"cp -r {shlex.quote(folder)} /tmp/" for folder in list_data_folders(case, roots)]
-    yield Advice(
+    yield Change(
         title="Reads wait on slow or remote storage",
         place=case.hottest_frame(loader.samples) or loader.opened,
         evidence=evidence,

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 from .. import units
 from ..analysis.samples.placement import count_stacks, is_well_seen
+from ..changes.edits import NO_EDIT, Copy, Edit
+from ..changes.values import find_paths
 from ..inside.tweaks import names as tweak
-from ..source.edits import NO_EDIT, Copy, Edit
-from ..source.values import find_paths
 from .common.case import Case
 from .common.effects import Effect, Estimate, chain
 from .common.images import is_image_work, list_data_folders
 from .common.loaders import LoaderUse
 from .common.overlap import describe_waits, lighten, measure_blocked_share
-from .fix import Advice, Fix
+from .fix import Change, Fix
 from .prediction import is_worthwhile
 
 # A trial times a few images, in a tight loop with warm caches.
@@ -23,7 +23,7 @@ _TRIAL_ERROR = 1.4
 _MOST_KEPT = 0.8
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     loaders = [loader for loader in case.loaders if loader.trial and loader.dataset.resize]
     savings = [change for loader in loaders if (change := _shrink(case, loader))]
     if not savings or not is_worthwhile(case, chain(savings)):
@@ -39,7 +39,7 @@ def detect(case: Case) -> Iterator[Advice]:
             f" Random crops of under {least:.0%} of an image are enlarged from fewer pixels."
         )
     made = [each.frame for each in case.calls_of(resize.name)]
-    yield Advice(
+    yield Change(
         title="The same images are resized in every epoch",
         place=next(iter(made), None) or case.hottest_frame(loaders[0].samples) or loaders[0].place,
         evidence=f"{describe_waits(case, loaders)} An image of {trial.megapixels:.2g} "

@@ -3,15 +3,15 @@
 import ast
 from collections.abc import Iterator
 
-from ..source.edits import (
+from ..changes.edits import (
     NO_EDIT,
     Edit,
     insert_before,
     require_all,
     surround,
 )
-from ..source.project import Frame, frame_of
-from ..source.tree import (
+from ..changes.project import Frame, frame_of
+from ..changes.tree import (
     SourceFile,
     find,
     last_name,
@@ -19,7 +19,7 @@ from ..source.tree import (
 from ..store.facts import Graphs
 from .common.case import Case
 from .common.loop import find_model_call
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 # A loop may well keep the last loss or two, and cycles may hold one more until they are collected.
 _LEAST_GRAPHS = 4
@@ -28,13 +28,13 @@ _DETACHING = ("item", "detach", "numpy", "tolist", "data", "float", "int", "len"
 _STORING = ("append", "update", "extend", "add", "appendleft")
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     alive = max((each.alive for each in case.all_facts("graphs", Graphs)), default=0)
     if alive < _LEAST_GRAPHS:
         return
     keepers = _find_keepers(case)
     growth, saved = case.describe_growth()
-    yield Advice(
+    yield Change(
         title="Old autograd graphs are kept alive",
         place=keepers[0][0] if keepers else case.user_frame(case.backward_stack),
         evidence=f"The graphs of {alive} earlier iterations were all still in memory, so a tensor "

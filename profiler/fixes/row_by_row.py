@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from ..analysis.timeline.labels import (
     WAIT,
 )
-from ..source.edits import (
+from ..changes.edits import (
     NO_EDIT,
     Edit,
     import_name,
     insert_before,
     replace,
 )
-from ..source.tree import (
+from ..changes.tree import (
     SourceFile,
     find,
     find_argument,
@@ -25,7 +25,7 @@ from .common.case import Case
 from .common.effects import Estimate, keep
 from .common.loader_edits import find_loader_call
 from .common.loaders import LoaderUse
-from .fix import Advice, Fix
+from .fix import Change, Fix
 from .prediction import is_worthwhile
 
 _LEAST_WAIT = 0.1
@@ -38,7 +38,7 @@ _CONVERSIONS = "tensor|as_tensor|from_numpy|float|long"
 _POSITIONS = {"dataset": 0, "batch_size": 1, "shuffle": 2, "sampler": 3}
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     loader = case.training_loader
     rows = loader and loader.settings.batch_size
     if not loader or not rows or rows < _LEAST_ROWS or not _only_indexes(case, loader):
@@ -52,7 +52,7 @@ def detect(case: Case) -> Iterator[Advice]:
     effect = keep({WAIT: Estimate(*kept)})
     if not is_worthwhile(case, effect, 1 + _LEAST_WAIT):
         return
-    yield Advice(
+    yield Change(
         title="Rows are fetched one at a time from tensors in memory",
         place=loader.place,
         evidence=f"Each batch indexes the data set {rows:,} times and stacks the rows again. "

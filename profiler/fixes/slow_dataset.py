@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from ..analysis.samples.loading import COLLATE, LOADER, READ, WAITING, name_loading_part
 from ..analysis.samples.placement import Sample, count_stacks, is_well_seen
-from ..source.project import Frame, frame_of
+from ..changes.project import Frame, frame_of
 from .common.case import Case
 from .common.effects import Estimate
 from .common.images import is_image_work
 from .common.loaders import LoaderUse
 from .common.overlap import count_worker_threads, describe_waits, lighten, measure_blocked_share
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 _LEAST_WAIT = 0.15
 _DOMINANT = 0.5
@@ -20,7 +20,7 @@ _LEAST_PANDAS = 1 / 3  # Its fix is sure and cheap, so less of it is worth a fin
 _ARRAY_COST = Estimate(0.01, 0.1, 0.0)
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     loader = max(case.loaders, key=lambda loader: case.costs.get(loader.wait, 0.0), default=None)
     if loader is None or (waited := case.costs.get(loader.wait, 0.0) / case.seconds) < _LEAST_WAIT:
         return
@@ -59,7 +59,7 @@ def detect(case: Case) -> Iterator[Advice]:
         error = (share * (1 - share) / count_stacks(loader.samples)) ** 0.5 * 2
         shown = share, share - error, min(1.0, share + error)
         kept = (1 - each * (1 - cost) for each, cost in zip(shown, _ARRAY_COST, strict=True))
-        yield Advice(
+        yield Change(
             title="A data frame is indexed for every sample",
             place=frame,
             evidence=f"Work in {evidence}",
@@ -72,7 +72,7 @@ def detect(case: Case) -> Iterator[Advice]:
         return
     if isinstance(culprit, str) and (made := case.project.only_call(re.escape(culprit))):
         frame = frame_of(*made)
-    yield Advice(
+    yield Change(
         title="One step of loading dominates it",
         place=frame,
         evidence=evidence,

@@ -12,15 +12,15 @@ from ..analysis.schema import ModuleTime
 from ..analysis.timeline.labels import (
     Label,
 )
-from ..inside.protocol import Stack
-from ..source.project import Frame
-from ..source.tree import (
+from ..changes.project import Frame
+from ..changes.tree import (
     Loop,
     find,
 )
+from ..inside.protocol import Stack
 from .common.case import Case
 from .common.effects import PASSES
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 _LEAST_STAKE = 0.25
 _MANY_OPERATORS = 60
@@ -30,7 +30,7 @@ _LEAST_PYTHON_SECONDS = 1e-3
 _LEAST_BREAKS = 2
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     kinds: dict[tuple[str, str], list[ModuleTime]] = defaultdict(list)
     for module in case.report.modules or []:
         if module.where:
@@ -39,7 +39,7 @@ def detect(case: Case) -> Iterator[Advice]:
     yield from found or _graph_breaks(case)
 
 
-def _judge_layers(case: Case, group: list[ModuleTime]) -> Iterator[Advice]:
+def _judge_layers(case: Case, group: list[ModuleTime]) -> Iterator[Change]:
     """`group` is the modules of one of the user's classes."""
     kind, calls_of = group[0].kind, {module.name: module.calls for module in group}
     # The layers that it calls over and over are part of its loop.
@@ -65,7 +65,7 @@ def _judge_layers(case: Case, group: list[ModuleTime]) -> Iterator[Advice]:
         cause = f"Its forward spends {python / forward:.0%} of its time outside any operator."
     else:
         return
-    yield Advice(
+    yield Change(
         title=f"{kind} spends its time in a Python loop",
         key=kind,
         place=frame,
@@ -103,7 +103,7 @@ def _loops(case: Case, frame: Frame | None) -> bool:
     )
 
 
-def _graph_breaks(case: Case) -> Iterator[Advice]:
+def _graph_breaks(case: Case) -> Iterator[Change]:
     """Compiled code has no time per module, but samples show what the graphs leave out."""
     breaks = [
         stack for stack in case.fact("graph_breaks", list[Stack]) or [] if case.user_frame(stack)
@@ -122,7 +122,7 @@ def _graph_breaks(case: Case) -> Iterator[Advice]:
     if stake < _LEAST_STAKE / 2 or not is_well_seen(outside):
         return
     places = [case.user_frame(stack) for stack in breaks]
-    yield Advice(
+    yield Change(
         title="Graph breaks leave the compiled model in Python",
         place=max(places, key=places.count),
         evidence=f"torch.compile broke its graph {len(breaks)} times, and {stake:.0%} of the run "

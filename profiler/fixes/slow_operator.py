@@ -13,17 +13,17 @@ import numpy as np
 
 from ..analysis.schema import ModuleTime
 from ..analysis.timeline.labels import Label
-from ..source.edits import NO_EDIT, Edit, Splice, add_argument, insert_after, replace
-from ..source.project import Frame, frame_of
-from ..source.tree import find_argument
-from ..source.values import set_argument
+from ..changes.edits import NO_EDIT, Edit, Splice, add_argument, insert_after, replace
+from ..changes.project import Frame, frame_of
+from ..changes.tree import find_argument
+from ..changes.values import set_argument
 from ..store.facts import ModuleCalls
 from ..store.rates import Retimed, read_rates
 from ..units import duration, percent
 from .channels_last import use_channels_last
 from .common.case import Case
 from .common.effects import Estimate, keep
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 _FAR_BELOW = {"subnormal": 2.0, "fp32": 2.0, "channels-last": 3.0}  # times slower
 _LEAST_STAKE = 0.1  # of the run, saved in the operators that are that much slower
@@ -51,7 +51,7 @@ class _Slowness(NamedTuple):
         )
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     """One kind at most: the others were timed with it still there."""
     rates = read_rates(case.measured.process.stem.parent)
     if rates is None or not rates.retimed:
@@ -114,13 +114,13 @@ def _measure(case: Case, retimed: list[Retimed], change: str) -> _Slowness | Non
     return _Slowness(retimed[number], now, fixed, compute.owners[row], lost / case.seconds, shares)
 
 
-def _advise_on_subnormals(case: Case, slowness: _Slowness) -> Advice:
+def _advise_on_subnormals(case: Case, slowness: _Slowness) -> Change:
     loads = case.calls_of("load_state_dict")
     found, edit = case.find_call("load_state_dict"), NO_EDIT
     if found and isinstance((call := found[1]).func, ast.Attribute):
         code = _FLUSH.format(model=found[0].text(call.func.value))
         edit = insert_after(found[0], found[0].statement_of(call), code)
-    return Advice(
+    return Change(
         title="Subnormal weights slow the processor down",
         place=loads[-1].frame if loads else _find_layer(case, slowness),
         evidence="Some weights are too near zero to be normal floats, and this processor is slow "
@@ -136,9 +136,9 @@ def _advise_on_subnormals(case: Case, slowness: _Slowness) -> Advice:
     )
 
 
-def _advise_on_precision(case: Case, slowness: _Slowness) -> Advice:
+def _advise_on_precision(case: Case, slowness: _Slowness) -> Change:
     place, edit = _turn_off_16_bits(case)
-    return Advice(
+    return Change(
         title="This processor is slower in 16 bits than in 32",
         place=place or _find_layer(case, slowness),
         evidence=slowness.describe("in float32"),
@@ -173,9 +173,9 @@ def _turn_off_16_bits(case: Case) -> tuple[Frame | None, Edit]:
     return next(iter(places + casts), None), edit
 
 
-def _advise_on_layout(case: Case, slowness: _Slowness) -> Advice:
+def _advise_on_layout(case: Case, slowness: _Slowness) -> Change:
     edit = use_channels_last(case)
-    return Advice(
+    return Change(
         title=f"{slowness.layer.kind if slowness.layer else 'A layer'} is slow in this layout",
         place=_find_layer(case, slowness),
         evidence=slowness.describe("with the channels last in memory"),

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 from ..analysis.samples.placement import Sample
 from ..analysis.timeline.labels import OPTIMIZER, Label
-from ..source.edits import NO_EDIT, Edit, require_all
-from ..source.values import set_argument
+from ..changes.edits import NO_EDIT, Edit, require_all
+from ..changes.values import set_argument
 from ..store.facts import Call
 from ..traces.shapes import read_shapes
 from . import frameworks
 from .common.case import Case
 from .common.effects import Estimate, keep
-from .fix import Advice, Fix, Idea
+from .fix import Change, Fix
 from .frameworks import Setting
 from .prediction import is_worthwhile
 
@@ -37,7 +37,7 @@ optimizers = [torch.optim.SparseAdam(list(sparse.values()))]  # with your learni
 optimizers += [torch.optim.Adam(dense)] if dense else []  # call zero_grad and step on each"""
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     share = case.costs.get(OPTIMIZER, 0.0) / case.seconds
     yield from _on_tables(case, share)
     if share < _LEAST_SHARE or (made := _find_unfused(case)) is None:
@@ -47,7 +47,7 @@ def detect(case: Case) -> Iterator[Advice]:
     if not is_worthwhile(case, effect, 1.15):
         return
     setting = _fuse(case, made)
-    yield Advice(
+    yield Change(
         title="The optimizer makes several passes over the weights",
         place=made.frame,
         evidence=f"{kind}'s update takes {share:.0%} of the run, as separate operators.",
@@ -61,11 +61,13 @@ def detect(case: Case) -> Iterator[Advice]:
     )
 
 
-def experiment(case: Case) -> Idea | None:
+def experiment(case: Case) -> Change | None:
     made = _find_unfused(case)
     if made is None or case.costs.get(OPTIMIZER, 0.0) < _LEAST_TRIED * case.seconds:
         return None
-    return Idea("a fused optimizer", _fuse(case, made).edit, trade_off=_FUSED_TRADE_OFF)
+    return Change(
+        title="a fused optimizer", edit=_fuse(case, made).edit, trade_off=_FUSED_TRADE_OFF
+    )
 
 
 def _is_update(sample: Sample) -> bool:
@@ -105,7 +107,7 @@ def _fuse(case: Case, made: Call) -> Setting:
     return Setting(f"torch.optim.{kind}(..., fused=True)  # without foreach", edit)
 
 
-def _on_tables(case: Case, share: float) -> Iterator[Advice]:
+def _on_tables(case: Case, share: float) -> Iterator[Change]:
     """An embedding's gradient is a whole table of zeros but for the rows that were looked up."""
     ledger, split = case.analysis.compute.ledger, case.report.memory and case.report.memory.split
     tables = [x for x in case.calls_of("Embedding") if not x.details.get("sparse")]
@@ -146,7 +148,7 @@ def _on_tables(case: Case, share: float) -> Iterator[Advice]:
     share += backward * case.costs.get(Label("compute", "backward"), 0.0) / case.seconds
     if share < _LEAST_SHARE:
         return
-    yield Advice(
+    yield Change(
         title="Every row of a table is updated, though few are used",
         key="table",
         place=next(x.frame for x in alike if x.details["num_embeddings"] == largest[0]),

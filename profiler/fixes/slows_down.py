@@ -12,19 +12,19 @@ from .. import units
 from ..analysis.timeline.labels import (
     Label,
 )
-from ..source.edits import (
+from ..changes.edits import (
     NO_EDIT,
     Edit,
     define,
     surround,
 )
-from ..source.project import Frame
-from ..source.tree import (
+from ..changes.project import Frame
+from ..changes.tree import (
     find,
 )
 from .common.case import Case
 from .common.effects import Estimate, keep
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 _BLOCKS = 6
 _LEAST_PER_BLOCK = 5
@@ -39,7 +39,7 @@ def {name}(owner, handle, handles={{}}):
 _STEADY = ("data", "compute", "logging", "other")
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     hooks = case.all_facts("hooks", tuple[int, int, Frame])
     hooks = hooks if len({iteration for iteration, _, _ in hooks}) > 1 else []
     timeline, is_calm = case.measured.timeline, case.analysis.costs.is_calm.copy()
@@ -68,7 +68,7 @@ def detect(case: Case) -> Iterator[Advice]:
         f"An iteration went from {units.duration(whole[0])} to {units.duration(whole[-1])}. "
         f"What grew is {name}, from {units.duration(own[0])} to {units.duration(own[-1])}."
     )
-    advice = Advice(
+    advice = Change(
         title="Iterations get slower as the run goes on",
         place=_find_late_line(case, label),
         evidence=evidence + case.describe_growth()[0],

@@ -9,7 +9,7 @@ from ..analysis.timeline.labels import COMMUNICATION
 from ..inside.protocol import PHASES
 from .common.case import Case
 from .common.effects import Costs, Estimate, Outlook
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 _LEAST_ITERATIONS = 3
 _LEAST_EXCESS = 0.1  # of an iteration
@@ -22,7 +22,7 @@ _REMEDIES = {
 }
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     """Ranks keep in step, so all take as long. The slow one has the most work of its own."""
     pairs = zip(case.report.ranks, case.analysis.peers, strict=True)
     ranks = [(rank, peer) for rank, peer in pairs if rank.window.iterations >= _LEAST_ITERATIONS]
@@ -46,7 +46,7 @@ def detect(case: Case) -> Iterator[Advice]:
 
     samples = [each for each in peer.sampled.window if each.phase == phase]
     remedy = _REMEDIES.get(phase, "give it no work that the others do not have")
-    yield Advice(
+    yield Change(
         title=f"The other ranks wait for rank {slow.rank}",
         place=case.hottest_frame(samples),
         evidence=f"Rank {slow.rank}{f' on {slow.host}' if slow.host else ''} spends "

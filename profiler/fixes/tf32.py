@@ -3,14 +3,14 @@
 from ..inside.tweaks import names as tweak
 from .common.case import Case
 from .common.loop import insert_before_training
-from .fix import Fix, Idea
+from .fix import Change, Fix
 
 
-def experiment(case: Case) -> Idea:
-    return Idea(
-        "TF32 matrix products",
-        insert_before_training(case, 'torch.set_float32_matmul_precision("high")'),
-        {tweak.TF32: True},
+def experiment(case: Case) -> Change:
+    return Change(
+        title="TF32 matrix products",
+        edit=insert_before_training(case, 'torch.set_float32_matmul_precision("high")'),
+        tweaks={tweak.TF32: True},
         trade_off="Products keep 10 bits of precision, not 23.",
         skip_reason=None if case.is_on_cuda else "TF32 needs a CUDA device.",
     )

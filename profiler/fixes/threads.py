@@ -6,15 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from .. import units
+from ..changes.edits import NO_EDIT, Edit
+from ..changes.project import frame_of
+from ..changes.tree import SourceFile
+from ..changes.values import set_argument
 from ..inside.tweaks import names as tweak
-from ..source.edits import NO_EDIT, Edit
-from ..source.project import frame_of
-from ..source.tree import SourceFile
-from ..source.values import set_argument
 from ..store.facts import TorchSettings
 from .common.case import Case
 from .common.overlap import count_worker_threads
-from .fix import Advice, Fix, Idea
+from .fix import Change, Fix
 
 _SETTER = "set_num_threads"
 _LEAST_COMPUTE = 0.2
@@ -23,11 +23,11 @@ _SMALL_OPERATOR_SECONDS = 100e-6  # Waking a second thread costs a good part of 
 _TRADE_OFF = "Sums are taken in another order, so the last digits of results may change."
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     yield from list(_on_worker_pools(case)) or _on_torch_threads(case)
 
 
-def experiment(case: Case) -> Idea | None:
+def experiment(case: Case) -> Change | None:
     present = _count_threads(case)
     if not present or not case.cores or case.is_on_device or case.share("compute") < _LEAST_TRIED:
         return None
@@ -41,10 +41,10 @@ def experiment(case: Case) -> Idea | None:
     if not count:
         return None
     title, tweaks = units.count(count, "torch thread"), {tweak.THREADS: count}
-    return Idea(title, _set_threads(case, count), tweaks, trade_off=_TRADE_OFF, needs_cores=True)
+    return Change(title=title, edit=_set_threads(case, count), tweaks=tweaks, trade_off=_TRADE_OFF)
 
 
-def _on_worker_pools(case: Case) -> Iterator[Advice]:
+def _on_worker_pools(case: Case) -> Iterator[Change]:
     """torch limits its own threads in a worker, but not those of NumPy's BLAS or of OpenCV."""
     loader = case.training_loader
     if not loader or not case.cores or not (wanted := count_worker_threads(case, loader)):
@@ -52,7 +52,7 @@ def _on_worker_pools(case: Case) -> Iterator[Advice]:
     workers = loader.settings.workers
     names = ["OPENBLAS_NUM_THREADS"]
     names += ["OPENCV_FOR_THREADS_NUM"] * any(b"cv2" in file.data for file in case.project.files)
-    yield Advice(
+    yield Change(
         title="Each loader worker runs a pool of threads",
         key="workers",
         place=case.hottest_frame(loader.samples) or loader.place,
@@ -70,7 +70,7 @@ def _on_worker_pools(case: Case) -> Iterator[Advice]:
     )
 
 
-def _on_torch_threads(case: Case) -> Iterator[Advice]:
+def _on_torch_threads(case: Case) -> Iterator[Change]:
     present = _count_threads(case)
     if not present or not case.cores or case.is_on_device or case.share("compute") < _LEAST_COMPUTE:
         return
@@ -82,7 +82,7 @@ def _on_torch_threads(case: Case) -> Iterator[Advice]:
     evidence += f", beside loader workers that fill {loading} more," if loading else ""
     evidence += f" on {units.count(max(1, round(case.cores)), 'core')}."
     call = _find_setting(case)
-    yield Advice(
+    yield Change(
         title="There are more threads than cores",
         place=frame_of(*call) if call else case.hottest_frame(case.samples("compute")),
         evidence=f"{evidence} Each operator waits for its slowest thread.",

@@ -10,20 +10,20 @@ import numpy as np
 from ..analysis.timeline.labels import (
     VALIDATION_DATA,
 )
-from ..inside import protocol
-from ..inside.protocol import Stack
-from ..source.edits import (
+from ..changes.edits import (
     NO_EDIT,
     Edit,
     define,
     import_module,
     surround,
 )
-from ..source.tree import (
+from ..changes.tree import (
     find,
     find_argument,
     list_names,
 )
+from ..inside import protocol
+from ..inside.protocol import Stack
 from ..store.facts import (
     Built,
 )
@@ -31,7 +31,7 @@ from ..store.records import Loader
 from .common.case import Case
 from .common.effects import Estimate, keep
 from .common.loaders import LoaderUse
-from .fix import Advice
+from .fix import Change
 
 _LEAST_SHARE = 0.1
 _PART = 10
@@ -46,7 +46,7 @@ def {name}(loader):
     return torch.utils.data.DataLoader(part, loader.batch_size, collate_fn=loader.collate_fn)'''
 
 
-def advise_on_training_scores(case: Case) -> Iterator[Advice]:
+def advise_on_training_scores(case: Case) -> Iterator[Change]:
     training = case.training_loader
     if training is None or not case.share("validation"):
         return
@@ -57,7 +57,7 @@ def advise_on_training_scores(case: Case) -> Iterator[Advice]:
     if share < _LEAST_SHARE or case.recurrence("validation").is_final:
         return
     stack = case.user_frames(case.place(again[0]))
-    yield Advice(
+    yield Change(
         title="The training data is scored a second time",
         key="training-data",
         place=case.line_in_loop(stack),

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from ..source.edits import NO_EDIT
+from ..changes.edits import NO_EDIT
 from . import frameworks
 from .common.case import Case
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     environment = case.report.environment
     if not environment.machine.gpus or environment.devices != ["cpu"]:
         return
@@ -18,7 +18,7 @@ def detect(case: Case) -> Iterator[Advice]:
     if (environment.torch or "").endswith("+cpu"):
         edit = NO_EDIT
         fix = f"# This torch is a CPU-only build: install a CUDA build first.\n{fix}"
-    yield Advice(
+    yield Change(
         title="The model is on the CPU, though there is a GPU",
         place=case.hottest_frame(case.samples("compute")),
         evidence=f"The machine has {environment.machine.gpus[0]}, and compute on the CPU takes "

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from .. import units
-from ..source.edits import require_all
+from ..changes.edits import require_all
 from . import frameworks
 from .common.case import Case
 from .common.effects import keep
@@ -16,17 +16,17 @@ from .common.intervals import (
     repeat_at_end,
     write_snippet,
 )
-from .fix import Advice, Fix
+from .fix import Change, Fix
 from .training_scores import advise_on_training_scores
 
 _LEAST_SHARE, _TARGET_SHARE = 0.15, 0.10
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     yield from list(advise_on_training_scores(case)) or _on_interval(case)
 
 
-def _on_interval(case: Case) -> Iterator[Advice]:
+def _on_interval(case: Case) -> Iterator[Change]:
     every = choose_interval(case, "validation", _LEAST_SHARE, _TARGET_SHARE)
     if every is None:
         return
@@ -49,7 +49,7 @@ def _on_interval(case: Case) -> Iterator[Advice]:
         saving = case.stack_of("checkpoint")
         rarer = make_rarer(case, "checkpoint", every, saving)
         edit = require_all(edit, rarer, repeat_at_end(case, saving))
-    yield Advice(
+    yield Change(
         title="Validation runs too often",
         place=case.line_in_loop(stack),
         evidence=describe_cost(case, "validation", "Validation"),

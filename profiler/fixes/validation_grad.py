@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from .. import units
 from ..analysis.timeline.labels import VALIDATION_FORWARD, Label
-from ..source.edits import NO_EDIT, Edit, import_module, wrap
-from ..source.project import Frame
-from ..source.tree import is_simple
+from ..changes.edits import NO_EDIT, Edit, import_module, wrap
+from ..changes.project import Frame
+from ..changes.tree import is_simple
 from .common.calls import find_calls
 from .common.case import Case
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     timeline, sites = case.measured.timeline, case.sites
     training = timeline.sites_labelled(Label("compute", "forward"), sites)
     for site in timeline.sites_labelled(VALIDATION_FORWARD, sites):
@@ -28,7 +28,7 @@ def detect(case: Case) -> Iterator[Advice]:
         held = memory.split.activations_bytes if memory else None
         text = f" In training, one batch's take {units.size(held)}." if held else ""
         frame = case.user_frame(case.place(site.code))
-        yield Advice(
+        yield Change(
             title="Validation runs with gradients on",
             place=frame or case.line_in_loop(case.stack_of("validation")),
             evidence=f"{site.name} is called with gradients enabled in a pass that updates "

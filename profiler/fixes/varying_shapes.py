@@ -11,7 +11,7 @@ from .. import units
 from ..store.facts import TorchSettings
 from .common.case import Case
 from .common.effects import Estimate, keep, sum_phase
-from .fix import Advice, Fix
+from .fix import Change, Fix
 from .prediction import is_worthwhile
 
 _LEAST_STALLED = 0.05
@@ -27,7 +27,7 @@ class _Stalls(NamedTuple):
     is_compiled: bool
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     stalls = _find_stalls(case)
     if stalls is None or stalls.seconds < _LEAST_STALLED * case.seconds:
         return
@@ -73,7 +73,7 @@ def detect(case: Case) -> Iterator[Advice]:
     )
     # The stalls end once every shape has been met, so their share depends on the run's length.
     is_whole = case.measured.has_finished
-    yield Advice(
+    yield Change(
         title="Input shapes vary, and new ones stall the loop",
         place=case.loaders[0].place if case.loaders else None,
         evidence=f"Inputs run from {spans}. The model was {again} {stalls.times} "

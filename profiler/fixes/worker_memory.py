@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from .. import units
-from ..source.edits import (
+from ..changes.edits import (
     NO_EDIT,
     Edit,
     define,
@@ -12,8 +12,8 @@ from ..source.edits import (
     insert_after,
     surround,
 )
-from ..source.project import frame_of
-from ..source.tree import (
+from ..changes.project import frame_of
+from ..changes.tree import (
     SourceFile,
     find,
     last_name,
@@ -23,7 +23,7 @@ from ..store.facts import (
 )
 from ..store.usage import Reading
 from .common.case import Case
-from .fix import Advice, Fix
+from .fix import Change, Fix
 
 _LEAST_BYTES = 64 * 2**20  # that the workers would copy in an epoch, together
 _LEAST_SEEN_BYTES = 16 * 2**20
@@ -45,7 +45,7 @@ class {name}:
 _MODULES = ("array", "itertools", "pickle")
 
 
-def detect(case: Case) -> Iterator[Advice]:
+def detect(case: Case) -> Iterator[Change]:
     loader = case.training_loader
     records = loader and loader.dataset.records
     held = [each.workers_bytes for each in case.usage.rows_of(Reading) if each.workers_bytes]
@@ -57,7 +57,7 @@ def detect(case: Case) -> Iterator[Advice]:
         return
     assignments = _find_assignments(case, records)
     place = frame_of(*assignments[-1]) if assignments else loader.place
-    yield Advice(
+    yield Change(
         title="Loader workers copy the data set as they read it",
         place=place,
         evidence=f"{records.holder}.{records.name} holds {records.count:,} Python objects, about "

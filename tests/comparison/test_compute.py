@@ -8,7 +8,7 @@ from comparison.builders import list_warnings, record
 from msgspec import structs
 
 from trainprof.profiler.analysis.schema import Efficiency, ModuleTime, Throughput
-from trainprof.profiler.comparison.assemble import assemble
+from trainprof.profiler.verdict.comparison.assemble import assemble
 from trainprof.profiler.workflows import analyse_folder
 from trainprof.reports.comparison_text import print_comparison
 from trainprof.reports.markdown import render_comparison

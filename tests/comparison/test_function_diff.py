@@ -3,7 +3,7 @@ from comparison.builders import every, list_warnings, record
 
 from trainprof.profiler.analysis.samples.placement import Sample
 from trainprof.profiler.analysis.samples.sampled import Sampled
-from trainprof.profiler.comparison.assemble import assemble
+from trainprof.profiler.verdict.comparison.assemble import assemble
 from trainprof.profiler.workflows import analyse_folder
 
 

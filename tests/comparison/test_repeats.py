@@ -5,7 +5,7 @@ from comparison.builders import every, list_warnings, record, record_in_turn
 
 from trainprof.profiler import compare
 from trainprof.profiler.analysis.schema import Finding, Ratio
-from trainprof.profiler.comparison.follow_up import (
+from trainprof.profiler.verdict.comparison.follow_up import (
     choose_next_steps,
     follow_findings,
 )

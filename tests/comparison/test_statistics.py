@@ -4,9 +4,9 @@ import random
 import pytest
 
 from trainprof.profiler.analysis.schema import Ratio
-from trainprof.profiler.comparison.rounds import find_rounds
-from trainprof.profiler.comparison.shares import estimate_by_shares
-from trainprof.profiler.comparison.statistics import (
+from trainprof.profiler.verdict.comparison.rounds import find_rounds
+from trainprof.profiler.verdict.comparison.shares import estimate_by_shares
+from trainprof.profiler.verdict.comparison.statistics import (
     estimate_change,
     estimate_speedup,
     judge_speedup,

@@ -18,7 +18,7 @@ from pathlib import Path
 import torch._dynamo  # The first optimizer would import it.
 
 from trainprof.profiler import api
-from trainprof.profiler.source.tree import find, last_name
+from trainprof.profiler.changes.tree import find, last_name
 
 
 def run(folder, command, options):

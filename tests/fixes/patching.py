@@ -23,8 +23,8 @@ from helpers import PATIENCE_SECONDS, make_env, trainprof
 
 from trainprof.profiler.analysis.assemble import analyse
 from trainprof.profiler.analysis.schema import Finding
+from trainprof.profiler.changes.patches import apply_to_command, write_diff
 from trainprof.profiler.fixes.plan import review_run
-from trainprof.profiler.source.patches import apply_to_command, write_diff
 from trainprof.profiler.store.private import unwrap
 from trainprof.profiler.store.run import open_run
 
@@ -133,8 +133,8 @@ class Workshop:
 
 def _choose(review, fix):
     if fix == PLAN:
-        return None, {each.fix.id: each.advice.params for each in review.planned}, review.edit
-    offers = [(x.finding, x.finding.params, x.advice.edit) for x in review.found if x.fix.id == fix]
+        return None, {each.fix.id: each.change.params for each in review.planned}, review.edit
+    offers = [(x.finding, x.finding.params, x.change.edit) for x in review.found if x.fix.id == fix]
     offers += [(None, idea.params, idea.edit) for each, idea in review.ideas if each.id == fix]
     assert offers, f"no {fix} among {[each.finding.key for each in review.found]}"
     return offers[0]

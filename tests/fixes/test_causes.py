@@ -11,9 +11,9 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from trainprof.profiler.analysis.usage import Load, Usage
+from trainprof.profiler.changes.project import Frame
 from trainprof.profiler.fixes import slow_operator
 from trainprof.profiler.fixes.common.case import Case
-from trainprof.profiler.source.project import Frame
 from trainprof.profiler.store.rates import Retimed
 from trainprof.profiler.store.usage import Reading
 
@@ -22,7 +22,7 @@ MIB = 2**20
 
 
 def find_all(workshop, command, **options):
-    return {x.finding.key: x.advice for x in workshop.review(command.split(), **options).found}
+    return {x.finding.key: x.change for x in workshop.review(command.split(), **options).found}
 
 
 def paste(advice, **names):

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from fixes.patching import PLAN, SCRIPTS, proves
 
+from trainprof.profiler.changes.tree import find, find_argument, last_name
 from trainprof.profiler.fixes.common.case import Case
 from trainprof.profiler.fixes.registry import list_fixes
-from trainprof.profiler.source.tree import find, find_argument, last_name
 
 # They are found only in the trace or on the machine of a GPU.
 NEED_A_GPU = {"launch-bound", "mixed-precision", "unused-gpu"}

@@ -8,7 +8,7 @@ import pytest
 from trainprof.profiler.analysis.assemble import analyse
 from trainprof.profiler.analysis.timeline.labels import WAIT, Label
 from trainprof.profiler.fixes.common.effects import Estimate, chain, keep
-from trainprof.profiler.fixes.fix import Advice, Fix, Order
+from trainprof.profiler.fixes.fix import Change, Fix, Order
 from trainprof.profiler.fixes.plan import advise
 from trainprof.profiler.fixes.registry import list_fixes
 from trainprof.profiler.inside import protocol
@@ -211,7 +211,7 @@ def test_workers_outnumber_the_cores_only_as_far_as_they_wait(make_report, cpu, 
 
 def test_a_fix_that_loses_after_the_others_is_not_planned(make_report, monkeypatch):
     def register(name, effect, order):
-        advice = Advice(title="", place=None, evidence="", action="", snippet="", effect=effect)
+        advice = Change(title="", place=None, evidence="", action="", snippet="", effect=effect)
         fix = Fix(name, name, "data", lambda _: [advice], order=order)
         monkeypatch.setitem(list_fixes(), name, fix)
 

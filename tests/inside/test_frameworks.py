@@ -3,7 +3,7 @@
 import pytest
 from helpers import LOOPS, profile_in_turn
 
-from trainprof.profiler.source.patches import make_readable
+from trainprof.profiler.changes.patches import make_readable
 from trainprof.profiler.store.run import open_run
 
 pytestmark = pytest.mark.xdist_group("frameworks")

@@ -4,7 +4,7 @@ import pytest
 from msgspec import structs
 
 from trainprof.profiler.analysis.schema import Efficiency, ModuleTime
-from trainprof.profiler.comparison.assemble import assemble
+from trainprof.profiler.verdict.comparison.assemble import assemble
 from trainprof.reports import html
 
 from .looking import HOSTILE, frame, read_rows, width

@@ -22,10 +22,10 @@ from ...analysis.schema import Report
 from ...analysis.timeline.labels import Label
 from ...analysis.timeline.recurrence import Recurrence
 from ...analysis.usage import Load, Usage, iteration_at, label_between, read_usage, window_ns
+from ...changes.commands import Command
+from ...changes.project import Project
+from ...changes.tree import Loop, SourceFile, holds
 from ...inside.protocol import Stack
-from ...source.commands import Command
-from ...source.project import Project
-from ...source.tree import Loop, SourceFile, holds
 from ...store.facts import Call, convert_fact
 from ...store.folder import read_hashes
 from ...store.records import Fact, Site

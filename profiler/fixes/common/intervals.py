@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ... import units
+from ...changes.edits import NO_EDIT, Edit, require_all, surround, wrap
+from ...changes.project import Frame
+from ...changes.statements import copy_after, gather_alike, gather_dependents
+from ...changes.tree import Loop, SourceFile, find, holds, is_simple, last_name, list_names
+from ...changes.values import follow
 from ...inside.protocol import Stack
-from ...source.edits import NO_EDIT, Edit, require_all, surround, wrap
-from ...source.project import Frame
-from ...source.statements import copy_after, gather_alike, gather_dependents
-from ...source.tree import Loop, SourceFile, find, holds, is_simple, last_name, list_names
-from ...source.values import follow
 from .case import Case
 from .effects import Estimate, sum_phase
 

@@ -3,9 +3,9 @@
 import ast
 from typing import Any
 
-from ...source.edits import NO_EDIT, Edit, add_argument, replace, require_all
-from ...source.tree import SourceFile, find_argument, last_name
-from ...source.values import set_argument
+from ...changes.edits import NO_EDIT, Edit, add_argument, replace, require_all
+from ...changes.tree import SourceFile, find_argument, last_name
+from ...changes.values import set_argument
 from .. import frameworks
 from ..frameworks import Setting
 from .case import Case

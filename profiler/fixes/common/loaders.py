@@ -7,8 +7,8 @@ from ...analysis.samples.loading import IDLE, is_in_loader
 from ...analysis.samples.placement import Sample
 from ...analysis.timeline.labels import VALIDATION_DATA, WAIT, WORKER_START, Label
 from ...analysis.usage import Usage
+from ...changes.project import Frame
 from ...inside.protocol import Stack
-from ...source.project import Frame
 from ...store.facts import Built, Dataset, Fetches, convert_fact, read_datasets
 from ...store.records import Loader
 from ...store.usage import ImageTrial, Storage

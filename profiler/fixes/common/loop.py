@@ -4,9 +4,9 @@ import ast
 from typing import NamedTuple
 
 from ...analysis.timeline.labels import Label
+from ...changes.edits import NO_EDIT, Edit, import_module, insert_before, require_all, wrap
+from ...changes.tree import Function, Loop, SourceFile, find, find_argument, list_names
 from ...inside.protocol import Stack
-from ...source.edits import NO_EDIT, Edit, import_module, insert_before, require_all, wrap
-from ...source.tree import Function, Loop, SourceFile, find, find_argument, list_names
 from ...store.records import Site
 from .case import Case
 

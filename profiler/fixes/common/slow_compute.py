@@ -10,7 +10,7 @@ from ...analysis.compute.ledger import Usage
 from ...analysis.samples.placement import Sample
 from ...analysis.schema import ModuleTime
 from ...analysis.timeline.labels import COMMUNICATION, OPTIMIZER, WORKER_START
-from ...source.project import Frame
+from ...changes.project import Frame
 from ...store.facts import ModuleCalls
 from ..device import device_floor
 from .case import Case

@@ -1,0 +1,183 @@
+"""Applies an edit in memory: the new source, its diff, and the new command. No file is changed."""
+
+import difflib
+import os
+import re
+import shlex
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from ..inside.hiding.known import MASK
+from .binary_patch import write_binary_patch
+from .commands import Command
+from .edits import NO_EDIT, Edit, Splice
+from .tree import SourceFile
+
+_CONTEXTS = (3, 2, 1)
+_UNREADABLE = (
+    "A plain diff would show your strings or comments, so it is shown here without them, and\n"
+    "follows as a delta for git apply -p0. `trainprof report RUN --patch` prints plain diffs.\n"
+)
+_DELTA = re.compile(r"^diff --git .*?\n\n", re.MULTILINE | re.DOTALL)
+_MERGED = b" | {"  # how `add_argument` adds to `**options`
+
+
+class Hunk(NamedTuple):
+    """Whole lines, with the user's text hidden."""
+
+    file: str
+    line: int
+    before: str | None  # None: `after` goes above the line
+    after: str
+
+
+def apply_to_source(edit: Edit) -> dict[SourceFile, bytes]:
+    """Raises ValueError if its splices overlap."""
+    files: dict[SourceFile, list[Splice]] = {}
+    # At one place, new lines go above the indentation that the old line gains.
+    for splice in sorted(edit.splices, key=lambda x: (x.start, x.end, not x.text.endswith("\n"))):
+        files.setdefault(splice.file, []).append(splice)
+    changed = {file: _apply(file.data, splices) for file, splices in files.items()}
+    return {file: data for file, data in changed.items() if data != file.data}
+
+
+def _apply(data: bytes, splices: list[Splice]) -> bytes:
+    parts: list[bytes] = []
+    done = 0
+    for splice in splices:
+        if splice.start < done:
+            raise ValueError("two edits change the same text")
+        parts += filter(None, [data[done : splice.start]])
+        is_first_argument = parts[-1:] and parts[-1].endswith(b"(")
+        text = splice.text.removeprefix(", " if is_first_argument else "").encode()
+        if text.startswith(_MERGED) and parts[-1].startswith(_MERGED):  # One dictionary holds both.
+            text = parts.pop()[:-1] + b", " + text.removeprefix(_MERGED)
+        parts.append(text)
+        done = splice.end
+    return b"".join([*parts, data[done:]])
+
+
+def is_sound(edit: Edit) -> bool:
+    """Whether it sets nothing twice, and leaves every file valid Python."""
+    named = [pair[0] for pair in (*edit.flags, *edit.words, *edit.variables)]
+    try:
+        for file, data in apply_to_source(edit).items():
+            compile(data, file.path, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return False
+    return len(named) == len(set(named))
+
+
+def combine(edits: Iterable[Edit]) -> Edit:
+    """Of two that clash, the earlier stays."""
+    whole = NO_EDIT
+    for edit in edits:
+        whole = whole + edit if is_sound(whole + edit) else whole
+    return whole
+
+
+def apply_to_command(edit: Edit, command: list[str]) -> list[str]:
+    words = [dict(edit.words).get(word, word) for word in command]
+    words += [word for each in edit.arguments for word in each]
+    for spellings, value in edit.flags:
+        given = [at for at, word in enumerate(words) if word.partition("=")[0] in spellings]
+        if not given:
+            words += [spellings[0], *([] if value is None else [value])]
+        elif value is not None and "=" in words[given[-1]]:
+            words[given[-1]] = f"{words[given[-1]].partition('=')[0]}={value}"
+        elif value is not None:
+            words[given[-1] + 1 : given[-1] + 2] = [value]
+    if not edit.variables:
+        return words
+    names = dict(edit.variables)
+    own = [word for word in words[1:] if words[0] == "env" and word.partition("=")[0] in names]
+    unset = [word for name, value in edit.variables if value is None for word in ("-u", name)]
+    assigned = [f"{name}={value}" for name, value in edit.variables if value is not None]
+    return ["env", *unset, *assigned, *(word for word in words if word not in own)]
+
+
+def write_diff(edit: Edit, directory: str, hides_text: bool) -> str | None:
+    """For `git apply -p0` in `directory`. None if a file is not here as it ran."""
+    changed = apply_to_source(edit)
+    if not changed or not all(file.is_real for file in changed):
+        return None
+    return "".join(_diff_file(file, new, directory, hides_text) for file, new in changed.items())
+
+
+def _diff_file(file: SourceFile, new: bytes, directory: str, hides_text: bool) -> str:
+    name = _quote(os.path.relpath(file.path, directory))
+    real = file.data.decode(), new.decode()
+    shown = (file.hide(file.data), file.hide(new)) if hides_text else real
+    for context in _CONTEXTS:
+        if (diff := _diff(name, *real, context)) == _diff(name, *shown, context):
+            return diff
+    readable = _UNREADABLE + _diff(name, *shown, _CONTEXTS[0])
+    # Unlike those of a plain diff, a delta's paths start at the top of the repository.
+    here = Path(directory)
+    top = next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
+    name = _quote(os.path.relpath(file.path, top))
+    return _comment(readable) + write_binary_patch(name, file.data, new, file.hidden_texts)
+
+
+def make_readable(patch: str) -> str:
+    """The patch with each delta left out, and the diff in its comment uncovered."""
+    bare = _DELTA.sub("", patch.replace(_comment(_UNREADABLE), ""))
+    return re.sub(r"(?m)^# ", "", bare)
+
+
+def _comment(text: str) -> str:
+    return "".join(f"# {line}" for line in _split(text))
+
+
+def _diff(name: str, old: str, new: str, context: int) -> str:
+    lines = difflib.unified_diff(_split(old), _split(new), name, name, n=context)
+    unended = "\n\\ No newline at end of file\n"
+    return "".join(line if line.endswith("\n") else line + unended for line in lines)
+
+
+def _quote(name: str) -> str:
+    """As git does, for a name that it would misread."""
+    escaped = re.sub(r'["\\\x00-\x1f]', lambda found: f"\\{ord(found[0]):03o}", name)
+    return name if escaped == name else f'"{escaped}"'
+
+
+def list_hunks(edit: Edit) -> list[Hunk]:
+    hunks = []
+    for file, data in apply_to_source(edit).items():
+        old, new = (_list_lines(file, each) for each in (file.data, data))
+        for kind, a, b, c, d in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
+            if kind != "equal":
+                before = "\n".join(old[a:b]) if b > a else None
+                hunks.append(Hunk(file.path, a + 1, before, "\n".join(new[c:d])))
+    return hunks
+
+
+def describe_edit(edit: Edit, command: Command) -> str:
+    """The lines to paste and the commands to run, with `#` comments."""
+    hunks = list_hunks(edit)
+    parts = [shlex.join(copy.command()) for copy in edit.copies]
+    for hunk in hunks:
+        verb = "Add above" if hunk.before is None else "In place of" if hunk.after else "Delete"
+        code = textwrap.dedent(hunk.after).strip("\n")
+        if len(hunks) > 1 or hunk.before is None or not code:
+            parts.append(f"# {verb} {os.path.basename(hunk.file)}:{hunk.line}")
+        parts += [code] if code else []
+    if any(MASK in hunk.after for hunk in hunks):
+        parts.append(f"# Each {MASK} stands for a text of yours, which stays as it is.")
+    if (changed := apply_to_command(edit, command.real)) != command.real:
+        words = command.show(changed)
+        parts.append(
+            shlex.join(os.path.basename(x) if [x] == command.real[:1] else x for x in words)
+        )
+    return "\n".join(parts)
+
+
+def _list_lines(file: SourceFile, data: bytes) -> list[str]:
+    return re.split(r"\r?\n", file.hide(data).removeprefix("\ufeff"))
+
+
+def _split(text: str) -> list[str]:
+    """At line feeds alone, as git does."""
+    return re.findall(r"[^\n]*\n|[^\n]+", text)

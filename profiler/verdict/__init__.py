@@ -1,0 +1,1 @@
+"""Is it faster, and does it train the same? `compare`, `try`, and the search of `tune`."""

@@ -1,0 +1,114 @@
+"""One run as it is compared: its costs, its work, and how much it may vary."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ...analysis.assemble import Analysis
+from ...analysis.costs import OCCASIONAL, STEADY
+from ...analysis.memory.footprints import storage_read_bytes
+from ...analysis.timeline.labels import VALIDATION_DATA, Label
+from ...analysis.timeline.recurrence import Recurrence
+from ...analysis.workload import Workload, measure_workload
+from .statistics import ASSUMED_NOISE, t_quantile
+
+_BLOCKS, _BLOCK_ITERATIONS = 5, 8
+# Other load on the host hardly touches a device's own work.
+_DEVICE_NOISE = 0.02
+
+
+@dataclass(frozen=True)
+class RunFigures:
+    """Seconds are per iteration."""
+
+    analysis: Analysis
+    workload: Workload
+    steady: dict[str, float]  # from the window; the data phase is without its workers' start
+    compute_parts: dict[str, float]  # likewise: forward, backward, ...
+    recurring: dict[str, Recurrence]  # from the whole run; under `data`, the workers' start
+    validation_reading: float  # the share of validation that waits for its data
+    noise: dict[str, float]  # for each phase and part, the relative standard deviation to assume
+    total_noise: float
+    storage_bytes: float | None  # per iteration
+
+    @property
+    def has_finished(self) -> bool:
+        return self.analysis.measured.has_finished
+
+    @property
+    def tokens_per_sample(self) -> float | None:
+        """Without padding."""
+        rates = self.analysis.report.throughput
+        if rates is None or not rates.tokens_per_second or not rates.samples_per_second:
+            return None
+        return rates.tokens_per_second / rates.samples_per_second
+
+    @property
+    def traced_iterations(self) -> int:
+        """Those that the operators and the device's figures cover. An import disturbs none."""
+        measured = self.analysis.measured
+        return len(measured.disturbed) or len(measured.traced.iterations if measured.traced else ())
+
+    @property
+    def device_seconds(self) -> float | None:
+        traced = self.analysis.measured.traced
+        if traced is None or not len(traced.work.device) or not self.traced_iterations:
+            return None
+        return traced.work.device.merge().seconds / self.traced_iterations
+
+
+def measure_run(analysis: Analysis) -> RunFigures:
+    measured, steady = analysis.measured, analysis.costs.steady
+    stop = measured.bounds[1]
+    validation = analysis.report.whole_run.phases["validation"]
+    assumed = _assume_noise(analysis)
+    read = storage_read_bytes(measured)
+    parts = _list_compute_parts(measured.timeline.seconds.loc[steady.index])
+    return RunFigures(
+        analysis=analysis,
+        workload=measure_workload(measured, len(analysis.peers), stop - len(steady), stop),
+        steady={phase: float(steady[phase].mean()) for phase in STEADY},
+        compute_parts={part: float(seconds.mean()) for part, seconds in parts.items()},
+        recurring=analysis.costs.recurring,
+        validation_reading=validation.parts.get(VALIDATION_DATA.part, 0)
+        / (validation.seconds or 1),
+        noise=dict.fromkeys(OCCASIONAL, assumed)
+        | {phase: max(assumed, _measure_scatter(steady[phase])) for phase in STEADY}
+        | {part: max(assumed, _measure_scatter(seconds)) for part, seconds in parts.items()},
+        total_noise=max(assumed, _measure_scatter(steady.sum(axis=1))),
+        storage_bytes=None if read is None else read / measured.window.iterations,
+    )
+
+
+def _list_compute_parts(seconds: pd.DataFrame) -> dict[str, "pd.Series[float]"]:
+    labels = [Label(*column) for column in seconds.columns.to_flat_index()]
+    return {
+        label.part: seconds[label]
+        for label in labels
+        if label.phase == "compute" and label.part and seconds[label].any()
+    }
+
+
+def _assume_noise(analysis: Analysis) -> float:
+    device = analysis.report.device
+    if device is None or not device.busy_seconds or not device.span_seconds:
+        return ASSUMED_NOISE
+    busy = device.busy_seconds / device.span_seconds
+    return busy * _DEVICE_NOISE + (1 - busy) * ASSUMED_NOISE
+
+
+def _measure_scatter(seconds: "pd.Series[float]") -> float:
+    """How much whole runs may vary, going by the blocks of one.
+
+    A machine's moods can outlast a window, so averaging the blocks would promise too much.
+    """
+    if len(seconds) < 2 or not seconds.any():
+        return 0.0
+    blocks = np.array_split(seconds.to_numpy(), min(_BLOCKS, len(seconds)))
+    means = np.array([block.mean() for block in blocks])
+    deviation = float(means.std(ddof=1) / means.mean())
+    # Very short blocks show the luck of single iterations, which does average out.
+    deviation *= math.sqrt(min(1.0, len(seconds) / len(blocks) / _BLOCK_ITERATIONS))
+    return deviation * t_quantile(max(2, len(blocks) - 1)) / t_quantile(math.inf)

@@ -1,0 +1,139 @@
+"""Intervals and verdicts from the figures of whole runs.
+
+The run is the unit: its iterations share their luck (the machine's other load, memory layout,
+clock speed), so a test over them would claim too much.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist, fmean, variance
+from typing import NamedTuple
+
+from ...analysis.schema import Ratio
+from .records import Interval, SpeedVerdict
+from .rounds import Round, find_rounds, list_pairs, measure_trend
+
+CONFIDENCE = 0.95
+# With fewer runs than this, their spread says too little, and the noise is assumed.
+ENOUGH_RUNS = 3
+# The relative standard deviation that is assumed. On a shared machine identical runs differ by up
+# to 25%, and with one run a side this makes the interval that wide.
+ASSUMED_NOISE = 0.08
+LEAST_EFFECT = 0.02  # a smaller change is never called faster or slower
+SAME_WITHIN = 0.05
+# A few pairs can agree by luck. So their interval replaces a wider one of Welch's only if it is
+# narrower by this over their number: by half for 3 pairs, and by 30% for 5. In simulations that
+# keeps false alarms as rare as Welch's alone.
+_LUCK_OF_PAIRS = 1.5
+
+
+class _Mean(NamedTuple):
+    value: float
+    variance: float  # of the mean
+    freedom: float  # degrees of freedom of that variance
+
+
+def estimate_speedup(
+    before_seconds: Sequence[float],
+    after_seconds: Sequence[float],
+    noise: float = ASSUMED_NOISE,
+    *,
+    is_paired: bool = False,
+    rounds: Sequence[Round] = (),
+) -> Ratio:
+    """The ratio of the geometric means, with its interval from the logarithms.
+
+    Each list has one figure a run, for the same work. `noise` is the least relative standard
+    deviation of a side that has too few runs to show its own. `is_paired` says that the lists are
+    of equal length and were made in turn, `before` first. `rounds` gives any other order.
+    """
+    before, after = ([math.log(each) for each in side] for side in (before_seconds, after_seconds))
+    if is_paired:
+        if len(before) != len(after):
+            raise ValueError(f"Cannot pair {len(before)} runs with {len(after)}.")
+        rounds = find_rounds([False, True] * len(before))
+    change = _subtract(_average(after, noise, before), _average(before, noise, after))
+    if len(rounds) >= ENOUGH_RUNS:
+        change = _subtract_in_pairs(rounds, list_pairs(rounds, before, after), change)
+    return Ratio(math.exp(-change.value), math.exp(-change.high), math.exp(-change.low))
+
+
+def estimate_change(
+    before: Sequence[float],
+    after: Sequence[float],
+    noises: Sequence[float] = (ASSUMED_NOISE, ASSUMED_NOISE),
+) -> Interval:
+    """After less before, with Welch's interval. Unlike a ratio, it allows a side to be 0.
+
+    A side may be as noisy as the other, but the jitter of 1 ms says nothing of 60 ms.
+    """
+    deviations = [noises[0] * fmean(before), noises[1] * fmean(after)]
+    first, second = (
+        _average(side, min(max(noises) * fmean(side), max(deviations))) for side in (before, after)
+    )
+    return _subtract(second, first)
+
+
+def judge_speedup(speedup: Ratio) -> SpeedVerdict:
+    logarithms = (-math.log(each) for each in (speedup.value, speedup.high, speedup.low))
+    return _judge(Interval(*logarithms), math.log1p(LEAST_EFFECT), math.log1p(SAME_WITHIN))
+
+
+def judge_change(change: Interval, whole: float) -> SpeedVerdict:
+    """The verdict on a part of `whole`, by what its change does to the whole."""
+    return _judge(change, LEAST_EFFECT * whole, SAME_WITHIN * whole)
+
+
+def _judge(change: Interval, least: float, same_within: float) -> SpeedVerdict:
+    if change.high < 0 and change.value <= -least:
+        return "faster"
+    if change.low > 0 and change.value >= least:
+        return "slower"
+    return "same" if -same_within <= change.low <= change.high <= same_within else "inconclusive"
+
+
+def _average(values: Sequence[float], assumed: float, other: Sequence[float] = ()) -> _Mean:
+    if len(values) >= ENOUGH_RUNS:
+        return _Mean(fmean(values), variance(values) / len(values), len(values) - 1)
+    seen = [variance(side) for side in (values, other) if len(side) > 1]
+    return _Mean(fmean(values), max([assumed**2, *seen]) / len(values), math.inf)
+
+
+def _subtract(first: _Mean, second: _Mean) -> Interval:
+    value, spread = first.value - second.value, first.variance + second.variance
+    # Welch and Satterthwaite's degrees of freedom.
+    weight = sum(each.variance**2 / each.freedom for each in (first, second))
+    margin = t_quantile(spread**2 / weight if weight else math.inf) * math.sqrt(spread)
+    return Interval(value, value - margin, value + margin)
+
+
+def _subtract_in_pairs(
+    rounds: Sequence[Round], pairs: list[tuple[float, float]], unpaired: Interval
+) -> Interval:
+    """Student's paired interval, from which the luck that a round's runs share drops out."""
+    mean = _average([after - before for before, after in pairs], assumed=0)
+    margin = t_quantile(mean.freedom) * math.sqrt(mean.variance)
+    low, high = mean.value - margin, mean.value + margin
+    # A steady trend is the same in every pair, and so would pass for a change that is certain.
+    trend = measure_trend(rounds, pairs)
+    if trend * mean.value > 0:
+        low, high = min(low, low - trend), max(high, high - trend)
+    if margin > (unpaired.high - unpaired.value) * (1 - _LUCK_OF_PAIRS / len(pairs)):
+        low, high = min(low, unpaired.low), max(high, unpaired.high)
+    return Interval(mean.value, low, high)
+
+
+def t_quantile(freedom: float) -> float:
+    """Student's two-sided critical value, within 1% from 2 degrees of freedom on.
+
+    It is Fisher's expansion in the normal quantile, which spares a dependency on SciPy.
+    """
+    z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+    terms = (
+        z,
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+    )
+    return sum(term / freedom**order for order, term in enumerate(terms))

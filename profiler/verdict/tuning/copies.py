@@ -1,0 +1,74 @@
+"""Prepares the resized copies that an edit needs, in the output folder, and points it at them."""
+
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+from ...changes.edits import Copy, Edit
+from ...errors import ProfilerError
+from ...inside.tweaks.names import READ_COPIES
+from ...units import duration
+from .variants import Variant
+
+PREPARED = "prepared"
+
+
+class Prepare(Protocol):
+    """As `trainprof prepare`. It raises ProfilerError, or OSError."""
+
+    def __call__(self, data: Path, *, output: Path, size: int, keep_aspect: bool) -> object: ...
+
+
+def prepare_copies(
+    variant: Variant, folder: Path, prepare: Prepare, seconds: float, most_seconds: float
+) -> Variant:
+    """The variant, ready to run or with the reason why it is not. `seconds` is the estimate."""
+    if seconds > most_seconds:
+        reason = (
+            f"Resizing the images would take about {duration(seconds)}. Give a larger --budget."
+        )
+        return replace(variant, skip_reason=reason)
+    copies = variant.edit.copies
+    try:
+        for each in copies:
+            output = locate(each, folder)
+            prepare(Path(each.source), output=output, size=each.size, keep_aspect=each.keep_aspect)
+    except (ProfilerError, OSError) as error:
+        return replace(variant, skip_reason=f"The images could not be resized: {error}")
+    moves = {os.path.realpath(each.source): str(locate(each, folder)) for each in copies}
+    tweaks = {READ_COPIES: moves} if variant.tweaks else {}
+    return replace(
+        variant, edit=point_at_copies(variant.edit, folder, in_source=False), tweaks=tweaks
+    )
+
+
+def locate(copy: Copy, folder: Path) -> Path:
+    return folder.resolve() / PREPARED / copy.name
+
+
+def point_at_copies(edit: Edit, folder: Path, in_source: bool) -> Edit:
+    """A command may name the output folder for good. The source does so only while in a trial."""
+    for copy in edit.copies:
+        move = _moving(copy.name, str(locate(copy, folder)))
+        if in_source:
+            edit = replace(edit, splices=tuple(x._replace(text=move(x.text)) for x in edit.splices))
+        else:
+            words = tuple((old, move(new)) for old, new in edit.words)
+            flags = tuple((flag, value and move(value)) for flag, value in edit.flags)
+            edit = replace(edit, words=words, flags=flags)
+    return edit
+
+
+def _moving(name: str, path: str) -> Callable[[str], str]:
+    def move(text: str) -> str:
+        head, found, tail = text.partition(name)
+        return head + path + tail if found and head[-1:] in '"=' and tail[:1] in '"/' else text
+
+    return move
+
+
+def remove_copies(folder: Path) -> None:
+    shutil.rmtree(folder / PREPARED, ignore_errors=True)

@@ -1,0 +1,34 @@
+"""The steps that make the kept changes permanent. No file is changed."""
+
+import shlex
+from pathlib import Path
+
+from ...changes.commands import Command
+from ...changes.patches import list_hunks
+from ...launch.guard import show_path
+from .copies import locate
+from .records import Step
+from .variants import Variant
+
+
+def list_steps(kept: Variant, command: list[str], whole: Command, folder: Path) -> list[Step]:
+    """`whole` is the command with the arguments that were kept."""
+    steps = []
+    for each in kept.parts:
+        steps += [
+            Step(each.action, f"{show_path(hunk.file)}:{hunk.line}", hunk.before, hunk.after)
+            for hunk in list_hunks(each.edit)
+        ]
+        if each.tweaks:  # As when a library makes the call, words must do.
+            steps.append(Step(each.action, each.place))
+        for copy in each.edit.copies:
+            if each.edit.splices:
+                steps.append(Step("Resize the images.", after=shlex.join(copy.command())))
+            else:
+                action = "The resized images are ready. When the originals change, run this again."
+                steps.append(
+                    Step(action, after=shlex.join(copy.command(str(locate(copy, folder)))))
+                )
+    if (changed := kept.apply_to(command)) != command:
+        steps.append(Step("Run this command.", after=shlex.join(whole.show(changed))))
+    return steps

@@ -17,19 +17,27 @@ from .usage import UsageError
 @click.option(
     "--patch", "as_patch", is_flag=True, help="Print the plan's edits, for git apply -p0."
 )
-def command(folder: Path, as_json: bool, as_patch: bool) -> None:
+@click.option(
+    "--brief", "as_brief", is_flag=True, help="Print the hot lines and findings as short Markdown."
+)
+def command(folder: Path, as_json: bool, as_patch: bool, as_brief: bool) -> None:
     """Print a run's summary, and bring its report files up to date."""
     import msgspec
 
     from trainprof.profiler.workflows import analyse_folder, are_reports_current, write_reports
+    from trainprof.reports import brief
     from trainprof.reports.terminal import print_summary
 
-    if as_json and as_patch:
-        raise UsageError("--json and --patch both fill the output. Give only one of them.")
+    flags = {"--json": as_json, "--patch": as_patch, "--brief": as_brief}
+    if len(given := [flag for flag in flags if flags[flag]]) > 1:
+        raise UsageError(f"{given[0]} and {given[1]} both fill the output. Give only one of them.")
     if as_patch:
         _print_patch(folder)
         return
     analysis = analyse_folder(folder)
+    if as_brief:
+        click.echo(brief.render(analysis).encode(errors="replace"), nl=False)
+        return
     try:
         if not are_reports_current(folder):
             write_reports(folder, analysis)

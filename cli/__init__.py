@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import keyword
 
 import click
 
@@ -17,6 +18,8 @@ _VERBS = (
     "attach",
     "import",
     "unhide",
+    "skill",
+    "mcp",
     "train",
     "prepare",
     "demo",
@@ -31,7 +34,7 @@ class _Verbs(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _VERBS:
             return None
-        module = "import_" if cmd_name == "import" else cmd_name
+        module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
         command: click.Command = importlib.import_module(f"{__name__}.{module}").command
         return command
 

@@ -1,0 +1,18 @@
+"""`trainprof mcp`"""
+
+import click
+
+from trainprof.profiler.errors import ProfilerError
+
+
+@click.command("mcp")
+def command() -> None:
+    """Serve preview, brief and try to a coding agent, by MCP on stdin and stdout."""
+    try:
+        from .mcp_server import server
+    except ImportError as error:
+        raise ProfilerError(
+            "The MCP server needs the mcp package, on Python 3.11 or later. "
+            "Run: pip install 'trainprof[mcp]'"
+        ) from error
+    server.run("stdio")

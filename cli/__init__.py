@@ -15,6 +15,7 @@ _VERBS = (
     "view",
     "compare",
     "tune",
+    "try",
     "attach",
     "import",
     "unhide",

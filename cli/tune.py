@@ -1,25 +1,16 @@
 """`trainprof tune`"""
 
-import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from trainprof.profiler.errors import ProfilerError
-from trainprof.profiler.launch.options import parse_budget
+from trainprof.profiler.launch.options import parse_arguments
 
-from .usage import UsageError, allow_option, parsed_by, text_option, window_option, writable_option
-
-if TYPE_CHECKING:
-    from trainprof.profiler.verdict.tuning.variants import Variant
-
-
-def _parse_tries(texts: tuple[str, ...]) -> "list[Variant]":
-    from trainprof.profiler.verdict.tuning.variants import parse_tries
-
-    return parse_tries(texts)
+from .trials import print_result, start_job, trial_options
+from .usage import parsed_by, window_option
 
 
 def _check_requests(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -37,7 +28,7 @@ def _check_requests(names: tuple[str, ...]) -> tuple[str, ...]:
     "tries",
     multiple=True,
     metavar="'ARGS'",
-    callback=parsed_by(_parse_tries),
+    callback=parsed_by(lambda texts: parse_arguments("--try", texts)),
     help="Try the script's own flags, as in --try '--validate-every 50'.",
 )
 @click.option(
@@ -47,80 +38,26 @@ def _check_requests(names: tuple[str, ...]) -> tuple[str, ...]:
     callback=parsed_by(_check_requests),
     help="Try changes that alter the numbers too, such as compile, channels-last or autocast.",
 )
-@click.option(
-    "--budget",
-    metavar="TIME",
-    callback=parsed_by(parse_budget),
-    help="Finish within this time, as in 10m.  [default: 5m; 15 runs, if a run takes over 30 s]",
-)
-@click.option("--keep-changed", is_flag=True, help="Keep a winner even if it changes the losses.")
-@writable_option
-@allow_option
-@text_option
-@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="A new or empty folder.  [default: trainprof-runs/DATE-TIME]",
-)
-@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
+@trial_options
 def command(
     window: tuple[int, int | None],
-    tries: "list[Variant]",
+    tries: tuple[tuple[str, ...], ...],
     also: tuple[str, ...],
     budget: float | None,
     keep_changed: bool,
-    writable: tuple[Path, ...],
-    allowed: tuple[str, ...],
-    keep_text: bool,
     as_json: bool,
-    output: Path | None,
-    words: tuple[str, ...],
+    **options: object,
 ) -> None:
-    """Time the advice on your own script, and keep what wins."""
-    if not words:
-        raise UsageError("No command was given. Try: trainprof tune -- python train.py")
+    """Time the advice on your own script, and keep what is proved."""
+    job = start_job("tune", **options)
 
-    import msgspec
-
-    from trainprof.profiler.launch.command import resolve_command
-    from trainprof.profiler.launch.guard import Guard
-    from trainprof.profiler.launch.signals import exit_as
-    from trainprof.profiler.store.folder import default_folder
-    from trainprof.profiler.store.private import unwrap
-    from trainprof.profiler.verdict.tuning.tuner import Request, Services, tune
-    from trainprof.profiler.workflows import compare, write_reports
+    from trainprof.profiler.verdict.tuning.tuner import Request, tune
+    from trainprof.profiler.workflows import PAGES
     from trainprof.reports.tuning_text import TuningProgress, print_tuning
 
-    program, folder = resolve_command(unwrap(words)), output or default_folder()
-    request = Request(
-        program,
-        folder,
-        window,
-        tries,
-        also,
-        budget,
-        keep_changed,
-        Guard(writable, allowed),
-        keep_text,
-    )
-    # A scheduler's SIGTERM keeps the results so far, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    services = Services(_prepare, write_reports, lambda a, b, page: compare(a, b, html=page))
-    try:
-        tuning = tune(request, services, TuningProgress(sys.stderr))
-    except KeyboardInterrupt:
-        click.echo("Interrupted before any change was tried.", err=True)
-        exit_as(-signal.SIGINT)
-    if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(tuning)))
-    else:
-        print_tuning(tuning, sys.stdout)
-    if not tuning.complete:
-        sys.stdout.flush()
-        exit_as(-signal.SIGINT)
+    request = Request(job, window, tries, also, budget, keep_changed)
+    progress = TuningProgress(sys.stderr)
+    print_result(lambda: tune(request, _prepare, PAGES, progress), print_tuning, as_json)
 
 
 def _prepare(data: Path, **options: Any) -> object:

@@ -8,7 +8,7 @@ from .errors import ProfilerError
 if TYPE_CHECKING:
     from .analysis.schema import Report
     from .api import Profile, ProfilerHook, profile
-    from .comparison.records import Comparison
+    from .verdict.comparison.records import Comparison
     from .workflows import compare, load_report
 
 __all__ = [
@@ -24,7 +24,7 @@ __all__ = [
 
 # Imported on first use, so that the command starts without pandas.
 _MODULE_OF = {
-    "Comparison": "comparison.records",
+    "Comparison": "verdict.comparison.records",
     "Profile": "api",
     "ProfilerHook": "api",
     "Report": "analysis.schema",

@@ -10,8 +10,10 @@ from rich.console import Console
 from rich.text import Text
 
 from trainprof.profiler.analysis.schema import Ratio
-from trainprof.profiler.units import duration, plain
-from trainprof.profiler.verdict.tuning.records import Learning, Step, Trial, Tuning
+from trainprof.profiler.units import count, duration, plain
+from trainprof.profiler.verdict.proof.records import Learning
+from trainprof.profiler.verdict.trying.records import Judgement
+from trainprof.profiler.verdict.tuning.records import Step, Trial, Tuning
 
 from .sentences import describe_ratio
 from .tables import print_table
@@ -22,7 +24,7 @@ _OUTCOMES = {
     "no-gain": ("no gain", ""),
     "slower": ("slower", "red"),
     "unclear": ("unclear", "yellow"),
-    "changed-losses": ("not kept", "yellow"),
+    "changed-losses": ("refused", "yellow"),
     "outdone": ("outdone", ""),
     "failed": ("failed", "red"),
     "skipped": ("skipped", "dim"),
@@ -51,7 +53,7 @@ def print_tuning(tuning: Tuning, stream: IO[str]) -> None:
     if tuning.before_ms and tuning.after_ms:
         times = [duration(each / 1e3) for each in (tuning.before_ms, tuning.after_ms)]
         console.print(f"An iteration takes {times[1]} instead of {times[0]}.")
-        console.print(f"Losses: {_describe_learning(tuning.learning)}.")
+        console.print(describe_learning(tuning.learning), soft_wrap=True)
     if tuning.trials:
         print_table(console, _list_rows(tuning.trials), numbers=(3,), unbroken=(1, 2, 5))
         _print_remarks(console, tuning.trials)
@@ -73,25 +75,28 @@ def print_tuning(tuning: Tuning, stream: IO[str]) -> None:
             advice = plain(f"{where}{finding.action or finding.title}")
             console.print(f"  {advice}{gain}", soft_wrap=True)
         console.print("  If the script has a flag for one, time it with --try 'FLAG VALUE'.")
-    if tuning.warnings:
-        console.print()
-    for warning in tuning.warnings:
-        text = Text.assemble(("Warning: ", "yellow"), plain(warning.message))
-        console.print(text, soft_wrap=True)
-
-    times_run = "once" if tuning.runs == 1 else f"{tuning.runs} times"
-    console.print(f"\nThe command ran {times_run}, in {duration(tuning.seconds)}.")
-    if tuning.report:
-        console.print(f"Report: {plain(tuning.report)}", soft_wrap=True)
-    else:
-        profile = shlex.quote(f"{tuning.folder}/profile")
-        console.print(f"Next:   trainprof view {plain(profile)}", soft_wrap=True)
+    print_ending(console, tuning)
     if tuning.patch:
         console.print(f"Patch:  git apply -p0 {plain(shlex.quote(tuning.patch))}", soft_wrap=True)
 
 
+def print_ending(console: Console, result: Tuning | Judgement) -> None:
+    if result.warnings:
+        console.print()
+    for warning in result.warnings:
+        text = Text.assemble(("Warning: ", "yellow"), plain(warning.message))
+        console.print(text, soft_wrap=True)
+    times_run = "once" if result.runs == 1 else f"{result.runs} times"
+    console.print(f"\nThe command ran {times_run}, in {duration(result.seconds)}.")
+    if result.report:
+        console.print(f"Report: {plain(result.report)}", soft_wrap=True)
+    elif isinstance(result, Tuning):
+        profile = shlex.quote(f"{result.folder}/profile")
+        console.print(f"Next:   trainprof view {plain(profile)}", soft_wrap=True)
+
+
 def _list_rows(trials: list[Trial]) -> list[list[str | Text]]:
-    rows: list[list[str | Text]] = [["Change", "Predicted", "Measured", "Runs", "Losses", ""]]
+    rows: list[list[str | Text]] = [["Change", "Predicted", "Measured", "Runs", "Training", ""]]
     shown: set[str] = set()
     for trial in sorted(
         trials, key=lambda t: (not t.kept, -(t.measured.value if t.measured else 0))
@@ -120,17 +125,12 @@ def _list_rows(trials: list[Trial]) -> list[list[str | Text]]:
 def _print_remarks(console: Console, trials: list[Trial]) -> None:
     remarks = [f"{trial.title}: {trial.reason}" for trial in trials if trial.reason]
     if any(trial.outcome == "changed-losses" for trial in trials):
-        remarks.append("A change that alters the losses is kept only with --keep-changed.")
+        remarks.append("A change that is refused is kept only with --keep-changed.")
     if any(trial.judged_on for trial in trials):
         remarks.append(
-            "In its own trial, a change that leaves compute alone is measured by the phases that "
-            "it moves. Fresh runs are measured by the wall clock."
+            "Each change is measured against those that were kept before it. One that leaves "
+            "compute alone is kept if its own phase shrank. The total is by the wall clock."
         )
-    for trial in trials:
-        if trial.learning and trial.learning.verdict == "no-difference-seen":
-            count = trial.learning.iterations
-            remarks.append(f"No difference seen: in {count} iterations. Convergence is untested.")
-            break
     if remarks:
         console.print()
     for remark in remarks:
@@ -154,9 +154,14 @@ def _describe_ratio(ratio: Ratio | None) -> str:
     return describe_ratio(ratio) if ratio else "-"
 
 
-def _describe_learning(learning: Learning | None) -> str:
+def describe_learning(learning: Learning | None) -> str:
+    """With what the proof covered."""
     if learning is None:
-        return "not checked"
-    if learning.verdict == "no-difference-seen":
-        return f"no difference seen in {learning.iterations} iterations (convergence untested)"
-    return f"{learning.verdict} in {learning.iterations} iterations"
+        return "Training was not compared."
+    covered = count(learning.iterations, "iteration")
+    if learning.job_iterations == learning.iterations:
+        covered = f"all {covered}"
+    elif learning.reached_end:
+        covered = f"{learning.iterations:,} of {learning.job_iterations:,} iterations, to the end"
+    verdict = learning.verdict.replace("-", " ")
+    return plain(f"Training: {verdict} in {covered}. {learning.detail or ''}".strip())

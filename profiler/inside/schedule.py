@@ -20,6 +20,7 @@ from .tracing import MOST_ITERATIONS, Tracer
 
 # A window shorter than this would be largely over before py-spy attached, so training waits.
 _BRIEF_WINDOW_NS = 4 * 10**9
+_SLOW_WINDOW_NS = 5 * 10**9
 _MOST_WAIT_SECONDS = 1.5
 _PACED_ITERATIONS = 6
 _MOST_GROWTH_SHARE = 0.1  # of a preview's budget
@@ -79,6 +80,8 @@ class Schedule:
         elif self.stage == protocol.WINDOW_OPEN:
             if self._window_stop is None and self._epoch_is_over:
                 self._window_stop = completed
+            if self._is_slow(completed):
+                self._window_stop = completed
             if self._window_stop is not None and completed >= self._window_stop:
                 if self._should_grow():
                     self._window_stop = completed + 1
@@ -121,6 +124,15 @@ class Schedule:
             with self._loop.clock.overhead():
                 self._wait_for_sampler()
         self._opened_ns = self._loop.clock.now()
+
+    def _is_slow(self, completed: int) -> bool:
+        """Whether a brief rehearsal's window has seen enough, though not all of its iterations."""
+        settings = self._settings
+        is_long = self._loop.clock.now() - self._opened_ns > _SLOW_WINDOW_NS
+        if not (is_long and settings.rehearsal and settings.rehearsal.is_brief):
+            return False
+        has_enough = completed >= settings.window_start + _PACED_ITERATIONS
+        return has_enough and not self._loop.is_distributed
 
     def _should_grow(self) -> bool:
         """Ranks would each judge by their own clock, so their window stays as it is."""

@@ -110,8 +110,8 @@ class Session:
     def _install(self) -> None:
         loop = self.loop
         compiler.exempt_capture()
-        Compute(loop, self._probes.on_model).install()
-        self._probes.install(is_trial=self._settings.tweaks is not None)
+        Compute(loop, self._on_model).install()
+        self._probes.install()
         if self._rehearsal is not None:
             self._rehearsal.install()  # Its wrappers go beneath those that mark.
         self._loading.install()
@@ -125,6 +125,11 @@ class Session:
             os.register_at_fork(after_in_child=lambda: (method := forked()) and method())
         if self._lacks_py_spy():
             self._start_ticking()
+
+    def _on_model(self, module: Any, site: int) -> None:
+        self._probes.on_model(module, site)
+        if self._rehearsal is not None and self._rehearsal.witness:
+            self._rehearsal.witness.on_model(module)
 
     def _wake(self) -> bool:
         if self.is_over or self.loop.torch.utils.data.get_worker_info() is not None:

@@ -24,8 +24,8 @@ class CaptureSettings(NamedTuple):
 
     @property
     def samples_whole_job(self) -> bool:
-        """Of `tune`'s runs, only the one that is traced gives findings."""
-        return self.rehearsal is not None and (not self.rehearsal.is_brief or bool(self.trace))
+        """A trial is sampled in its window alone."""
+        return self.rehearsal is not None and self.rehearsal.trial is None
 
     def encode(self) -> str:
         return json.dumps(self._asdict())
@@ -33,5 +33,5 @@ class CaptureSettings(NamedTuple):
     @classmethod
     def decode(cls, text: str) -> CaptureSettings:
         settings = cls(**json.loads(text))
-        rehearsal = settings.rehearsal and RehearsalSettings(*settings.rehearsal)
+        rehearsal = settings.rehearsal and RehearsalSettings.decode(settings.rehearsal)
         return settings._replace(rehearsal=rehearsal)

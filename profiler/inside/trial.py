@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import random
 from typing import Any
 
 from .guard.log import GuardLog
@@ -23,6 +24,11 @@ def _seed_generators(patches: Patches) -> None:
     """An unseeded script would differ from its own baseline. Its own seeds come later, and win."""
     rank = os.environ.get("RANK", "")
     seed = int(rank) if rank.isdecimal() else 0
-    patches.when_imported("random", lambda random: random.seed(seed))
-    patches.when_imported("numpy.random", lambda random: random.seed(seed))
+    random.seed(seed)
+    patches.when_imported("numpy.random", lambda module: _seed_numpy(module, seed))
     patches.when_imported("torch", lambda torch: torch.manual_seed(seed))
+
+
+def _seed_numpy(module: Any, seed: int) -> None:
+    module.seed(seed)
+    module.bit_generator.randbits = random.Random(seed).getrandbits  # for `default_rng()`

@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 import psutil
 
@@ -20,6 +21,7 @@ from ..errors import ProfilerError
 from ..inside import protocol
 from ..inside.guard import programs
 from ..inside.guard.log import GuardLog
+from ..inside.guard.overlay import Overlay
 from ..inside.guard.processes import PYTHON
 from ..inside.guard.settings import GUARD_VARIABLE, NATIVE, UNCONFINED, GuardSettings
 from ..store.notes import read_trial_notes
@@ -61,11 +63,11 @@ class Guard:
 
     @contextlib.contextmanager
     def around(
-        self, command: list[str], launch: Path, sources: Mapping[str, bytes]
+        self, command: list[str], launch: Path, sources: Mapping[str, bytes | None]
     ) -> Iterator[tuple[list[str], dict[str, str]]]:
         """The command to start and its added variables, with fresh scratch space meanwhile.
 
-        `sources` maps the user's files to the code that is to run in their place.
+        `sources` maps the user's files to what is to stand in their place. None hides a file.
         """
         with contextlib.ExitStack() as stack:
             try:
@@ -86,7 +88,7 @@ class Guard:
             yield [*sandbox, *command], variables
 
     def _prepare(
-        self, stack: contextlib.ExitStack, launch: Path, sources: Mapping[str, bytes]
+        self, stack: contextlib.ExitStack, launch: Path, sources: Mapping[str, bytes | None]
     ) -> GuardSettings:
         def make_folder(prefix: str, parent: Path | None) -> str:
             folder = tempfile.TemporaryDirectory("", prefix, parent, ignore_cleanup_errors=True)
@@ -99,13 +101,7 @@ class Guard:
             temporary = make_folder("trainprof-", None)
             _mirror_temporary_files(Path(temporary))
         patched = {os.path.realpath(file): code for file, code in sources.items()}
-        for file, code in patched.items():
-            (copy := Path(f"{scratch}/files{file}")).parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(code)
-            shutil.copymode(file, copy)
-            # Cached bytecode is known by its source's size, and its time in whole seconds.
-            os.utime(copy, (time.time(), os.path.getmtime(file) + 2))
-        return GuardSettings(
+        settings = GuardSettings(
             scratch=scratch,
             notes=str(launch),
             writable=[str(folder.resolve()) for folder in self.writable],
@@ -113,9 +109,32 @@ class Guard:
             allowed=list(self.allowed),
             started_ns=time.time_ns(),
             temporary=temporary,
-            patched=tuple(patched),
+            patched=tuple(file for file, code in patched.items() if code is not None),
             py_spy=find_py_spy(),
         )
+        # Whatever may be written for real, these go to scratch space.
+        overlay = Overlay(settings._replace(writable=[], caches=[]), _refuse)
+        for file, code in patched.items():
+            _replace_file(overlay, Path(file), code)
+        return settings
+
+
+def _replace_file(overlay: Overlay, file: Path, code: bytes | None) -> None:
+    if code is None:
+        overlay.remove(str(file), is_folder=False)
+        return
+    for folder in reversed(file.parents):
+        if not os.path.exists(overlay.find(str(folder))):
+            os.mkdir(overlay.claim_new(str(folder)))
+    (copy := Path(overlay.claim(str(file), keep=False))).write_bytes(code)
+    if file.exists():
+        shutil.copymode(file, copy)
+        # Cached bytecode is known by its source's size, and its time in whole seconds.
+        os.utime(copy, (time.time(), os.path.getmtime(file) + 2))
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise ProfilerError(f"Nothing was run: {reason}.")
 
 
 def refuse_unhooked(job: list[psutil.Process], launch: Path) -> None:

@@ -15,6 +15,7 @@ import psutil
 
 from ..errors import ProfilerError
 from ..inside import protocol
+from ..inside.guard.settings import GUARD_VARIABLE, GuardSettings
 from ..store.notes import read_notes
 from ..store.records import Failure, ReportWarning
 from . import processes
@@ -23,6 +24,7 @@ from .guard import STARTER, refuse_unhooked
 from .jobs import find_job
 from .monitor import Monitor
 from .options import Options
+from .preloading import Fork, Preloader
 from .signals import SignalRelay
 
 _START_SECONDS = 0.1
@@ -51,13 +53,15 @@ def launch(
     log: IO[bytes] | None = None,
     limit_seconds: float = math.inf,
     meanwhile: Callable[[], None] | None = None,
-    sources: Mapping[str, bytes] | None = None,
+    sources: Mapping[str, bytes | None] | None = None,
+    preloader: Preloader | None = None,
+    read_scratch: Callable[[Path], None] = lambda _: None,
 ) -> Outcome:
     """Add one launch to the run folder. `on_captured` is called if training outlasts capture.
 
     With a `log`, the command's output goes there and it gets no input. Past `limit_seconds` it is
     killed. `meanwhile` runs in a thread once it has started. Under a guard, `sources` maps the
-    user's files to the code that is to run in their place.
+    user's files to what is to stand in their place, and `read_scratch` gets what the job wrote.
     """
     monitor = Monitor(run, command, options, find_job(command))
     with SignalRelay() as signals, contextlib.ExitStack() as stack:
@@ -67,26 +71,19 @@ def launch(
             started, variables = stack.enter_context(around)
         if options.tweaks is not None:  # Trials are compared with one another.
             variables["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED", "0")
-        try:
-            child = subprocess.Popen(
-                started,
-                env=environment_for(monitor.settings, variables),
-                stdin=subprocess.DEVNULL if log else None,
-                stdout=log,
-                stderr=log,
-                close_fds=False,  # The script may have been handed descriptors, as by `<(...)`.
-                preexec_fn=processes.ending_with_parent(),
-            )
-        except OSError as error:
-            message = f"Cannot run {command[0]!r}: {error.strerror}. Check that it is a program."
-            raise ProfilerError(message) from error
-        job = _Job(child, has_supervisor=str(STARTER) in started)
+        environment = environment_for(monitor.settings, variables)
+        has_supervisor = str(STARTER) in started
+        child: subprocess.Popen[bytes] | Fork | None = None
+        if preloader is not None and log is not None and has_supervisor:
+            child = preloader.fork(command, environment, log.name)
+        child = child or _start(started, environment, log, command[0])
+        job = _Job(child, has_supervisor)
         monitor.sample_setup(job.await_start())
         helper = threading.Thread(target=meanwhile, daemon=True)
         helper.start()
         deadline = time.monotonic() + limit_seconds
         stopped = _follow(job, monitor, signals, None if options.stop else on_captured, deadline)
-        return_code = 1 if monitor.is_refused else 0 if stopped else child.returncode
+        return_code = 1 if monitor.is_refused else 0 if stopped else child.wait()
         if monitor.is_finished and read_notes(monitor.folder, Failure):
             return_code = 1
         # Workers whose trainer was killed would linger for some seconds.
@@ -96,13 +93,33 @@ def launch(
         exit_code = return_code if return_code >= 0 else 128 - return_code
         helper.join()
         monitor.finish(exit_code, stopped, signals.interrupted)
+        if options.guard is not None and not (return_code or signals.interrupted):
+            read_scratch(Path(GuardSettings.decode(variables[GUARD_VARIABLE]).scratch))
     interrupted, has_trained = signals.interrupted, monitor.has_trained
     return Outcome(return_code, interrupted, has_trained, monitor.folder, monitor.is_refused)
 
 
+def _start(
+    command: list[str], environment: dict[str, str], log: IO[bytes] | None, program: str
+) -> "subprocess.Popen[bytes]":
+    try:
+        return subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL if log else None,
+            stdout=log,
+            stderr=log,
+            close_fds=False,  # The script may have been handed descriptors, as by `<(...)`.
+            preexec_fn=processes.ending_with_parent(),
+        )
+    except OSError as error:
+        message = f"Cannot run {program!r}: {error.strerror}. Check that it is a program."
+        raise ProfilerError(message) from error
+
+
 @dataclass(frozen=True)
 class _Job:
-    child: "subprocess.Popen[bytes]"
+    child: "subprocess.Popen[bytes] | Fork"
     has_supervisor: bool  # The child is that, and cleans up once the command has ended.
 
     def list_processes(self) -> list[psutil.Process]:
@@ -126,7 +143,7 @@ def _follow(
     """Wait for the command's end, and return whether `--stop` brought it about."""
     first_halt: float | None = None
     while job.child.poll() is None:
-        signals.relay(job.child)
+        signals.relay(job.child.send_signal)
         monitor.poll()
         if on_captured is not None and monitor.is_captured and monitor.training:
             monitor.store_sources()

@@ -154,10 +154,11 @@ class Monitor:
     def store_sources(self) -> None:
         """Hiding the libraries' text takes a core for a while, so they wait for the end."""
         about = next((each.about for each in self.trainers.values() if each.about), None)
-        has_ended = self.launch.ended_ns is not None
+        rehearsal = self.options.rehearsal
+        libraries = self.launch.ended_ns is not None and not (rehearsal and rehearsal.trial)
         if self.options.source and about is not None:
             files, keep_text = self._files, self.options.keep_text
-            self._attempt(lambda: store_sources(self.folder, files, about, has_ended, keep_text))
+            self._attempt(lambda: store_sources(self.folder, files, about, libraries, keep_text))
 
     def finish(self, exit_code: int, stopped: bool, interrupted: bool) -> None:
         launch = self.launch

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -54,6 +55,21 @@ def parse_assignments(texts: Iterable[str]) -> tuple[tuple[str, str], ...]:
             )
         assignments.append((phase, function))
     return tuple(assignments)
+
+
+def parse_arguments(option: str, texts: Iterable[str]) -> tuple[tuple[str, ...], ...]:
+    """The words of each."""
+    parsed = []
+    for text in texts:
+        try:
+            parsed.append(tuple(shlex.split(text)))
+        except ValueError as error:
+            message = f"Cannot read {option} {text!r}: {error}. Check its quotes."
+            raise ProfilerError(message) from error
+        if not parsed[-1]:
+            message = f"{option} is empty. Give it flags of the script's, in one quoted word."
+            raise ProfilerError(message)
+    return tuple(parsed)
 
 
 def parse_budget(text: str | None) -> float | None:

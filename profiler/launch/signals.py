@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
@@ -41,11 +42,11 @@ class SignalRelay:
             signal.signal(number, handler)
         self._dismiss_witness()
 
-    def relay(self, command: "subprocess.Popen[bytes]") -> None:
+    def relay(self, send: Callable[[int], None]) -> None:
         while self._pending:
             number = self._pending.pop(0)
             if self._witness_died_of() != number:
-                command.send_signal(number)
+                send(number)
 
     def _receive(self, number: int, _: FrameType | None) -> None:
         self.interrupted |= signal.Signals(number).name in _ENDING

@@ -60,12 +60,12 @@ def store_sources(
     layout.write_json(folder / layout.HASHES, hashes)
 
 
-def store_patched(folder: Path, patched: Mapping[str, bytes], keep_text: bool) -> None:
+def store_patched(folder: Path, patched: Mapping[str, bytes | None], keep_text: bool) -> None:
     """A trial ran this code in place of the user's files, so its line numbers count in it."""
     path = folder / layout.SOURCES
     sources = layout.read_json(path, dict[str, list[str]]) if path.exists() else {}
     for file in sources.keys() & patched.keys():
-        text = patched[file].decode("utf-8-sig").removesuffix("\n")
+        text = (patched[file] or b"").decode("utf-8-sig", "replace").removesuffix("\n")
         every = range(1, text.count("\n") + 2)
         sources[file] = _choose_lines(text if keep_text else hide_source(text), every)
     layout.write_json(path, sources)

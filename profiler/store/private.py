@@ -23,7 +23,7 @@ VERB = "unhide"
 
 def tag(text: str) -> str:
     """Tells texts apart. Without the user's key, no guess at the text can be checked against it."""
-    return hmac.new(_read_key(_find_folder()), os.fsencode(text), "sha256").hexdigest()[:12]
+    return hmac.new(_read_key(find_folder()), os.fsencode(text), "sha256").hexdigest()[:12]
 
 
 def keep_words(shown: Sequence[str], real: Sequence[str]) -> str | None:
@@ -35,7 +35,7 @@ def keep_words(shown: Sequence[str], real: Sequence[str]) -> str | None:
         return None
     name = tag(text := json.dumps(pairs))
     with contextlib.suppress(OSError):  # The run goes on, and `unhide` will say what is missing.
-        _create(_find_folder() / f"{name}.json", text.encode())
+        _create(find_folder() / f"{name}.json", text.encode())
     return name
 
 
@@ -43,10 +43,10 @@ def restore_words(name: str, shown: Sequence[str]) -> list[str]:
     try:
         if not re.fullmatch("[0-9a-f]+", name):
             raise ValueError(name)
-        pairs = [(a, b) for a, b in json.loads((_find_folder() / f"{name}.json").read_bytes())]
+        pairs = [(a, b) for a, b in json.loads((find_folder() / f"{name}.json").read_bytes())]
     except (OSError, ValueError, TypeError):
         raise ProfilerError(
-            f"The hidden words {name} are not in {_find_folder()}: only the user and machine that "
+            f"The hidden words {name} are not in {find_folder()}: only the user and machine that "
             f"made the run have them. Run what follows `--` yourself, with each {MASK} filled in."
         ) from None
     masks = sum(MASK in word for word in shown) - sum(MASK in word for word, _ in pairs)
@@ -77,7 +77,7 @@ def unwrap(command: Sequence[str]) -> list[str]:
     return list(command)
 
 
-def _find_folder() -> Path:
+def find_folder() -> Path:
     """It is no cache: those get uploaded by CI, and baked into images."""
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return Path(state, "trainprof")

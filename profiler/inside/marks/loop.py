@@ -42,6 +42,7 @@ class Loop:
         # For a probe that watches the first few. Each is given the loss or the optimizer.
         self.before_backward: Callable[[Any], None] | None = None
         self.before_step: Callable[[Any], None] | None = None
+        self.after_pass: Callable[[], None] | None = None  # The function that held one returned.
         self._wake = wake
         self._training_code: set[CodeType] = set()
         self._watched_in = -1
@@ -137,6 +138,8 @@ class Loop:
         self._watched_in = -1
         if self.clock.thread == threading.get_ident():
             self.clock.mark(RETURNED)
+            if self.after_pass is not None:
+                self.after_pass()
 
 
 def _is_named_validation(frame: FrameType) -> bool:

@@ -14,7 +14,6 @@ from .datasets import describe_dataset
 from .fetches import FetchProbe
 from .graphs import GraphProbe
 from .housekeeping import HousekeepingProbe
-from .losses import LossProbe
 from .memory import MemoryProbe
 from .modules import ModuleProbe
 from .shapes import ShapeProbe
@@ -38,16 +37,13 @@ class Probes:
         self._housekeeping = HousekeepingProbe(loop)
         self._modules = ModuleProbe(loop)
         self._calls = CallProbe(loop)
-        self._losses = LossProbe(loop)
         self._clues = ClueProbe(loop)
 
-    def install(self, is_trial: bool) -> None:
+    def install(self) -> None:
         """torch has been imported. Nothing may ever train in this process."""
         for probe in (self._memory, self._fetches, self._graphs, self._housekeeping, self._calls):
             probe.install()
         self._clues.install()
-        if is_trial:
-            self._losses.install()
 
     def on_model(self, module: Any, site: int) -> None:
         """A module with weights is about to be called from a new site."""
@@ -98,7 +94,6 @@ class Probes:
         """The process is ending, or the block is being left."""
         self._modules.finish()
         self._memory.note_ending()
-        self._losses.write()
         self._write()
 
     def _write(self, is_last: bool = True) -> None:

@@ -159,7 +159,9 @@ class Level:
         """How many turns to skip, from the one that is about to begin."""
         pace, values = self.find_pace(), now.values
         steady = self._choose_steady(self._recent, effort)
-        if not steady or not self._can_skip(pace) or not self.turns[-1].is_watched:
+        if not steady or not self._can_move(pace) or not self.turns[-1].is_watched:
+            return 0
+        if self._is_out_of_step(pace):
             return 0
         price = max(statistics.fmean(each.seconds for each in steady), 1e-6)
         if self.inner is None:
@@ -182,16 +184,37 @@ class Level:
         # The turn after a skip stands for no other, so skipping one iteration gains nothing.
         return turns if turns > (self.inner is None) else 0
 
+    def has_room(self, turns: int, now: Turn, minds_tests: bool) -> bool:
+        """Whether that many can be skipped, if need be without passing a test that is new."""
+        pace, values, margin = self.find_pace(), now.values, self.inner is None
+        limits = _list_ends(pace.steps, now.lefts)
+        if minds_tests:
+            limits += [ahead for _, ahead in self._list_limits(pace, values) if ahead >= 0]
+        if turns < 1 or turns > min(limits, default=_ENDLESS) - margin or not self._can_move(pace):
+            return False
+        looked, effort = min(turns, _MOST_EVENTS), Effort(math.inf, math.inf)
+        return not minds_tests or self._find_landing(pace, values, looked, 0, effort) is None
+
+    def count_to_last(self, now: Turn) -> int:
+        """The turns that a skip to the last one would leave out."""
+        turns = min(_list_ends(self.find_pace().steps, now.lefts), default=0) - 1
+        return turns if turns > 1 and self.has_room(turns, now, minds_tests=False) else 0
+
+    def measure_turn(self) -> tuple[float, float]:
+        """The iterations and the epochs of a usual one."""
+        made = [each.made for each in (self._recent or list(self.turns))[-_EXAMPLES:]] or [(1, 0)]
+        iterations, epochs = map(statistics.median, zip(*made, strict=True))
+        return iterations, epochs
+
     def note_skip(self, turns: int, now: Turn, is_rest: bool = False) -> Skip:
         """`now` is from before the skip."""
         pace, before = self.find_pace(), self._choose_steady(self._recent) or self._recent
+        iterations, epochs = (turns * each for each in self.measure_turn())
         self.settle()
         looked = min(turns, _MOST_EVENTS)
         tally = Tally(self._list_events(pace, now.values, looked).values())
         tally[frozenset()] = looked - tally.total()
         counts = {signature: count * turns / looked for signature, count in tally.items() if count}
-        made = [each.made for each in before or list(self.turns)[-1:]] or [(1, 0)]
-        iterations, epochs = (turns * statistics.median(each) for each in zip(*made, strict=True))
         self.has_skipped = True
         skip = self._skip = Skip(now.start_ns, iterations, epochs, counts, 0, before, is_rest)
         skip.seconds = self._write(skip, [])
@@ -241,7 +264,7 @@ class Level:
     def _periods(self) -> dict[object, watched.Period]:
         return watched.periods if self.trains else {}
 
-    def _can_skip(self, pace: Pace) -> bool:
+    def _can_move(self, pace: Pace) -> bool:
         """A loop over stages or folds gives each pass its own settings, which a skip would miss."""
         for loop in (x for x, motion in self.motions.items() if isinstance(x, ForLoop)):
             if self.motions[loop].last > 0:
@@ -249,12 +272,11 @@ class Level:
                     return False
                 if self.inner is not None and not (loop.only_counts or loop in pace.finest):
                     return False
-        if self.inner is not None:
-            return True
-        if not pace.steps.keys() >= set(self.loaders):
-            return False
-        # A counter that has just been out of step is waited for, as it would be left behind.
-        return not any(
+        return self.inner is not None or pace.steps.keys() >= set(self.loaders)
+
+    def _is_out_of_step(self, pace: Pace) -> bool:
+        """A counter that has just been so is waited for, as it would be left behind."""
+        return self.inner is None and any(
             x not in pace.steps
             and 2 * motion.uneven < motion.even
             and (motion.last or motion.before)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import copy
 import itertools
@@ -28,7 +27,7 @@ class Loader(Counter):
 
     drives = True
 
-    def __init__(self, iterator: Any) -> None:
+    def __init__(self, iterator: Any, may_repeat: bool) -> None:
         self.length = _measure_length(iterator)
         self.workers = int(getattr(iterator, "_num_workers", 0))
         self.seen_length: int | None = None  # of a stream's latest whole pass
@@ -44,9 +43,15 @@ class Loader(Counter):
         self.stand_in: Any = None  # While a skip pulls a loop's items, each is a copy of this.
         self.error: BaseException | None = None
         self.is_skipping = self.was_cut = self.was_whole = False
-        self._first_pass: list[tuple[int, Any]] = []  # (position, indices)
-        self._next_repeat: int | None = None  # in a later pass
+        self.delivered = 0  # in the latest pass
+        self._may_repeat = may_repeat
+        self._first_pass: dict[int, Any] = {}  # the indices of each batch, by its position
+        self._repeated: list[Any] = []  # the same, once that pass is over
         self._paged_in = _count_paged_bytes()
+
+    @property
+    def has_repeated(self) -> bool:
+        return bool(self._repeated)
 
     @property
     def can_skip(self) -> bool:
@@ -82,11 +87,11 @@ class Loader(Counter):
             self.was_cut = True
             jump = goal - iterator._num_yielded
             if self.can_jump:
-                # Workers hold the next batches already, and the last one is left to be loaded.
-                held = getattr(iterator, "_send_idx", 0) - getattr(iterator, "_rcvd_idx", 0)
-                left = math.inf if self.length is None else self.length - iterator._num_yielded
-                jump = int(min(jump, left - held - 1))
+                # The batches that workers hold are dropped below, so the same one comes next.
+                jump -= getattr(iterator, "_send_idx", 0) - getattr(iterator, "_rcvd_idx", 0)
                 deque(itertools.islice(iterator._sampler_iter, max(0, jump)), maxlen=0)
+                iterator._trainprof_drawn += max(0, jump)
+                deadline = math.inf
             iterator._num_yielded += max(0, jump)
         self.is_skipping = False
         try:
@@ -95,32 +100,36 @@ class Loader(Counter):
         except Exception as error:
             self.error = error
         self.is_skipping = True
+        if not self._repeated:
+            self._first_pass = {x: y for x, y in self._first_pass.items() if not start <= x < goal}
         return float(min(iterator._num_yielded, goal) - start)
 
-    def begin_pass(self, iterator: Any) -> None:
+    def begin_pass(self) -> None:
         """In the real job, a later pass finds every sample in whatever cache the first one filled.
 
         So after a first pass that was cut, later ones repeat the batches that it did load.
         """
         self.error = None
-        if self.was_cut and not self.was_whole and self._first_pass and self.length:
-            if self._next_repeat is None and not self._fits_in_memory():
-                self.was_whole = True
-            self._next_repeat = 0
-        elif self._next_repeat is None:
-            self._first_pass.clear()
+        if self._repeated:
+            return
+        loaded = [each for each in self._first_pass.items() if each[0] < self.delivered]
+        self._first_pass = {}
+        if self.was_cut and not self.was_whole and self.has_trained and loaded and self.length:
+            self._first_pass = dict(loaded[:_MOST_REMEMBERED_BATCHES])
+            self.was_whole = not self._fits_in_memory()
+            self._repeated = [] if self.was_whole else list(self._first_pass.values())
 
     def choose_indices(self, iterator: Any, indices: Any) -> Any:
-        if self.was_whole or not self.can_jump or not _has_plain_sampler(iterator):
+        """By the batch's position alone, so that workers, which draw ahead, get the same."""
+        is_plain = self._may_repeat and self.can_jump and _has_plain_sampler(iterator)
+        if self.was_whole or not is_plain:
             return indices
-        first, position = self._first_pass, iterator._num_yielded
-        if self._next_repeat is None:
-            if len(first) < _MOST_REMEMBERED_BATCHES:
-                first.append((position, indices))
+        first, position = self._first_pass, iterator._trainprof_drawn - 1
+        if not self._repeated:
+            if len(first) < 2 * _MOST_REMEMBERED_BATCHES:
+                first[position] = indices
             return indices
-        place = max(self._next_repeat, bisect.bisect_left(first, position, key=lambda x: x[0]))
-        self._next_repeat = place + 1
-        repeated = first[place % len(first)][1]
+        repeated = first.get(position, self._repeated[position % len(self._repeated)])
         return repeated if _count(repeated) == _count(indices) else indices
 
     def _fits_in_memory(self) -> bool:
@@ -132,7 +141,8 @@ class Loader(Counter):
 
 
 class Loaders:
-    def __init__(self) -> None:
+    def __init__(self, may_repeat: bool) -> None:
+        self._may_repeat = may_repeat
         self.all: list[Loader] = []
 
     def install(
@@ -160,8 +170,9 @@ class Loaders:
                 if (loader := find(iterator)) is None:
                     return indices
                 if vars(iterator).get("_trainprof_pass") is not iterator._sampler_iter:
-                    iterator._trainprof_pass = iterator._sampler_iter
-                    loader.begin_pass(iterator)
+                    iterator._trainprof_pass, iterator._trainprof_drawn = iterator._sampler_iter, 0
+                    loader.begin_pass()
+                iterator._trainprof_drawn += 1
                 return loader.choose_indices(iterator, indices)
 
             return wrapper
@@ -173,7 +184,7 @@ class Loaders:
         """Many scripts make their loader anew for each pass, so it is known by what it holds."""
         loader: Loader | None = vars(iterator).get("_trainprof_loader")
         if loader is None:
-            made = Loader(iterator)
+            made = Loader(iterator, self._may_repeat)
             like = (x for x in self.all if x.kind == made.kind)
             loader = next(
                 (x for x in like if x.dataset == made.dataset or x.current() is None), made
@@ -203,6 +214,7 @@ def _fetch(loader: Loader, iterator: Any, original: Function) -> Any:
             loader.length = length if length in (loader.length, loader.seen_length) else None
             loader.seen_length = length
         raise
+    loader.delivered = iterator._num_yielded
     if loader.is_skipping and loader.can_skip:
         loader.stand_in = _copy(batch)
     return batch

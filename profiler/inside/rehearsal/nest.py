@@ -90,7 +90,7 @@ class Nest:
             counter.watch(running, values[counter])
 
     def skip(
-        self, level: Level, turns: int, now: Turn, running: Frames, by_count: bool
+        self, level: Level, turns: int, now: Turn, running: Frames, must_arrive: bool
     ) -> Skip | None:
         """None if the loop turned out to have no more turns. `now` gets the new values."""
         steps = {x: step for x, step in level.find_pace().steps.items() if x in now.values}
@@ -105,7 +105,7 @@ class Nest:
         )
         streams = [x for x in order if isinstance(x, Loader) and not x.can_skip]
         began = time.monotonic()
-        deadline = math.inf if by_count else began + _MOST_PULL_SECONDS
+        deadline = math.inf if must_arrive else began + _MOST_PULL_SECONDS
         for loader in self._loaders.all:
             loader.is_skipping = True
         try:

@@ -26,7 +26,7 @@ class Progress:
         self.settings = settings
         self.note = loop.clock.journal.note
         self.clock = ScriptClock()
-        self.loaders = Loaders()
+        self.loaders = Loaders(settings.trial is None or settings.trial.repeats_batches)
         self.loops = Loops()
         self.nests: dict[object, Nest] = {}
         self.began: float | None = None  # once the window and the trace are over
@@ -40,6 +40,10 @@ class Progress:
     def spent_seconds(self) -> float:
         """Of the budget."""
         return 0.0 if self.began is None else time.monotonic() - self.began
+
+    @property
+    def is_uncut(self) -> bool:
+        return self.settings.trial is not None and self.settings.trial.easy_seconds is None
 
     @property
     def is_in_whole_span(self) -> bool:
@@ -57,6 +61,9 @@ class Progress:
             sources = self._variables, self.loaders, self.clock
             self.nests[key] = Nest(loops, side is None, sources, self.note)
         return self.nests[key]
+
+    def forget(self, nest: Nest) -> None:
+        self.nests = {key: each for key, each in self.nests.items() if each is not nest}
 
     def describe_now(self, nest: Nest, values: Values) -> Turn:
         return Turn(
@@ -83,9 +90,15 @@ class Progress:
         now.values[self.clock] += seconds
         return plan()
 
-    def skip(self, nest: Nest, level: Level, turns: int, now: Turn, running: Frames) -> bool:
-        """Whether there was anything to skip. `now` then says how things stand after it."""
-        skip = nest.skip(level, turns, now, running, self.loop.is_distributed) if turns else None
+    def skip(
+        self, nest: Nest, level: Level, turns: int, now: Turn, running: Frames, is_given: bool
+    ) -> bool:
+        """Whether there was anything to skip. `now` then says how things stand after it.
+
+        A skip that `is_given` must be made in full, however long its items take to make.
+        """
+        must_arrive = is_given or self.loop.is_distributed
+        skip = nest.skip(level, turns, now, running, must_arrive) if turns else None
         if skip is None:
             return False
         if self.first_cut_epoch is None:

@@ -12,17 +12,21 @@ from .. import protocol
 from ..guard.kernel import messages
 from ..marks.clock import PASS
 from ..marks.loop import Loop
+from ..preloading import list_imported
 from . import endings, frame_slots, watched
 from .counters import Frames
 from .effort import Effort
 from .failure import Failure
+from .jumps import Jumps
 from .level import Level
 from .nest import Nest
 from .plain_numbers import keep_numbers_plain
 from .progress import Progress, list_running
+from .seeds import Seeds
 from .settings import RehearsalSettings
 from .side_passes import SidePasses
 from .turns import Turn
+from .witness import Witness
 
 # A rehearsal is worth this long, and this share of the job. Past that its skips grow quickly.
 _EASY_SECONDS, _EASY_SHARE = 8.0, 0.05
@@ -45,6 +49,9 @@ class Rehearsal:
         self._progress = Progress(loop, settings, is_tracing)
         self._side_passes = SidePasses(self._progress, partial(self._end, ended=0))
         self._failure = Failure()
+        self._jumps = settings.trial and Jumps(settings.trial)
+        self._seeds = settings.trial and Seeds(self._progress)
+        self.witness = settings.trial and Witness(self._progress)
         self._nest: Nest | None = None  # around the latest update
         self._is_over = False
 
@@ -58,6 +65,9 @@ class Rehearsal:
         self._progress.loaders.install(patches, self._loop.is_traced, self._side_passes.on_fetch)
         self._failure.install(patches)
         keep_numbers_plain(patches)
+        if self._seeds and self.witness:
+            self._seeds.install()
+            self.witness.install()
 
     def begin(self) -> None:
         """The window and the trace are over."""
@@ -65,14 +75,18 @@ class Rehearsal:
         if not frame_slots.is_supported():
             self._progress.note("unseen", reason="python")
             self._end(ended=0)
-        self._progress.clock.install(self._loop.patches, list_running())
+        if not self._progress.is_uncut:
+            self._progress.clock.install(self._loop.patches, list_running())
 
     def on_call(self, code_with_stack: Callable[[int], int], site: int) -> int:
         """A marked call is about to be made. It returns the code of the site with its stack."""
         clock, call = self._loop.clock, code_with_stack(site)
         kind = clock.kinds.get(site) if clock.level < PASS else None
         if kind == protocol.FORWARD:
-            self._side_passes.on_forward(call, self._loop.torch.is_grad_enabled())
+            has_gradients = self._loop.torch.is_grad_enabled()
+            self._side_passes.on_forward(call, has_gradients)
+            if self._seeds and not has_gradients:
+                self._seeds.on_side_forward()
         elif kind == protocol.BACKWARD:
             self._side_passes.on_training()
         return call
@@ -84,13 +98,19 @@ class Rehearsal:
             self._side_passes.on_training()
             if self._nest is None:
                 self._progress.clock.start()
+                if self._progress.settings.is_brief:
+                    self._progress.note("fact", name="libraries", value=list_imported())
                 if sys.platform == "linux":
                     messages.tell(messages.TRAINS)
-            self._take_turn(running)
+            nest = self._take_turn(running)
             self._progress.iterations += 1
+        if self._seeds:
+            self._seeds.on_update([each.iterator for each in nest.loops])
 
     def on_end(self) -> None:
         """The process is ending."""
+        if self.witness and self._jumps:
+            self.witness.write(self._jumps.made)
         if self._is_over or self._nest is None:
             return
         self._is_over, progress = True, self._progress
@@ -116,7 +136,7 @@ class Rehearsal:
                 level.settle()
         progress.note("rehearsed", reached_end=failure is None, iterations=progress.iterations)
 
-    def _take_turn(self, running: Frames) -> None:
+    def _take_turn(self, running: Frames) -> Nest:
         progress, earlier = self._progress, self._nest
         nest = self._nest = progress.find_nest(progress.loops.follow(running), running)
         values, ended = nest.read(running)
@@ -131,28 +151,41 @@ class Rehearsal:
         nest.end_turns(now, ended)
         for loader in nest.loaders:
             loader.has_trained = True
+        if self.witness:
+            self.witness.on_update(now.iterations, now.epochs)
         if progress.began is not None:
             decide = partial(self._decide, nest, level, now)
             turns = self._agree(partial(progress.plan_with_device, level, now, decide))
-        nest.begin_turns(now, ended, progress.skip(nest, level, max(0, turns), now, running))
+        start, is_given = now.iterations, bool(self._jumps and self._jumps.is_following)
+        has_skipped = progress.skip(nest, level, max(0, turns), now, running, is_given)
+        if has_skipped and self._jumps:
+            self._jumps.add(start, now.iterations)
+        nest.begin_turns(now, ended, has_skipped)
         if turns == _STOP:
             self._end(ended)
-        if progress.began is not None:
+        if progress.began is not None and not progress.is_uncut:
             watched.is_paused = not now.is_watched
             nest.watch(running, now.values)
+        return nest
 
     def _decide(self, nest: Nest, level: Level, now: Turn) -> int:
         progress, settings = self._progress, self._progress.settings
         spent, job = progress.spent_seconds, now.values[progress.clock]
         has_passes = bool(nest.loops[1:] or any(each.length for each in nest.loaders))
         is_outermost = level.inner is not None or not has_passes
-        if spent > settings.budget_seconds:
+        if spent > settings.budget_seconds or (self._jumps and self._jumps.is_at_stop(now)):
             return _STOP
+        if progress.is_uncut:
+            return 0
+        if self._jumps and (given := self._jumps.follow(level, now)) is not None:
+            return given
         if settings.is_brief and is_outermost and level.has_seen_all(now):
             return _STOP
         if not now.is_watched or any(x in now.values and x.is_busy for x in nest.loops):
             return 0
-        pressure = spent / min(settings.budget_seconds / 2, _EASY_SECONDS + _EASY_SHARE * job)
+        easy = settings.trial and settings.trial.easy_seconds
+        easy = easy or min(settings.budget_seconds / 2, _EASY_SECONDS + _EASY_SHARE * job)
+        pressure = spent / easy
         if settings.is_brief or spent > _HURRY_SHARE * settings.budget_seconds:
             pressure = math.inf
         effort = Effort(_STRIDE * max(1, pressure) ** 3 * job, pressure)

@@ -14,6 +14,7 @@ from .progress import Progress
 
 _LEAST_REPEATS = 3  # of a model's call from one place, for it to mark a loop with no loader
 _LEAST_SECONDS, _LEAST_SECONDS_IN_WINDOW = 0.1, 1.0  # A pass that is over by then is left whole.
+_LEARNED_TURNS = 12  # ahead of a trial's cut
 _STRIDE = 8  # times the pass so far: what its first skip may stand for
 _WHOLE_SHARE = 0.25  # of the budget: the most that a pass gets which is to be left whole
 
@@ -66,6 +67,8 @@ class SidePasses:
 
     def leave(self) -> None:
         if self._nest is not None:
+            if self._progress.settings.trial:  # No pass may be cut by what an earlier one showed.
+                self._progress.forget(self._nest)
             [level], self._nest = self._nest.levels, None
             level.settle()
             level.turn = None
@@ -73,22 +76,26 @@ class SidePasses:
     def _on_turn(self, mark: object, number: int, since_ns: int) -> None:
         if number == 1:
             self.leave()
-        if not self._may_cut(seconds := (self._now() - since_ns) / 1e9):
+        if not self._may_cut(number, seconds := (self._now() - since_ns) / 1e9):
             return
         with self._progress.working() as running:
             loops = self._progress.loops.follow(running)
             busy = [x.iterator for x in loops if x.iterator and x.is_busy]
-        take_turn = self._progress.loop.patches.guard(partial(self._take_turn, mark, seconds))
+        take_turn = self._progress.loop.patches.guard(
+            partial(self._take_turn, mark, number, seconds)
+        )
         if busy:  # An iterator cannot be moved from within itself.
             busy[-1].before_next = take_turn
         else:
             take_turn()
 
-    def _may_cut(self, seconds: float) -> bool:
+    def _may_cut(self, number: int, seconds: float) -> bool:
         """Ranks do not confer on this, since one may validate alone. So they go by counts."""
         progress, is_alone = self._progress, not self._progress.loop.is_distributed
         if not progress.iterations or progress.is_working:
             return False
+        if (cuts := progress.settings.trial) is not None:
+            return cuts.side_turns is not None and 0 <= cuts.side_turns - number <= _LEARNED_TURNS
         if progress.is_in_whole_span:
             return is_alone and seconds > _WHOLE_SHARE * progress.settings.budget_seconds
         if progress.is_past_whole_span and not progress.settings.cuts_side_passes:
@@ -96,7 +103,7 @@ class SidePasses:
         least = _LEAST_SECONDS_IN_WINDOW if progress.began is None else _LEAST_SECONDS
         return seconds >= least or not is_alone
 
-    def _take_turn(self, mark: object, seconds: float) -> None:
+    def _take_turn(self, mark: object, number: int, seconds: float) -> None:
         progress, by_count = self._progress, self._progress.loop.is_distributed
         with progress.working() as running:
             nest = progress.find_nest(progress.loops.follow(running), running, mark)
@@ -110,10 +117,13 @@ class SidePasses:
             reach = seconds * _STRIDE ** (1 + level.has_skipped)
             reach = math.inf if by_count or progress.settings.is_brief else reach
             pressure = 1 if progress.began is None else 2
-            plan = partial(level.plan, Effort(reach, pressure, by_count=by_count), now)
+            effort = Effort(reach, pressure, by_count=by_count)
+            plan: Callable[[], int] = partial(level.plan, effort, now)
+            if (cuts := progress.settings.trial) is not None:
+                plan = partial(level.count_to_last, now) if number == cuts.side_turns else lambda: 0
             is_driven = any(counter.drives for counter in level.find_pace().steps)
             turns = progress.plan_with_device(level, now, plan) if is_driven else 0
-            has_skipped = progress.skip(nest, level, turns, now, running)
+            has_skipped = progress.skip(nest, level, turns, now, running, cuts is not None)
             self.has_cut |= has_skipped
             nest.begin_turns(now, 0, has_skipped)
             nest.watch(running, now.values)

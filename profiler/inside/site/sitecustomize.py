@@ -13,8 +13,6 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 _INSIDE = os.path.dirname(_HERE)
 _PACKAGE = "_trainprof_inside"
 _ANY_MESSAGE = "/any.trainprof-message"
-_CAPTURE = os.environ.get("TRAINPROF_CAPTURE", "")
-_GUARD = os.environ.get("TRAINPROF_GUARD", "")
 
 
 def _load(name: str) -> ModuleType:
@@ -38,7 +36,12 @@ def _run_hidden_sitecustomize() -> None:
 
 
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+_GUARD = os.environ.get("TRAINPROF_GUARD", "")
 try:
+    if "TRAINPROF_PRELOAD" in os.environ:
+        _load("preloading").serve()
+    _CAPTURE = os.environ.get("TRAINPROF_CAPTURE", "")
+    _GUARD = os.environ.get("TRAINPROF_GUARD", "")
     # An old Python, as a system's tools may have, can do without hooks if it has a supervisor.
     if _GUARD and (sys.version_info >= (3, 10) or not os.access(_ANY_MESSAGE, os.F_OK)):
         _load("guard.install").guard_process(_GUARD)

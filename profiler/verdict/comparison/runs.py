@@ -9,7 +9,7 @@ import pandas as pd
 from ...analysis.assemble import Analysis
 from ...analysis.costs import OCCASIONAL, STEADY
 from ...analysis.memory.footprints import storage_read_bytes
-from ...analysis.timeline.labels import VALIDATION_DATA, Label
+from ...analysis.timeline.labels import VALIDATION_DATA, WORKER_START, Label
 from ...analysis.timeline.recurrence import Recurrence
 from ...analysis.workload import Workload, measure_workload
 from .statistics import ASSUMED_NOISE, t_quantile
@@ -25,7 +25,7 @@ class RunFigures:
 
     analysis: Analysis
     workload: Workload
-    steady: dict[str, float]  # from the window; the data phase is without its workers' start
+    steady: dict[str, float]  # from the window or a rehearsal's job, without the workers' start
     compute_parts: dict[str, float]  # likewise: forward, backward, ...
     recurring: dict[str, Recurrence]  # from the whole run; under `data`, the workers' start
     validation_reading: float  # the share of validation that waits for its data
@@ -65,12 +65,17 @@ def measure_run(analysis: Analysis) -> RunFigures:
     validation = analysis.report.whole_run.phases["validation"]
     assumed = _assume_noise(analysis)
     read = storage_read_bytes(measured)
-    parts = _list_compute_parts(measured.timeline.seconds.loc[steady.index])
+    window = measured.timeline.seconds.loc[steady.index]
+    parts = _list_compute_parts(window)
+    prices = {Label(*x): float(window[x].mean()) for x in window.columns.to_flat_index()}
+    if measured.rehearsed is not None:
+        prices = {x: y / analysis.report.iterations for x, y in analysis.costs.seconds.items()}
+    prices.pop(WORKER_START, None)
     return RunFigures(
         analysis=analysis,
         workload=measure_workload(measured, len(analysis.peers), stop - len(steady), stop),
-        steady={phase: float(steady[phase].mean()) for phase in STEADY},
-        compute_parts={part: float(seconds.mean()) for part, seconds in parts.items()},
+        steady={phase: sum(y for x, y in prices.items() if x.phase == phase) for phase in STEADY},
+        compute_parts={part: prices.get(Label("compute", part), 0.0) for part in parts},
         recurring=analysis.costs.recurring,
         validation_reading=validation.parts.get(VALIDATION_DATA.part, 0)
         / (validation.seconds or 1),

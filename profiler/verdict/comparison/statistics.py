@@ -123,12 +123,12 @@ def _subtract_in_pairs(
     return Interval(mean.value, low, high)
 
 
-def t_quantile(freedom: float) -> float:
-    """Student's two-sided critical value, within 1% from 2 degrees of freedom on.
+def t_quantile(freedom: float, confidence: float = CONFIDENCE) -> float:
+    """Student's two-sided critical value. At 95% it is within 1% from 2 degrees of freedom on.
 
     It is Fisher's expansion in the normal quantile, which spares a dependency on SciPy.
     """
-    z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+    z = NormalDist().inv_cdf((1 + confidence) / 2)
     terms = (
         z,
         (z**3 + z) / 4,

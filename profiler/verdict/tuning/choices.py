@@ -1,20 +1,70 @@
-"""Turns the fixes' findings and experiments into the variants to try."""
+"""Turns the fixes' findings and experiments, and the user's own flags, into the changes to try."""
 
+import re
+import shlex
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
-from ...analysis.schema import Finding, Ratio
+from ...analysis.schema import Ratio
+from ...changes import patches
 from ...changes.edits import Edit
-from ...changes.patches import is_sound
 from ...errors import ProfilerError
-from ...fixes.fix import Fix, Idea, Order
+from ...fixes.fix import Allowance, Change, Fix, Order
 from ...fixes.plan import Found, Review
 from ...fixes.registry import list_fixes
+from ...inside.hiding.command import hide_command
 from ..comparison.statistics import LEAST_EFFECT
-from .measurement import Measurement
-from .variants import Variant, combine
+from ..proof.records import Learning
+from .records import Outcome
 
 EVERYTHING = "all"
+UNCHANGED = Change(title="the command as it is")
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A change, and what became of it."""
+
+    id: str
+    change: Change
+    fix: Fix | None = None  # None for the user's own flags
+    where: str | None = None
+    predicted: Ratio | None = None
+    outcome: Outcome | None = None
+    reason: str | None = None
+    measured: Ratio | None = None
+    runs: int = 0
+    judged_on: list[str] | None = None
+    learning: Learning | None = None
+    together_with: Sequence[str] = ()
+
+    @property
+    def saves_memory(self) -> bool:
+        return self.fix is not None and self.fix.phase is None
+
+    @property
+    def removed_phase(self) -> str | None:
+        """The one that it takes work out of, if it leaves compute and the cores alone."""
+        fix = self.fix
+        is_plain = fix and self.change.evidence and fix.order == Order.REMOVES_WORK
+        return fix.phase if fix and is_plain and fix.phase != "compute" else None
+
+    @property
+    def flags(self) -> set[str]:
+        """The settings that it names on the command line, as `--name` or `name=value`."""
+        edit = self.change.edit
+        words = [word for each in (*edit.arguments, *edit.words) for word in each]
+        named = {x.partition("=")[0] for x in words if re.match(r"--?[A-Za-z]|[^-=]+=", x)}
+        return named | {flag for spellings, _ in edit.flags for flag in spellings}
+
+    def is_rival_of(self, other: "Candidate") -> bool:
+        """Whether the two set the same thing, so that only one can apply."""
+        is_sound = patches.is_sound(self.change.edit + other.change.edit)
+        return not is_sound or not self.flags.isdisjoint(other.flags)
+
+    def close(self, outcome: Outcome, reason: str | None = None) -> None:
+        self.outcome, self.reason = outcome, reason
 
 
 def check_requests(names: Collection[str]) -> None:
@@ -25,119 +75,84 @@ def check_requests(names: Collection[str]) -> None:
         )
 
 
-def choose_variants(review: Review, requested: Collection[str]) -> list[Variant]:
-    """One for each finding or experiment, the most promising first."""
+def describe_tries(tries: Sequence[tuple[str, ...]], keep_text: bool) -> list[Candidate]:
+    """Their names are stored. One that hides a value is told from the others by its number."""
+    candidates = []
+    for number, words in enumerate(dict.fromkeys(tries), 1):
+        name = shlex.join(words if keep_text else hide_command(words))
+        name += f" (try {number})" * (name != shlex.join(words))
+        # The user knows what their own flag trades away.
+        change = Change(title=name, edit=Edit(arguments=(words,)), allows=frozenset(Allowance))
+        candidates.append(Candidate(name, change))
+    return candidates
+
+
+def choose_candidates(
+    review: Review, requested: Collection[str], tries: Sequence[Candidate]
+) -> list[Candidate]:
+    """What was asked for by name comes first, and then the most promising."""
 
     def is_wanted(fix: Fix) -> bool:
         return not fix.alters_numbers or bool({fix.id, EVERYTHING} & set(requested))
 
-    found = [x for x in review.found if x.fix.phase and (x.advice.edit or x.advice.tweaks)]
-    asked = sorted(review.ideas, key=lambda x: (x[0].id not in requested, x[1].warm_up_seconds))
-    # Only a request by name is owed a word on why it does not apply.
-    ideas = [
-        _of_idea(fix, idea)
-        for fix, idea in asked
-        if is_wanted(fix)
-        and not (idea.skip_reason and fix.alters_numbers and fix.id not in requested)
-    ]
-    variants = [_of_finding(each, review) for each in found if is_wanted(each.fix)] + ideas
-    return [_skip_if_idle(each, review.case.project.command) for each in variants]
-
-
-def _skip_if_idle(variant: Variant, command: list[str]) -> Variant:
-    is_idle = variant.edit and not variant.edit.splices and variant.apply_to(command) == command
-    return replace(variant, skip_reason="The command has it already.") if is_idle else variant
-
-
-def bundle(variants: list[Variant], tries: Sequence[Variant], review: Review) -> list[Variant]:
-    """Those that go well together become one. A flag of the user's own outranks ours."""
-    taken = {flag for each in tries for flag in each.flags}
-    variants = [each for each in variants if not each.flags & taken]
-    groups: tuple[list[Variant], ...] = [], []
-    for each in variants:
-        # A tweak is no part of the patch, so what it gains must be known apart.
-        if each.is_sociable and not each.skip_reason and not each.tweaks:
-            group = groups[each.is_later]
-            group += [each] if is_sound(combine(group).edit + each.edit) else []
-    bundles = []
-    for group in filter(None, groups):
-        keys = {each.id for each in group}
-        found = [each for each in review.found if each.finding.key in keys]
-        is_predicted = len(found) == len(group) and all(each.finding.speedup for each in found)
-        bundles.append(
-            replace(combine(group), predicted=review.predict(found) if is_predicted else None)
-        )
-    alone = [each for each in variants if not any(each in group for group in groups)]
-    return [*tries, *bundles, *alone]
-
-
-def _of_finding(found: Found, review: Review) -> Variant:
-    advice, speedup = found.advice, found.finding.speedup
-    is_hopeless = speedup is not None and speedup.high < 1 + LEAST_EFFECT
+    found = [x for x in review.found if is_wanted(x.fix) and (x.change.edit or x.change.tweaks)]
     # What only hides work is judged once the work that can go has gone.
-    is_later = found.fix.order == Order.HIDES_WORK
-    return Variant(
-        found.finding.key,
-        found.fix.name,
-        tweaks=_choose_tweaks(advice.edit, advice.tweaks),
-        edit=advice.edit,
-        phase=found.fix.phase,
-        predicted=speedup,
-        skip_reason=f"At best it would gain under {LEAST_EFFECT:.0%}." if is_hopeless else None,
-        action=advice.action,
-        place=found.finding.where,
-        trade_off=advice.trade_off,
-        params=advice.params,
-        is_sociable=found in review.planned and not is_later and not found.fix.alters_numbers,
-        is_later=is_later,
+    candidates = [_of_finding(each) for each in sorted(found, key=lambda x: x.fix.order)]
+    for fix, idea in sorted(review.ideas, key=lambda x: not x[0].alters_numbers):
+        # Only a request by name is owed a word on why it does not apply.
+        is_moot = idea.skip_reason and fix.alters_numbers and fix.id not in requested
+        if is_wanted(fix) and not is_moot:
+            candidates.append(Candidate(fix.id, replace(idea, action=f"Use {idea.title}."), fix))
+    command = review.case.project.command
+    for each in candidates:
+        edit = each.change.edit
+        if edit:  # What is measured must be what the patch does.
+            each.change = replace(each.change, tweaks={})
+        if each.change.skip_reason:
+            each.close("skipped", each.change.skip_reason)
+        elif edit and not edit.splices and patches.apply_to_command(edit, command) == command:
+            each.close("skipped", "The command has it already.")
+        elif rival := next((x for x in tries if x.flags & each.flags), None):
+            each.close("skipped", f"{rival.id} sets the same thing.")
+    candidates.sort(
+        key=lambda x: (not x.fix or x.fix.id not in requested, x.change.warm_up_seconds > 0)
     )
+    return [*tries, *candidates]
 
 
-def _of_idea(fix: Fix, idea: Idea) -> Variant:
-    return Variant(
-        fix.id,
-        idea.title,
-        tweaks=_choose_tweaks(idea.edit, idea.tweaks),
-        edit=idea.edit,
-        fallback=idea.tweaks if idea.edit else {},
-        skip_reason=idea.skip_reason,
-        warm_up_seconds=idea.warm_up_seconds,
-        action=f"Use {idea.title}.",
-        trade_off=idea.trade_off,
-        params=idea.params,
-        is_sociable=not (idea.needs_cores or fix.alters_numbers),
-        is_later=True,
-        is_experiment=True,
+def _of_finding(found: Found) -> Candidate:
+    finding = found.finding
+    change = replace(found.change, title=found.fix.name)
+    if found.fix.phase and finding.speedup and finding.speedup.high < 1 + LEAST_EFFECT:
+        change = replace(change, skip_reason=f"At best it would gain under {LEAST_EFFECT:.0%}.")
+    return Candidate(finding.key, change, found.fix, finding.where, finding.speedup)
+
+
+def group_candidates(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
+    """Those that should keep the numbers exact, and whose phase shows their gain, run as one."""
+    groups: list[list[Candidate]] = []
+    bundle: list[Candidate] = []
+    for each in (each for each in candidates if each.outcome is None):
+        is_exact = each.change.allows.isdisjoint({Allowance.PIXELS, Allowance.PRECISION})
+        is_plain = (each.removed_phase or each.saves_memory) and not each.change.tweaks
+        if not (is_exact and is_plain) or any(each.is_rival_of(other) for other in bundle):
+            groups.append([each])
+        else:
+            groups += [bundle] * (not bundle)
+            bundle.append(each)
+    return groups
+
+
+def combine(candidates: Sequence[Candidate]) -> Change:
+    """None of them may be another's rival."""
+    changes = [each.change for each in candidates]
+    tweaks: dict[str, Any] = {}
+    for name, value in (pair for each in changes for pair in each.tweaks.items()):
+        tweaks[name] = tweaks.get(name, {}) | value if isinstance(value, dict) else value
+    return Change(
+        title=", ".join(each.title for each in changes) or UNCHANGED.title,
+        edit=sum((each.edit for each in changes), Edit()),
+        tweaks=tweaks,
+        allows=frozenset().union(*(each.allows for each in changes)),
+        warm_up_seconds=max((each.warm_up_seconds for each in changes), default=0.0),
     )
-
-
-def _choose_tweaks(edit: Edit, tweaks: dict[str, object]) -> dict[str, object]:
-    """What is measured must be what the patch does, so an edit is never helped by a tweak."""
-    return {} if edit else tweaks
-
-
-def match_findings(
-    findings: list[Finding], first: Measurement, trial: Measurement
-) -> dict[str, Ratio | None]:
-    """The findings that a script's own flags turned out to follow, with what each predicts.
-
-    A period other than the proposed one saves its share of the same seconds.
-    """
-    matched = {}
-    for finding in findings:
-        phase, params = list_fixes()[finding.id].phase or "", finding.params
-        old, new = first.every.get(phase), trial.every.get(phase, float("inf"))
-        if "every" in params and old and new > 1.1 * old:
-            proposed = params["every"] or float("inf")
-            part = (1 - old / new) / (1 - old / proposed) if proposed > old else None
-            matched[finding.key] = _scale_saving(finding.speedup, part)
-        elif "workers" in params and trial.workers != first.workers:
-            matched[finding.key] = finding.speedup if params["workers"] in trial.workers else None
-    return matched
-
-
-def _scale_saving(speedup: Ratio | None, part: float | None) -> Ratio | None:
-    if speedup is None or not part:
-        return None
-    left = [1 - part * (1 - 1 / each) for each in (speedup.value, speedup.low, speedup.high)]
-    return Ratio(*(1 / each for each in left)) if min(left) > 0 else None

@@ -9,9 +9,9 @@ from typing import Protocol
 
 from ...changes.edits import Copy, Edit
 from ...errors import ProfilerError
+from ...fixes.fix import Change
 from ...inside.tweaks.names import READ_COPIES
 from ...units import duration
-from .variants import Variant
 
 PREPARED = "prepared"
 
@@ -23,25 +23,25 @@ class Prepare(Protocol):
 
 
 def prepare_copies(
-    variant: Variant, folder: Path, prepare: Prepare, seconds: float, most_seconds: float
-) -> Variant:
-    """The variant, ready to run or with the reason why it is not. `seconds` is the estimate."""
+    change: Change, folder: Path, prepare: Prepare, seconds: float, most_seconds: float
+) -> Change:
+    """The change, ready to run or with the reason why it is not. `seconds` is the estimate."""
     if seconds > most_seconds:
         reason = (
             f"Resizing the images would take about {duration(seconds)}. Give a larger --budget."
         )
-        return replace(variant, skip_reason=reason)
-    copies = variant.edit.copies
+        return replace(change, skip_reason=reason)
+    copies = change.edit.copies
     try:
         for each in copies:
             output = locate(each, folder)
             prepare(Path(each.source), output=output, size=each.size, keep_aspect=each.keep_aspect)
     except (ProfilerError, OSError) as error:
-        return replace(variant, skip_reason=f"The images could not be resized: {error}")
+        return replace(change, skip_reason=f"The images could not be resized: {error}")
     moves = {os.path.realpath(each.source): str(locate(each, folder)) for each in copies}
-    tweaks = {READ_COPIES: moves} if variant.tweaks else {}
+    tweaks = {READ_COPIES: moves} if change.tweaks else {}
     return replace(
-        variant, edit=point_at_copies(variant.edit, folder, in_source=False), tweaks=tweaks
+        change, edit=point_at_copies(change.edit, folder, in_source=False), tweaks=tweaks
     )
 
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from ...analysis.schema import Finding, Ratio
 from ...store.records import ReportWarning
+from ..proof.records import Learning
 
 FORMAT = 1
 
@@ -18,26 +19,18 @@ Outcome = Literal[
     "no-gain",
     "slower",
     "unclear",  # noise could explain it, after all the runs that it was given
-    "changed-losses",
-    "outdone",  # it won alone, but another does the same better, or the two do not go together
+    "changed-losses",  # or anything else that the job does
+    "outdone",  # it won alone, but another sets the same thing and is faster
     "failed",
     "skipped",  # it never ran
 ]
-
-
-class Learning(Struct, frozen=True):
-    """A trial's losses, set against the baseline's."""
-
-    verdict: Literal["identical", "no-difference-seen", "changed"]
-    iterations: int
-    detail: str | None = None  # what changed
 
 
 class Trial(Struct, frozen=True, kw_only=True):
     id: str  # a change's name, or the arguments given to `--try`
     title: str
     predicted: Ratio | None
-    measured: Ratio | None  # against the baseline, or for a late one against the earlier winners
+    measured: Ratio | None  # against the changes that were kept before it
     kept: bool
     outcome: Outcome
     reason: str | None = None
@@ -70,8 +63,8 @@ class Tuning(Struct, frozen=True, kw_only=True):
     untried: list[Finding]  # advice that has no edit, and that no `--try` took
     warnings: list[ReportWarning]
     complete: bool  # False after Ctrl-C
-    runs: int  # of the command
-    seconds: float
+    runs: int = 0  # of the command
+    seconds: float = 0.0
     folder: str
     patch: str | None  # the edits to the source, as a file
     report: str | None  # the before/after page

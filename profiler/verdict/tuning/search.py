@@ -1,296 +1,162 @@
-"""Races the changes against the baseline, then measures the winners together, within a budget.
+"""Tries each change on top of those that have won, and then measures the winners together."""
 
-Changes that go well together run as one, and are split only if that fails. The doubtful ones come
-last, on top of what the others won, since that is where they would have to help.
-"""
-
-import itertools
-import time
+from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
 
-from ...analysis.schema import Ratio
-from ...changes.patches import is_sound
-from ..comparison.statistics import LEAST_EFFECT, judge_speedup
-from .candidates import Candidate, list_heirs
-from .measurement import Measurement
-from .variants import BASELINE, Variant, combine
+from ...fixes.fix import Change
+from ..comparison.statistics import ENOUGH_RUNS, LEAST_EFFECT
+from ..trials.judge import NO_TIME, Duel, OutOfRunsError, Side, Trials
+from ..trials.runner import TrialFailedError
+from ..trials.timing import Speed
+from .choices import Candidate, combine, group_candidates
+from .records import Outcome
 
-MOST_ROUNDS = 5
-LEAST_PAIRS, MOST_PAIRS = 3, 8  # of the final measurement
-_USUAL_PAIRS = 5
-_NARROW = 1.3  # the high end of an interval over its low end
-_MARGIN = 1.1  # on the estimate of a run's length
-_HANG_FACTOR, _HANG_SECONDS = 3, 30.0
-_CLEAR_LEAD = 1.1
-_NO_TIME = "The budget ran out."
-
-
-class TrialFailedError(Exception):
-    """The message says why, in a sentence."""
-
-
-class Runner(Protocol):
-    def run(self, change: Variant, limit_seconds: float, attempt: int | None) -> Measurement:
-        """Run the command once. `attempt` numbers a final measurement, and is None before."""
-
-
-@dataclass(frozen=True)
-class Budget:
-    deadline: float
-    now: Callable[[], float] = time.monotonic
-
-    @property
-    def left(self) -> float:
-        return self.deadline - self.now()
-
-
-class _OutOfRunsError(Exception):
-    """The message says why no further run can be made."""
+MOST_PAIRS = 6
+_LEAST_EXPERIMENT = 1.05  # With no evidence behind it, a change must gain this much.
+_PLAIN_GAIN = 1.3  # A finding whose interval lies above this needs no second run.
 
 
 class Search:
     def __init__(
         self,
-        runner: Runner,
-        changes: Sequence[Variant],
-        budget: Budget,
-        run_seconds: float,
-        keep_changed: bool = False,
+        trials: Trials,
+        candidates: Sequence[Candidate],
+        make_side: Callable[[Change], Side],
+        keep_changed: bool,
     ) -> None:
-        """`run_seconds` is what a run of the baseline is expected to take."""
-        self.candidates = [Candidate(change) for change in changes]
-        self.final: Candidate | None = None
-        self.attempts = 0  # at a final measurement
+        self.candidates = candidates
+        self.final: Duel | None = None  # of the unchanged command against all that is kept
         self.cut_short: str | None = None  # why the search did not come to its own end
         self.was_interrupted = False
-        self._runner = runner
-        self._base = BASELINE
-        self._is_later = False
-        self._is_unproved = False  # The final measurement is of one that the race left unclear.
-        self._budget = budget
-        self._run_seconds = run_seconds
+        self._trials = trials
+        self._make_side = make_side
         self._keep_changed = keep_changed
-        for each in self.candidates:
-            if each.change.skip_reason:
-                each.close("skipped", each.change.skip_reason)
+        self._baseline = self._best = make_side(combine([]))
 
     @property
     def kept(self) -> list[Candidate]:
-        """The best first."""
-        winners = [each for each in self.candidates if each.outcome == "kept"]
-        return sorted(winners, key=lambda each: (each.base is not BASELINE, -each.speedup))
-
-    @property
-    def claimed(self) -> list[Candidate]:
-        """Those in the total, which is of what the patch and the command do if they do anything."""
-        kept = self.kept
-        return [each for each in kept if not each.whole.tweaks] or kept
+        return [each for each in self.candidates if each.outcome == "kept"]
 
     def run(self) -> None:
+        waiting = deque(group_candidates(self.candidates))
         try:
-            self._race()
-            self._close_race(_NO_TIME)
-            self._build_on_winners()
-            self._race()
-            self._close_race(_NO_TIME)
-            self._promote_the_likeliest()
+            if waiting:
+                self._lead()
+            while waiting and self._has_time_for_more():
+                waiting.extendleft(reversed(self._try(waiting.popleft())))
+            self.cut_short = NO_TIME if waiting else None
             self._confirm()
-        except (KeyboardInterrupt, _OutOfRunsError) as error:
+        except (KeyboardInterrupt, OutOfRunsError) as error:
             self.was_interrupted = isinstance(error, KeyboardInterrupt)
             self.cut_short = "Tuning was interrupted." if self.was_interrupted else str(error)
-            self._close_race(self.cut_short)
-            self._is_later = True
-            self._close_race(self.cut_short)
-            self._settle_for_what_ran()
+        for each in self.candidates:
+            if each.outcome is None and each.runs:
+                each.close("unclear", self.cut_short)
+            elif each.outcome is None:
+                each.close("skipped", f"It was not tried. {self.cut_short}")
 
-    def _build_on_winners(self) -> None:
-        self._base, self._is_later = combine([each.change for each in self.claimed]), True
-        for each in self._open:
-            each.base = self._base
-            if not is_sound(self._base.edit + each.change.edit):
-                each.close("outdone", "A change that won sets the same thing.")
-
-    def _race(self) -> None:
-        for number in itertools.count():
-            entered = self._fit_round(number)
-            if not entered or self._has_lone_leader():
-                return
-            # The baseline runs in the middle, nearest to all, and the order turns each round.
-            order: list[Candidate | None] = [*entered]
-            order.insert(len(order) // 2, None)
-            self._run_round(order[::-1] if number % 2 else order, attempt=None)
-            for each in self._open:
-                each.review(self._keep_changed, is_last_chance=False)
-            for each in entered:
-                if heirs := list_heirs(each):
-                    place = self.candidates.index(each)
-                    self.candidates[place : place + 1] = [Candidate(x, each.base) for x in heirs]
-
-    def _has_lone_leader(self) -> bool:
-        """An experiment must be proved by fresh runs anyway, so more of the race would be waste."""
-        if self.kept or len(self._open) != 1:
-            return False
-        [last] = self._open
-        is_ahead = last.speedup >= _CLEAR_LEAD and not last.has_changed_losses
-        return last.change.is_experiment and is_ahead and self._can_confirm(last)
-
-    def _can_confirm(self, candidate: Candidate) -> bool:
-        pair_seconds = self._run_seconds + self._expect(candidate)
-        return _MARGIN * LEAST_PAIRS * pair_seconds <= self._budget.left
-
-    def _run_round(self, order: list[Candidate | None], attempt: int | None) -> None:
-        """None stands for the baseline. Runs count only with a baseline beside them."""
-        baseline: Measurement | None = None
-        done: list[tuple[Candidate, Measurement]] = []
+    def _lead(self) -> None:
         try:
-            for each in order:
-                if each is None:
-                    if any(other and other.outcome is None for other in order):
-                        baseline = self._run_baseline(attempt)
-                    continue
-                try:
-                    done.append((each, self._run(each.whole, attempt)))
-                except TrialFailedError as error:
-                    each.close("failed", str(error))
-        finally:
-            if baseline is not None:
-                for each, run in done:
-                    each.runs.append(run)
-                    each.baseline.append(baseline)
-
-    def _run_baseline(self, attempt: int | None) -> Measurement:
-        try:
-            run = self._run(self._base if attempt is None else BASELINE, attempt)
+            self._trials.lead(self._baseline)
         except TrialFailedError as error:
-            raise _OutOfRunsError(f"The unchanged command failed this time. {error}") from error
-        if attempt is not None or self._base is BASELINE:
-            self._run_seconds = run.wall_seconds
-        return run
+            raise OutOfRunsError(f"The unchanged command failed this time. {error}") from error
 
-    def _run(self, change: Variant, attempt: int | None) -> Measurement:
-        patience = _HANG_FACTOR * self._run_seconds + _HANG_SECONDS + change.warm_up_seconds
-        left = self._budget.left
+    def _has_time_for_more(self) -> bool:
+        """With enough left to confirm the winners."""
+        baseline, best = (side.runs[-1].wall_seconds for side in (self._baseline, self._best))
+        owed = max(1, ENOUGH_RUNS - len(self._baseline.runs)) * baseline + 2 * best
+        return self._trials.budget.left > best + (best + owed) * bool(self.kept)
+
+    def _try(self, group: list[Candidate]) -> list[list[Candidate]]:
+        """It returns what is to be tried in its place: no change may fail by another's doing."""
+        rivals = [x for x in self.kept if any(x.is_rival_of(each) for each in group)]
+        halves = [group[: len(group) // 2], group[len(group) // 2 :]]
+        if rivals and len(group) > 1:
+            return halves
+        staying = [each for each in self.kept if each not in rivals]
+        side = self._make_side(combine([*staying, *group]))
+        duel = Duel(self._trials, self._best, side, combine([*rivals, *group]))
         try:
-            if left > 0:
-                return self._runner.run(change, min(patience, left), attempt)
-        except TrialFailedError:
-            if self._budget.left > 0:
-                raise
-        raise _OutOfRunsError(_NO_TIME)
+            outcome, reason = self._judge(duel, group)
+        except TrialFailedError as error:
+            outcome, reason = "failed", str(error)
+        finally:
+            self._record(duel, group)
+        if len(group) > 1 and outcome != "kept":
+            return halves
+        for each in group:
+            each.close(outcome, reason)
+        if outcome == "kept":
+            for each in rivals:
+                each.close("outdone", f"{group[0].id} sets the same thing, and is faster.")
+            self._best = side
+            self.final = Duel(self._trials, self._baseline, side, side.change)
+        return []
 
-    @property
-    def _open(self) -> list[Candidate]:
-        undecided = [each for each in self.candidates if each.outcome is None]
-        return [each for each in undecided if self._is_later or not each.change.is_later]
+    def _judge(self, duel: Duel, group: list[Candidate]) -> tuple[Outcome, str | None]:
+        duel.add_first_run()
+        # Most experiments lose, and one that does needs no proof.
+        if not (group[0].change.evidence or duel.speed.speedup.value >= _LEAST_EXPERIMENT):
+            return "slower" if duel.speed.verdict == "slower" else "no-gain", None
+        duel.settle_proof()
+        learning = duel.proof.learning
+        if not learning.is_proved and not self._keep_changed:
+            return "changed-losses" if learning.differences else "unclear", learning.detail
+        if all(x.saves_memory or duel.has_shortened(x.removed_phase) for x in group):
+            for each in group:
+                each.judged_on = [each.removed_phase] if each.removed_phase else None
+            return "kept", None
+        if len(group) > 1:
+            return "unclear", None
+        while (outcome := _decide(duel.speed, bool(group[0].change.evidence))) is None:
+            duel.add_run()
+        return outcome, "Noise could explain it." if outcome == "unclear" else None
 
-    def _fit_round(self, number: int) -> list[Candidate]:
-        """The open candidates that there is time for, with some left to confirm the winners."""
-        entered = sorted(
-            (x for x in self._open if len(x.runs) < MOST_ROUNDS),
-            key=lambda each: (len(each.runs), -each.speedup),
-        )
-        hopeful = [each for each in (*self.kept, *entered) if each.speedup > 1 + LEAST_EFFECT]
-        pair = self._run_seconds + min(map(self._expect, hopeful)) if hopeful else 0
-        spare = (
-            self._budget.left / _MARGIN
-            - (LEAST_PAIRS if self.kept else min(number, LEAST_PAIRS)) * pair
-        )
-        while entered and self._run_seconds + sum(map(self._expect, entered)) > spare:
-            entered.pop()
-        return [each for each in self._open if each in entered]
-
-    def _expect(self, candidate: Candidate) -> float:
-        if not candidate.runs:
-            return self._run_seconds
-        # The first run may have filled a cache, as torch.compile's does.
-        return min(run.wall_seconds for run in candidate.runs[-2:])
-
-    def _close_race(self, reason: str) -> None:
-        for each in self._open:
-            each.review(self._keep_changed, is_last_chance=True)
-        for each in self._open:
-            why = "Noise could explain it." if len(each.runs) == MOST_ROUNDS else reason
-            each.close("unclear" if each.runs else "skipped", why)
-        for place, each in enumerate(kept := self.kept):
-            rivals = [x for x in kept[:place] if x.outcome == "kept" and x.is_rival_of(each)]
-            if rivals:
-                each.close("outdone", f"{rivals[0].change.id} sets the same thing, and is faster.")
-
-    def _promote_the_likeliest(self) -> None:
-        """With no winner to confirm, the time that was saved for that goes to deciding one."""
-        unclear = [
-            each
-            for each in self.candidates
-            if each.outcome == "unclear" and each.speedup >= each.least_speedup
-        ]
-        best = max(unclear, key=lambda each: each.speedup, default=None)
-        if best is not None and not self.kept and self._can_confirm(best):
-            best.close("kept")
-            self._is_unproved = True
+    def _record(self, duel: Duel, group: list[Candidate]) -> None:
+        if duel.after.runs:
+            speedup, learning = duel.speed.speedup, duel.settled_learning
+            for each in group:
+                each.measured, each.runs, each.learning = speedup, len(duel.after.runs), learning
+                each.together_with = [other.id for other in group if other is not each]
 
     def _confirm(self) -> None:
-        """Fresh runs measure the winners, whose own were picked for looking good."""
-        while kept := self.claimed:
-            self.attempts += 1
-            self.final = final = Candidate(combine([each.change for each in kept]), is_final=True)
-            while final.outcome is None and self._wants_pair(final):
-                self._run_round(
-                    [final, None] if len(final.runs) % 2 else [None, final], self.attempts
-                )
-            if self._accept(final):
-                return
-
-    def _wants_pair(self, final: Candidate) -> bool:
-        pairs = len(final.runs)
-        if pairs >= LEAST_PAIRS and (gain := final.gain):
-            is_clear = judge_speedup(gain.speedup) != "inconclusive"
-            is_narrow = gain.speedup.high <= _NARROW * gain.speedup.low
-            if pairs >= MOST_PAIRS or (is_clear and (is_narrow or pairs >= _USUAL_PAIRS)):
-                return False
-        own = self._expect(final) if pairs else min(map(self._expect, self.kept))
-        if _MARGIN * (self._run_seconds + own) <= self._budget.left:
-            return True
-        if pairs < LEAST_PAIRS:
-            raise _OutOfRunsError(_NO_TIME)
-        return False
-
-    def _accept(self, final: Candidate) -> bool:
-        """If the winners fail together, leave the best of them. If that fails, leave none."""
-        kept, gain, learning = self.claimed, final.gain, final.learning
-        best = kept[0].gain
-        is_faster = gain is not None and judge_speedup(gain.speedup) == "faster"
-        if final.outcome == "failed" or gain is None or best is None:
-            objection = f"failed. {final.reason}"
-        elif learning and final.has_changed_losses and not self._keep_changed:
-            objection = f"changed the losses. {learning.detail}"
-        elif gain.speedup.value < final.least_speedup or (
-            gain.speedup.high < best.speedup.low and (len(kept) > 1 or not is_faster)
-        ):
-            objection = f"measured {_describe(gain.speedup)}."
-        elif (final.change.is_experiment or self._is_unproved) and not is_faster:
-            objection = f"measured {_describe(gain.speedup)}, which noise could explain."
-        else:
-            return True
-        self.final = None
-        if len(kept) == 1:
-            kept[0].close("unclear", f"It led at first, but fresh runs {objection}")
-        # The doubtful ones came last, and go first.
-        for each in [x for x in kept[1:] if x.base is not BASELINE] or kept[1:]:
-            each.close("outdone", f"It won alone, but the winners together {objection}")
-        return False
-
-    def _settle_for_what_ran(self) -> None:
-        """Nothing is kept together that never ran together."""
-        if self.final is not None and self.final.runs and self._accept(self.final):
+        """By the wall clock, in runs that were made in turn."""
+        if (final := self.final) is None:
             return
+        try:
+            final.settle_proof()
+            while (speed := final.speed).runs < ENOUGH_RUNS or (
+                speed.verdict == "inconclusive" and speed.runs < MOST_PAIRS and self._wants_speed
+            ):
+                final.add_run()
+            learning = final.proof.learning
+            if not (learning.is_proved or self._keep_changed):
+                self._drop(f"were not proved. {learning.detail}")
+            elif speed.verdict == "slower" or (speed.speedup.value < 1 and self._wants_speed):
+                self._drop(f"measured {speed.speedup.value:.2f}x.")
+        except TrialFailedError as error:
+            self._drop(f"failed. {error}")
+
+    @property
+    def _wants_speed(self) -> bool:
+        return not all(each.saves_memory for each in self.kept)
+
+    def _drop(self, objection: str) -> None:
+        for each in self.kept:
+            each.close("unclear", f"It won at first, but the final runs {objection}")
         self.final = None
-        for each in self.claimed[1:]:
-            each.close("outdone", "It won alone, but was never run with the best of the winners.")
-        for each in self.kept if self._is_unproved else ():
-            each.close("unclear", self.cut_short)
 
 
-def _describe(speedup: Ratio) -> str:
-    return f"{speedup.value:.2f}x ({speedup.low:.2f} to {speedup.high:.2f})"
+def _decide(speed: Speed, has_evidence: bool) -> Outcome | None:
+    ratio, least = speed.speedup, 1 + LEAST_EFFECT if has_evidence else _LEAST_EXPERIMENT
+    if speed.verdict == "slower":
+        return "slower"
+    if has_evidence and (
+        ratio.low > _PLAIN_GAIN or (speed.verdict == "faster" and speed.runs >= ENOUGH_RUNS)
+    ):
+        return "kept"
+    if ratio.value >= least and speed.is_surely_faster():
+        return "kept"
+    if (ratio.value if speed.runs > 1 else ratio.high) < least:
+        return "no-gain"
+    return "unclear" if speed.runs >= MOST_PAIRS else None

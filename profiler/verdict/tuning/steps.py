@@ -4,23 +4,26 @@ import shlex
 from pathlib import Path
 
 from ...changes.commands import Command
-from ...changes.patches import list_hunks
+from ...changes.patches import apply_to_command, list_hunks
 from ...launch.guard import show_path
+from .choices import Candidate, combine
 from .copies import locate
 from .records import Step
-from .variants import Variant
 
 
-def list_steps(kept: Variant, command: list[str], whole: Command, folder: Path) -> list[Step]:
+def list_steps(
+    kept: list[Candidate], command: list[str], whole: Command, folder: Path
+) -> list[Step]:
     """`whole` is the command with the arguments that were kept."""
     steps = []
-    for each in kept.parts:
+    for candidate in kept:
+        each = candidate.change
         steps += [
             Step(each.action, f"{show_path(hunk.file)}:{hunk.line}", hunk.before, hunk.after)
             for hunk in list_hunks(each.edit)
         ]
         if each.tweaks:  # As when a library makes the call, words must do.
-            steps.append(Step(each.action, each.place))
+            steps.append(Step(each.action, candidate.where))
         for copy in each.edit.copies:
             if each.edit.splices:
                 steps.append(Step("Resize the images.", after=shlex.join(copy.command())))
@@ -29,6 +32,6 @@ def list_steps(kept: Variant, command: list[str], whole: Command, folder: Path) 
                 steps.append(
                     Step(action, after=shlex.join(copy.command(str(locate(copy, folder)))))
                 )
-    if (changed := kept.apply_to(command)) != command:
+    if (changed := apply_to_command(combine(kept).edit, command)) != command:
         steps.append(Step("Run this command.", after=shlex.join(whole.show(changed))))
     return steps

@@ -90,7 +90,8 @@ class ProcessAnswers:
         if is_over and not any(each.is_python for each in lineage):
             self._log.note_finished(os.path.basename(path))
             return LATER
-        is_typed = self._is_launchers and lineage[0].words == processes.describe(os.getpid()).words
+        is_typed = lineage[0].words == processes.describe(os.getpid()).words
+        is_typed &= self._is_launchers and not self._hooked
         words, allowed = self._read_words(call), self._settings.allowed
         if objection := programs.find_objection(path, words, lineage, allowed, is_typed):
             raise Refusal(objection)

@@ -97,7 +97,7 @@ class _Supervisor:
         with self._answering:
             for path in sorted(self._overlay.leftovers, reverse=True):
                 _remove_leftover(path)
-            if self._scratch is not None:  # The launcher may have been killed.
+            if self._scratch is not None and os.getppid() != parent:  # The launcher was killed.
                 shutil.rmtree(self._scratch, ignore_errors=True)
             _exit_as(status)
 

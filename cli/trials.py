@@ -1,0 +1,92 @@
+"""What `tune` and `try` share: their options, the job that these describe, and their ending."""
+
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Protocol, TypeVar
+
+import click
+
+from trainprof.profiler.launch.options import parse_budget
+
+from .usage import UsageError, allow_option, parsed_by, text_option, writable_option
+
+if TYPE_CHECKING:
+    from trainprof.profiler.verdict.trials.runner import Job
+
+
+class _Result(Protocol):
+    @property
+    def complete(self) -> bool: ...
+
+
+R = TypeVar("R", bound=_Result)
+
+_OPTIONS = (
+    click.option(
+        "--budget",
+        metavar="TIME",
+        callback=parsed_by(parse_budget),
+        help="Finish within this time, as in 10m.  [default: 5m, or more if a run is slow]",
+    ),
+    click.option("--keep-changed", is_flag=True, help="Keep a gain even if training differs."),
+    writable_option,
+    allow_option,
+    text_option,
+    click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document."),
+    click.option(
+        "-o",
+        "--output",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="A new or empty folder.  [default: trainprof-runs/DATE-TIME]",
+    ),
+    click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND..."),
+)
+
+
+def trial_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def start_job(verb: str, **options: Any) -> "Job":
+    if not options["words"]:
+        raise UsageError(f"No command was given. Try: trainprof {verb} -- python train.py")
+
+    from trainprof.profiler.launch.command import resolve_command
+    from trainprof.profiler.launch.guard import Guard
+    from trainprof.profiler.store.folder import default_folder
+    from trainprof.profiler.store.private import unwrap
+    from trainprof.profiler.verdict.trials.runner import Job
+
+    return Job(
+        resolve_command(unwrap(options["words"])),
+        options["output"] or default_folder(),
+        Guard(options["writable"], options["allowed"]),
+        options["keep_text"],
+    )
+
+
+def print_result(run: Callable[[], R], show: Callable[[R, IO[str]], None], as_json: bool) -> R:
+    import msgspec
+
+    from trainprof.profiler.launch.signals import exit_as
+
+    # A scheduler's SIGTERM keeps the results so far, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        result = run()
+    except KeyboardInterrupt:
+        click.echo("Interrupted before any change was tried.", err=True)
+        exit_as(-signal.SIGINT)
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(result)))
+    else:
+        show(result, sys.stdout)
+    if not result.complete:
+        sys.stdout.flush()
+        exit_as(-signal.SIGINT)
+    return result

@@ -1,0 +1,42 @@
+"""Writes the profile's report, and the before/after page of a change's trials."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...analysis.assemble import Analysis
+from ...errors import ProfilerError
+from ...inside.hiding.messages import describe_error
+from ...store.records import ReportWarning
+from ..comparison.records import Comparison
+from .judge import Duel
+from .runner import PROFILE, Job
+
+COMPARISON = "comparison.html"
+
+
+@dataclass(frozen=True)
+class Pages:
+    """What is needed of the layers above."""
+
+    write_reports: Callable[[Path, Analysis], None]
+    compare: Callable[[Path, Path, Path], Comparison]  # before, after, and the page to write
+
+
+def write_pages(
+    job: Job, profile: Analysis, duel: Duel | None, pages: Pages, warnings: list[ReportWarning]
+) -> Comparison | None:
+    """A fault is added to `warnings`, since the measurements took too long to lose."""
+    try:
+        pages.write_reports(job.folder / PROFILE, profile)
+        if duel is not None:
+            before = duel.before.folder.rename(job.folder / "before")
+            after = duel.after.folder.rename(job.folder / "after")
+            return pages.compare(before, after, job.folder / COMPARISON)
+    except (Exception, KeyboardInterrupt) as error:
+        is_plain = isinstance(error, ProfilerError | KeyboardInterrupt)
+        cause = error if is_plain or job.keep_text else describe_error(error)
+        warnings.append(
+            ReportWarning("no-report", f"The reports are not complete. {cause}".strip())
+        )
+    return None

@@ -1,0 +1,1 @@
+"""`trainprof try`: the verdict on a change that the user made."""

@@ -1,0 +1,165 @@
+"""Runs a change against what it replaces, until the verdict is known."""
+
+import contextlib
+import math
+import time
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from ...analysis.assemble import Analysis
+from ...changes.edits import Edit
+from ...errors import ProfilerError
+from ...fixes.fix import Change
+from ...fixes.plan import advise
+from ...inside.protocol import PHASES
+from ...launch.guard import show_path
+from ...launch.options import Options
+from ...store.folder import read_hashes, write_whole
+from ...store.records import ReportWarning
+from ..comparison.statistics import ENOUGH_RUNS
+from ..proof.records import Difference, Learning
+from ..trials.judge import Duel, OutOfRunsError, Side, Trials, start_budget
+from ..trials.pages import COMPARISON, Pages, write_pages
+from ..trials.runner import Job, Progress, Runner, TrialFailedError
+from ..trials.timing import Speed
+from ..trials.warnings import doubt_result, list_inherited
+from .memory import Memory, locate_memory, recall, remember
+from .records import Judgement, Verdict
+
+RESULT = "try.json"
+
+_MOST_PAIRS = 10  # in one go
+_LEAST_HOPE = 1.03
+_MOST_PROFILE_SECONDS = 3600.0
+_MOST_NEXT_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Request:
+    job: Job
+    before: Edit  # each as it differs from the working tree
+    after: Edit
+    budget_seconds: float | None = None
+    keep_changed: bool = False
+
+
+def try_change(request: Request, pages: Pages, progress: Progress) -> Judgement:
+    started, job = time.monotonic(), request.job
+    job.prepare()
+    with contextlib.closing(Runner(job, progress)) as runner:
+        try:
+            judgement = _judge(request, runner, pages, started)
+        except TrialFailedError as error:
+            difference = Difference("exit code", None, f"The changed job fails. {error}")
+            learning = Learning("changed", 0, difference.detail, differences=[difference])
+            summary = f"Not accepted. {difference.detail}"
+            judgement = Judgement(
+                accepted=False, verdict="failed", summary=summary, learning=learning
+            )
+    judgement = msgspec.structs.replace(
+        judgement,
+        changed_files=[
+            show_path(path) for path, _ in (*request.before.files, *request.after.files)
+        ],
+        runs=runner.runs,
+        seconds=time.monotonic() - started,
+        folder=str(job.folder),
+    )
+    write_whole(job.folder / RESULT, msgspec.json.format(msgspec.json.encode(judgement)))
+    return judgement
+
+
+def _judge(request: Request, runner: Runner, pages: Pages, started: float) -> Judgement:
+    job = request.job
+    before = Side(Change(title="before", edit=request.before), job.folder / "before")
+    after = Side(Change(title="after", edit=request.after), job.folder / "after")
+    limit = request.budget_seconds or _MOST_PROFILE_SECONDS
+    profile = runner.profile(replace(after.change, title="its profile"), Options().window, limit)
+    runner.preload()
+    trials = Trials(runner, profile, start_budget(request.budget_seconds, started))
+    used = read_hashes(profile.measured.process.stem.parent)
+    path = locate_memory(job.command, request.before, request.after, used)
+    memory = recall(path)
+    duel = Duel(trials, before, after, after.change, memory.timings)
+    warnings, is_complete = [], True
+    try:
+        _collect(trials, duel, memory, request.keep_changed)
+    except (OutOfRunsError, KeyboardInterrupt) as error:
+        is_complete = isinstance(error, OutOfRunsError)
+        warnings.append(ReportWarning("cut-short", str(error) or "It was interrupted."))
+    finally:  # Even a run that was broken off counts, so that an unlucky one cannot be dropped.
+        remember(path, Memory(memory.asks + 1, duel.timings))
+    profile = advise(profile)
+    if not after.runs:
+        summary = f"Not accepted: the change was not tried. {warnings[0].message}"
+        judgement = Judgement(accepted=False, verdict="inconclusive", summary=summary)
+    else:
+        judgement = _describe(duel, memory.asks + 1, request.keep_changed)
+        warnings += doubt_result(duel, profile.report)
+    comparison = write_pages(job, profile, duel if after.runs else None, pages, warnings)
+    return msgspec.structs.replace(
+        judgement,
+        phases=comparison.phases if comparison else {},
+        functions=comparison.functions if comparison else None,
+        next_steps=profile.report.findings[:_MOST_NEXT_STEPS],
+        slowest=_find_slowest(profile),
+        warnings=warnings + list_inherited(profile.report),
+        complete=is_complete,
+        report=str(job.folder / COMPARISON) if comparison else None,
+    )
+
+
+def _collect(trials: Trials, duel: Duel, memory: Memory, keep_changed: bool) -> None:
+    try:
+        trials.lead(duel.before)
+    except TrialFailedError as error:
+        raise ProfilerError(f"The command does not work without the change. {error}") from error
+    duel.settle_proof()
+    is_refused = not (keep_changed or duel.proof.learning.is_proved)
+    while len(duel.after.runs) < _MOST_PAIRS:
+        speed, is_even = duel.speed, len(duel.before.runs) == len(duel.after.runs)
+        is_known = is_refused or speed.is_surely_faster(memory.asks + 1) or _is_hopeless(speed)
+        if is_known and is_even and speed.runs >= ENOUGH_RUNS:
+            return
+        duel.add_run()
+
+
+def _is_hopeless(speed: Speed) -> bool:
+    """Whether the runs that are left could hardly show a gain."""
+    ratio = speed.speedup
+    margin = (ratio.value - ratio.low) * math.pow(speed.runs / _MOST_PAIRS, 1.5)
+    return ratio.value - margin < _LEAST_HOPE
+
+
+def _describe(duel: Duel, asks: int, keep_changed: bool) -> Judgement:
+    speed, learning = duel.speed, duel.proof.learning
+    is_faster, ratio = speed.is_surely_faster(asks), speed.speedup
+    verdict: Verdict = speed.verdict
+    if verdict == "faster" and not is_faster:
+        verdict = "inconclusive"
+    figure = f"{ratio.value:.2f}x as fast (95% interval {ratio.low:.2f} to {ratio.high:.2f})"
+    accepted = is_faster and (learning.is_proved or keep_changed)
+    summary = f"{'Accepted' if accepted else 'Not accepted'}. The job's loop is {figure}"
+    summary += ", which luck could explain." if verdict == "inconclusive" else "."
+    if learning.differences:
+        summary += f" It does not do the same. {learning.detail}"
+    elif not learning.reached_end:
+        summary += f" {learning.detail}"
+    else:
+        summary += " It trains the same."
+    return Judgement(
+        accepted=accepted,
+        verdict=verdict,
+        summary=summary,
+        speedup=ratio,
+        before_seconds=speed.before_seconds,
+        after_seconds=speed.after_seconds,
+        pairs=speed.runs,
+        learning=learning,
+    )
+
+
+def _find_slowest(profile: Analysis) -> str | None:
+    lines = [x for name, each in profile.report.lines.items() if name in PHASES for x in each]
+    return max(lines, key=lambda each: each.seconds).where if lines else None

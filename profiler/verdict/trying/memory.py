@@ -1,0 +1,53 @@
+"""Remembers the trials of each pair of versions, so that asking again adds to the evidence."""
+
+import ast
+import contextlib
+import hashlib
+import os
+import platform
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from ...changes.edits import Edit
+from ...store.folder import write_json
+from ...store.private import find_folder, tag
+from ..trials.timing import Timing
+
+
+class Memory(Struct):
+    asks: int = 0
+    timings: list[Timing] = []
+
+
+def locate_memory(command: list[str], before: Edit, after: Edit, used: Iterable[str]) -> Path:
+    """`used` are the files of the user's code. Comments and layout make no other version."""
+    paths = sorted({*map(os.path.realpath, used), *dict(before.files), *dict(after.files)})
+    sides = [[_identify(path, dict(side.files)) for path in paths] for side in (before, after)]
+    versions = sorted({*zip(paths, *sides, strict=True)})
+    name = tag(repr([platform.node(), os.getcwd(), command, after.arguments, versions]))
+    return find_folder() / "tries" / f"{name}.json"
+
+
+def recall(path: Path) -> Memory:
+    with contextlib.suppress(OSError, msgspec.MsgspecError):
+        return msgspec.json.decode(path.read_bytes(), type=Memory)
+    return Memory()
+
+
+def remember(path: Path, memory: Memory) -> None:
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        write_json(path, memory)
+
+
+def _identify(path: str, given: dict[str, bytes | None]) -> str:
+    data = given.get(path)
+    if path not in given and os.path.isfile(path):
+        data = Path(path).read_bytes()
+    if data is not None and path.endswith(".py"):
+        with contextlib.suppress(SyntaxError, ValueError):
+            data = ast.dump(ast.parse(data)).encode()
+    return "" if data is None else hashlib.sha256(data).hexdigest()

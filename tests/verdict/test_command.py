@@ -1,0 +1,136 @@
+"""The few tests that need torch, and the command as its user sees it."""
+
+import io
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+from click.testing import CliRunner
+from guarding import read_tree
+from helpers import execute, find_text, load_report, trainprof
+from PIL import Image
+
+from trainprof.cli import main
+from trainprof.profiler.inside.tweaks import names as tweak
+from trainprof.profiler.tuning.records import Tuning
+from trainprof.reports.tuning_text import print_tuning
+
+# Groups are handed out first, and the longest test must not be left to run alone at the end.
+pytestmark = pytest.mark.xdist_group("tune")
+
+SCRIPTS = Path(__file__).with_name("scripts")
+RELEASED_KEYS = """format verdict summary speedup before_ms after_ms learning trials edits untried
+    warnings complete runs seconds folder patch report"""
+RELEASED_TRIAL_KEYS = "id title predicted measured kept outcome reason runs judged_on learning"
+
+
+def test_every_tweak_takes_effect_and_torch_saves_to_scratch(guarded, tmp_path):
+    for root in (guarded.project / "photos", small := tmp_path / "small"):
+        (root / "roses").mkdir(parents=True)
+        Image.new("RGB", (8, 8)).save(root / "roses" / "1.png")
+    switches = (tweak.NO_ANOMALY, tweak.CUDNN, tweak.TF32, tweak.CHANNELS_LAST, tweak.AUTOCAST)
+    loading = {"num_workers": 1, "persistent_workers": True, "prefetch_factor": 8}
+    tweaks = {
+        tweak.LOADERS: loading | {"pin_memory": True},
+        tweak.THREADS: 2,
+        tweak.READ_COPIES: {str((guarded.project / "photos").resolve()): str(small)},
+        **dict.fromkeys(switches, True),
+    }
+    result = guarded.run(SCRIPTS / "tweaked.py", tweaks=tweaks)
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout) == {
+        "threads": 2,
+        "anomaly": False,
+        "root": str(small),
+        "loader": [1, True, 8],
+        "pinned": True,
+        "stream workers": 0,
+        "channels last": True,
+        "types": ["torch.bfloat16", "torch.float32"],
+        "cudnn": True,
+        "precision": "high",
+        "saved": [1, 1, 1, 1],
+    }
+    assert {note.detail for note in result.seen("applied")} == tweaks.keys()
+
+
+def test_tune_proves_a_patch_survives_a_crash_and_destroys_nothing(guarded):
+    script = Path(shutil.copy(SCRIPTS / "slow_steps.py", guarded.project))
+    before, command = read_tree(guarded.project), [sys.executable, script.name]
+    result = trainprof(
+        *("tune", "--window", "1:8", "--try", "--no-such-flag hunter2", "--json", "--budget", "1h"),
+        *("-o", guarded.output, "--", *command),
+        cwd=guarded.project,
+        env={"OMP_NUM_THREADS": "1"},
+    )
+    assert result.returncode == 0, result.stderr
+    assert read_tree(guarded.project) == before
+    assert not list(guarded.output.rglob(".scratch*"))
+    assert re.search(r"is discarded.*Run 1:.*Run 2: .* left\)", result.stderr, re.DOTALL)
+
+    tuning = json.loads(result.stdout)
+    assert tuning.keys() >= {*RELEASED_KEYS.split()}
+    trials = {trial["id"]: trial for trial in tuning["trials"]}
+    assert trials["checkpoint-less"].keys() >= {*RELEASED_TRIAL_KEYS.split()}
+    assert trials["checkpoint-less"]["kept"]
+    assert (tuning["learning"]["verdict"], tuning["command"]) == ("identical", command)
+    failed = trials["--no-such-flag '***' (try 1)"]
+    assert "unrecognized arguments: --no-such-flag ***" in failed["reason"]
+    assert "unrecognized arguments: --no-such-flag hunter2" in result.stderr
+    log = Path(re.search(r"output is in (.*)\.$", failed["reason"])[1])
+    assert ("hunter2" in log.read_text(), log.stat().st_mode & 0o777) == (True, 0o600)
+    log.unlink()
+    assert [*find_text(guarded.output, "hunter2"), *find_text(guarded.output, "# iterations")] == []
+    assert "<html" in Path(tuning["report"]).read_text()
+    # The runs behind the total were of the patched source.
+    saves = [
+        load_report(guarded.output / x)["occasions"]["checkpoint"] for x in ("before", "after")
+    ]
+    assert saves[0]["times"] == 10 > saves[1]["times"]
+    assert execute("git", "apply", "-p0", tuning["patch"], cwd=guarded.project).returncode == 0
+    assert "SAVE_EVERY = 10  # iterations" in script.read_text()
+
+    print_tuning(msgspec.convert(tuning, Tuning), text := io.StringIO())
+    assert re.search(r"x \(.* identical +kept", text.getvalue())
+    assert re.search(r"^--no-such-flag .* failed", text.getvalue(), re.MULTILINE)
+    assert re.search(r"trade away\n.*crash could lose", text.getvalue())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((), "No command was given"),
+        (("--budget", "soon", "true"), "'soon' is not a budget"),
+        (("--try", "--name 'open", "true"), "Check its quotes"),
+        (("--try", " ", "true"), "--try is empty"),
+        (("--also", "magic", "true"), "Give all, or one of"),
+    ],
+)
+def test_wrong_usage_is_explained(arguments, message):
+    result = CliRunner().invoke(main, ["tune", *arguments], catch_exceptions=False)
+    assert result.exit_code == 2
+    assert message in result.output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("-o", "checkpoints", "true"), "checkpoints is already in use"),
+        (("-o", "../out", sys.executable, "-c", "1 / 0"), "ZeroDivisionError"),
+        (("-o", "../out", sys.executable, "-c", "pass"), "No training was seen"),
+        (("-o", "../out", "--budget", "1s", "sleep", "60"), "It was ended after 1 s"),
+        (("-o", "../out", "sh", "-c", "kill -9 $$"), "for want of memory"),
+        (("-o", "../out", "sh", "-c", "sync"), "add --allow sync"),
+    ],
+)
+def test_bad_input_gets_a_clear_error(guarded, arguments, message):
+    before = read_tree(guarded.project)
+    result = trainprof("tune", *arguments, cwd=guarded.project, env={"LC_ALL": "C"})
+    assert (result.returncode, result.stdout) == (1, "")
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+    assert read_tree(guarded.project) == before

@@ -3,7 +3,7 @@
     python benchmarks/advice.py [--only NAME]... [--minutes 7] [--repeats 6] [-o DIR]
 
 Each script is profiled once. A copy of it is then made for each finding that has a prediction, and
-for the plan. The copy gets the finding's own patch and command. Where there are none, a loop of
+for the plan. The copy gets the finding's own edit. Where there is none, a loop of
 advice_loops follows the finding by hand, and a script of ../shared/causes gets its `--fixed`.
 Without the profiler, the script and its copies then run in turn, in as many rounds as fit. The
 measured figure is the median of the ratios within a round, by the script's own stopwatch.
@@ -27,7 +27,7 @@ from advice_loops import mixed, plain, unseen
 
 from trainprof.profiler.analysis.assemble import analyse
 from trainprof.profiler.analysis.schema import Ratio
-from trainprof.profiler.changes.patches import apply_to_command, combine, write_diff
+from trainprof.profiler.changes.patches import apply_to_command, fit_together, write_diff
 from trainprof.profiler.fixes.plan import review_run
 from trainprof.profiler.store.run import open_run
 
@@ -115,7 +115,12 @@ def plan_trials(script):
             continue
         folder = script.folder.with_name(str(len(script.trials)))
         shutil.copytree(script.folder, folder, symlinks=True, ignore=OUTPUTS)
-        command = follow(combine(each.change.edit for each in found), script, folder)
+        edit, clashing = fit_together(each.change.edit for each in found)
+        for at in clashing:
+            print(
+                f"{script.name}: {found[at].finding.key} clashes, and is left out.", file=sys.stderr
+            )
+        command = follow(edit, script, folder)
         (folder / "fixes.json").write_text(json.dumps(by_hand))
         command += ["--fixed"] * bool(by_hand and is_cause)
         how = "edit" if not by_hand else "by hand" if len(by_hand) == len(found) else "both"

@@ -131,6 +131,20 @@ def offer_experiments(report: Report) -> tuple[str, str] | None:
     return "These may help, and only a trial can tell:", command
 
 
+def group_proofs(report: Report) -> dict[str, list[int]]:
+    """Each command that proves an edit, and the numbers of the findings whose edits it proves."""
+    proofs: dict[str, list[int]] = {}
+    for number, finding in enumerate(report.findings, 1):
+        if finding.tune:
+            proofs.setdefault(shlex.join(finding.tune), []).append(number)
+    return proofs
+
+
+def name_fixes(numbers: list[int]) -> str:
+    *first, last = map(str, numbers)
+    return f"fixes {', '.join(first)} and {last}" if first else f"fix {last}"
+
+
 def new_command(report: Report, command: list[str] | None) -> str | None:
     """A fix's command, unless it is the run's own."""
     return shlex.join(command) if command and command != report.environment.runnable else None
@@ -145,13 +159,13 @@ def outlook(report: Report) -> str | None:
     """What following the advice should give, or why there is none."""
     plan = report.plan
     if plan is not None and plan.findings:
-        numbers = [str(n) for n, each in enumerate(report.findings, 1) if each.id in plan.findings]
+        numbers = [n for n, each in enumerate(report.findings, 1) if each.id in plan.findings]
         if len(numbers) < 2:
-            fixes = f"Fix {''.join(numbers)}" if len(report.findings) > 1 else "One fix"
+            fixes = f"Fix {numbers[0]}" if numbers and len(report.findings) > 1 else "One fix"
         elif len(numbers) == len(report.findings):
             fixes = f"These {len(numbers)} fixes together"
         else:
-            fixes = f"Fixes {', '.join(numbers[:-1])} and {numbers[-1]} together"
+            fixes = f"{name_fixes(numbers).capitalize()} together"
         gains = []
         if plan.speedup.value >= 1.005:
             gains.append(f"make it {factor(plan.speedup.value)}x faster ({span(plan.speedup)})")

@@ -111,6 +111,8 @@ def _follow_plan(report: Report, folder: Path) -> Iterator[Text]:
         yield _name_command("Patch", shlex.join(["trainprof", "report", str(folder), "--patch"]))
     if report.plan and (command := sentences.new_command(report, report.plan.command)):
         yield _name_command("Then run" if report.plan.patch else "Run", command)
+    for proof, numbers in sentences.group_proofs(report).items():
+        yield _name_command(f"Prove and patch {sentences.name_fixes(numbers)}", proof)
 
 
 def _name_command(label: str, command: str) -> Text:

@@ -36,8 +36,10 @@ class Finding(Struct, frozen=True):
     seconds_per_start: float | None = None  # gained before the first iteration
     saved_bytes: int | None = None  # of memory, over the iterations recorded
     key: str = ""  # tells apart the places at which one id is reported, and outlasts an edit
+    # These two hold only an edit that cannot change results.
     patch: str | None = None  # the fix as a unified diff, for `git apply -p0`
     command: list[str] | None = None  # the command to run, if the fix changes it
+    tune: list[str] | None = None  # the command that proves any other edit
 
 
 class Plan(Struct, frozen=True):
@@ -48,6 +50,7 @@ class Plan(Struct, frozen=True):
     seconds_per_start: float | None = None
     patch: str | None = None
     command: list[str] = []  # to run after the patch
+    tune: list[str] | None = None  # the command that proves the edits that these two leave out
 
 
 class Footprint(Struct, frozen=True):

@@ -21,6 +21,7 @@ class Splice(NamedTuple):
     start: int
     end: int
     text: str
+    block_end: int = 0  # If the text is a header, the lines up to here are indented under it.
 
 
 class Copy(NamedTuple):
@@ -106,11 +107,8 @@ def wrap(file: SourceFile, statements: list[ast.stmt], header: str) -> Edit:
         for x in texts
     ):
         return NO_EDIT
-    first, step = statements[0], file.indent_step
-    lines = range(first.lineno, last_line(statements[-1]) + 1)
-    starts = [file.start_of(line) for line in lines if file.lines[line - 1].strip()]
-    indents = Edit(tuple(Splice(file, start, start, step) for start in starts))
-    return _insert_lines(file, first.lineno, first, header) + indents
+    (line,) = _insert_lines(file, statements[0].lineno, statements[0], header).splices
+    return Edit((line._replace(block_end=file.start_of(last_line(statements[-1]) + 1)),))
 
 
 def remove(file: SourceFile, *statements: ast.stmt) -> Edit:

@@ -36,11 +36,38 @@ class Hunk(NamedTuple):
 def apply_to_source(edit: Edit) -> dict[SourceFile, bytes]:
     """Raises ValueError if its splices overlap."""
     files: dict[SourceFile, list[Splice]] = {}
-    # At one place, new lines go above the indentation that the old line gains.
-    for splice in sorted(edit.splices, key=lambda x: (x.start, x.end, not x.text.endswith("\n"))):
+    for splice in edit.splices:
         files.setdefault(splice.file, []).append(splice)
-    changed = {file: _apply(file.data, splices) for file, splices in files.items()}
+    changed = {file: _apply(file.data, _indent(file, splices)) for file, splices in files.items()}
     return {file: data for file, data in changed.items() if data != file.data}
+
+
+def _indent(file: SourceFile, splices: list[Splice]) -> list[Splice]:
+    """In order, with each old or new line indented once for every header that it comes under."""
+
+    def place(x: Splice) -> tuple[int, ...]:
+        # At one place: new lines, then headers from the outermost in, then the old line's indent.
+        return x.start, x.end, not x.text.endswith("\n"), bool(x.block_end), -x.block_end
+
+    def depth(x: Splice) -> int:
+        return len(x.text.lstrip("\r\n")) - len(x.text.lstrip())
+
+    ordered, step, indents = sorted(splices, key=place), file.indent_step, []
+    for at, header in [(at, x) for at, x in enumerate(ordered) if x.block_end]:
+        for later, x in enumerate(ordered[at + 1 :], at + 1):
+            if x.start < header.block_end < x.block_end:
+                raise ValueError("two new blocks overlap")
+            is_last = x.start == header.block_end and depth(x) > depth(ordered[at])
+            if x.text.endswith("\n") and (x.start < header.block_end or is_last):
+                ordered[later] = x._replace(text=textwrap.indent(x.text, step))
+        for number, line in enumerate(file.lines, 1):
+            start = file.start_of(number)
+            is_kept = line.strip() and not any(
+                x.start <= start < x.end and not x.text for x in splices
+            )
+            if header.start <= start < header.block_end and is_kept:
+                indents.append(Splice(file, start, start, step))
+    return sorted([*indents, *ordered], key=place)
 
 
 def _apply(data: bytes, splices: list[Splice]) -> bytes:
@@ -71,11 +98,19 @@ def is_sound(edit: Edit) -> bool:
 
 
 def combine(edits: Iterable[Edit]) -> Edit:
-    """Of two that clash, the earlier stays."""
-    whole = NO_EDIT
-    for edit in edits:
-        whole = whole + edit if is_sound(whole + edit) else whole
-    return whole
+    """Of two that clash, the earlier stays. Tell the user of those that `fit_together` lists."""
+    return fit_together(edits)[0]
+
+
+def fit_together(edits: Iterable[Edit]) -> tuple[Edit, list[int]]:
+    """Their sum, and the positions of those left out because they clash with an earlier one."""
+    whole, clashing = NO_EDIT, []
+    for position, edit in enumerate(edits):
+        if is_sound(whole + edit):
+            whole += edit
+        else:
+            clashing.append(position)
+    return whole, clashing
 
 
 def apply_to_command(edit: Edit, command: list[str]) -> list[str]:
@@ -181,3 +216,18 @@ def _list_lines(file: SourceFile, data: bytes) -> list[str]:
 def _split(text: str) -> list[str]:
     """At line feeds alone, as git does."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def list_new_files(edit: Edit) -> dict[str, bytes | None]:
+    return {file.path: code for file, code in apply_to_source(edit).items()} | dict(edit.files)
+
+
+def list_added_text(edit: Edit) -> str:
+    """All that it writes into the command or files. A whole file is set against the real one."""
+    texts = [x.text for x in edit.splices] + [word for each in edit.arguments for word in each]
+    texts += [value or "" for _, value in (*edit.flags, *edit.words, *edit.variables)]
+    for path, data in edit.files:
+        real = Path(path).read_bytes() if os.path.isfile(path) else b""
+        lines = set(real.splitlines()) ^ set((data or b"").splitlines())
+        texts += [each.decode(errors="replace") for each in lines]
+    return " ".join(texts) + " "

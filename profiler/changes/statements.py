@@ -1,13 +1,16 @@
 """Which statements of a loop belong together, and how to run them after it."""
 
 import ast
+import re
 import textwrap
+from collections.abc import Collection, Iterable
 
 from .edits import NO_EDIT, Edit, copy_code, insert_after
-from .tree import Loop, SourceFile, find, is_simple, list_names
+from .tree import Loop, SourceFile, find, list_names, list_paths, path_of
 
 # Their functions and methods do too many different things to be alike.
 _BROAD = ("", "torch", "self", "np", "os")
+_COUNTER = r"(?i)step|iter|epoch|batch|update|idx|index|count|\b[ijkn]\b"
 
 
 def gather_alike(file: SourceFile, statements: list[ast.stmt]) -> list[ast.stmt]:
@@ -24,32 +27,53 @@ def gather_alike(file: SourceFile, statements: list[ast.stmt]) -> list[ast.stmt]
     return block[first : last + 1]
 
 
-def gather_dependents(file: SourceFile, statements: list[ast.stmt]) -> list[ast.stmt]:
-    """With the later statements that use their results. Empty if any other code does too."""
+def gather_users(file: SourceFile, statements: list[ast.stmt]) -> list[ast.stmt]:
+    """With the later statements that use their results."""
     block = file.block_of(statements[0])
     later, chosen = block[block.index(statements[0]) :], statements
     for place, statement in enumerate(later[len(statements) :], len(statements) + 1):
         if list_names(chosen, ast.Store) & list_names([statement], ast.Load):
             chosen = later[:place]
-    inside = {node for each in chosen for node in ast.walk(each)}
-    scope = file.scope_of(chosen[0])
-    outside = [x for x in find(scope, ast.Name) if x not in inside and file.scope_of(x) is scope]
-    results = list_names(chosen, ast.Store) - list_names(outside, ast.Store)
-    is_entangled = any(file.calls("backward|step|train", each) for each in chosen)
-    # A global that it scales, such as a learning rate, steers the functions that read it.
-    scaled = list_names((x.target for each in chosen for x in find(each, ast.AugAssign)), ast.Store)
-    functions = find(scope, ast.FunctionDef)
-    is_read = results & list_names(outside, ast.Load) or any(
-        scaled & list_names([each], ast.Load) - list_names([each], ast.Store) for each in functions
-    )
-    return [] if is_entangled or is_read or not all(map(is_simple, chosen)) else chosen
+    return chosen
+
+
+def list_changed(
+    file: SourceFile, within: Iterable[ast.AST], skipped: Collection[ast.AST] = ()
+) -> set[str]:
+    """The variables and attributes that are assigned, or are added to as by `append`."""
+    nodes = [x for each in within for x in ast.walk(each) if x not in skipped]
+    added = [x for each in within for x in file.calls("append|update", each) if x not in skipped]
+    stored = [x for x in nodes if isinstance(getattr(x, "ctx", None), ast.Store)]
+    return {*map(path_of, stored + added)} - {"", "self"}
+
+
+def varies(file: SourceFile, node: ast.expr) -> bool:
+    """Whether it changes as the loop goes on, as a step's number does and a rank does not."""
+    loops = file.loops_around(node)
+    changed = list_changed(file, loops) | {
+        path_of(x.target) for x in find(file.tree, ast.AugAssign)
+    }
+    # What a caller or a library counts can be told only by its name.
+    names = [x for x in list_paths(node) if "." in x or not loops]
+    is_counter = any(re.search(_COUNTER, x.rpartition(".")[2]) for x in names)
+    is_rank = re.search(r"(?i)rank|process|gpu", ast.unparse(node))
+    return not is_rank and (is_counter or not changed.isdisjoint(list_paths(node)))
+
+
+def list_intervals(file: SourceFile, test: ast.expr) -> list[ast.BinOp]:
+    """Each `counter % interval` in it."""
+    return [x for x in find(test, ast.BinOp) if isinstance(x.op, ast.Mod) and varies(file, x.left)]
 
 
 def copy_after(file: SourceFile, statements: list[ast.stmt], loop: Loop) -> Edit:
     """Under the conditions that they had, such as `rank == 0`, less any `step % every`."""
     conditions: list[str] = []
-    inner: ast.AST = statements[0]
+    inner = statements[0]
     for outer in file.ancestors(inner):
+        block = file.block_of(inner)
+        earlier = [x for x in block[: block.index(inner)] if isinstance(x, ast.If)]
+        if any(find(x, ast.Continue) and not varies(file, x.test) for x in earlier):
+            return NO_EDIT  # `if rank: continue` would be lost.
         if outer is loop:
             break
         if isinstance(outer, ast.If) and inner in outer.body:
@@ -64,17 +88,16 @@ def copy_after(file: SourceFile, statements: list[ast.stmt], loop: Loop) -> Edit
 
 
 def _list_conditions(file: SourceFile, test: ast.expr) -> list[str]:
-    is_both = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)
-    kept = [
-        each
-        for each in (test.values if is_both and isinstance(test, ast.BoolOp) else [test])
-        if not any(isinstance(x.op, ast.Mod) for x in find(each, ast.BinOp))
-    ]
-    is_loose = (ast.BoolOp, ast.IfExp, ast.NamedExpr)
-    return [
-        f"({file.text(x)})" if isinstance(x, is_loose) or "\n" in file.text(x) else file.text(x)
-        for x in kept
-    ]
+    if not list_intervals(file, test):
+        is_loose = isinstance(test, ast.BoolOp | ast.IfExp | ast.NamedExpr) or "\n" in file.text(
+            test
+        )
+        return [f"({file.text(test)})" if is_loose else file.text(test)]
+    # Of `a and step % 5 == 0 or b`, what remains is `a`.
+    parts = test.values if isinstance(test, ast.BoolOp) else []
+    if isinstance(getattr(test, "op", None), ast.Or):
+        parts = [each for each in parts if list_intervals(file, each)][:1]
+    return [condition for each in parts for condition in _list_conditions(file, each)]
 
 
 def _name_called(statement: ast.stmt) -> str | None:

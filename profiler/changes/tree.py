@@ -13,6 +13,7 @@ N = TypeVar("N", bound=ast.AST)
 Located = ast.expr | ast.stmt | ast.keyword
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Loop = ast.For | ast.While
+_REFERENCES = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
 
 
 class SourceFile:
@@ -67,11 +68,15 @@ class SourceFile:
     def parent(self, node: ast.AST) -> ast.AST | None:
         return self._parents.get(node)
 
-    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
-        """Innermost first, up to and with the function or module that holds the node."""
+    def outwards(self, node: ast.AST) -> Iterator[ast.AST]:
         while (parent := self.parent(node)) is not None:
             yield (node := parent)
-            if isinstance(node, Function):
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        """Innermost first, up to and with the function or module that holds the node."""
+        for each in self.outwards(node):
+            yield each
+            if isinstance(each, Function):
                 return
 
     def scope_of(self, node: ast.AST) -> ast.AST:
@@ -134,6 +139,24 @@ def list_names(nodes: Iterable[ast.AST], context: type[ast.expr_context]) -> set
     """The variables that are read (`ast.Load`) or assigned (`ast.Store`)."""
     names = (name for node in nodes for name in find(node, ast.Name))
     return {name.id for name in names if isinstance(name.ctx, context)}
+
+
+def path_of(node: ast.AST) -> str:
+    """`a.b` of `a.b`, `a.b[0].c` or `a.b.f()`. Empty if it starts with no variable."""
+    text = ast.unparse(node)
+    found = re.match(r"(?!\d)[\w.]*", text)
+    path = found[0] if found and isinstance(node, _REFERENCES) else ""
+    return path.rpartition(".")[0] if text.startswith(f"{path}(") else path
+
+
+def list_paths(root: ast.AST) -> list[str]:
+    """The variables in it, each with its attributes: `a.b` and `c` of `f(a.b) + c.g()`."""
+    if isinstance(root, ast.Name | ast.Attribute) and re.fullmatch(r"[\w.]+", ast.unparse(root)):
+        return [ast.unparse(root)]
+    inner = [*ast.iter_child_nodes(root)]
+    if isinstance(root, ast.Call):
+        inner[:1] = [root.func.value] if isinstance(root.func, ast.Attribute) else []
+    return [path for each in inner for path in list_paths(each)]
 
 
 def find_argument(call: ast.Call, name: str, position: int | None = None) -> ast.expr | None:

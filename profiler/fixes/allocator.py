@@ -96,4 +96,4 @@ def _have_faults_ended(case: Case, in_window: float) -> bool:
     return rate is not None and rate * (end_ns - start_ns) / 1e9 / (last - first) < in_window / 4
 
 
-FIX = Fix("allocator", "kept memory", "compute", detect, experiment)
+FIX = Fix("allocator", "kept memory", "compute", detect, experiment, is_harmless=True)

@@ -127,4 +127,4 @@ def _drop_anomaly_checks(case: Case) -> tuple[Effect | None, float]:
     return chain([save(case.costs, saved), drop_checks]), share / case.seconds
 
 
-FIX = Fix("anomaly-mode", "debugging modes off", "compute", detect)
+FIX = Fix("anomaly-mode", "debugging modes off", "compute", detect, is_harmless=True)

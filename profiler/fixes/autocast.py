@@ -7,7 +7,7 @@ from ..store.rates import read_rates
 from . import frameworks
 from .common.case import Case
 from .common.loop import wrap_forward
-from .fix import Change, Fix
+from .fix import Allowance, Change, Fix
 
 
 def experiment(case: Case) -> Change:
@@ -20,6 +20,7 @@ def experiment(case: Case) -> Change:
         edit=use_bfloat16(case).edit,
         tweaks={tweak.AUTOCAST: True},
         trade_off=trade_off,
+        allows=frozenset({Allowance.PRECISION}),
         skip_reason="this processor is slower in bfloat16" if is_slower else None,
     )
 

@@ -59,7 +59,6 @@ def detect(case: Case) -> Iterator[Change]:
         stake=stake,
         is_planned=False,
         explains=lambda sample: sample.phase == "compute",
-        edit=setting.edit,
     )
 
 

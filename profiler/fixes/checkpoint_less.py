@@ -8,6 +8,8 @@ from . import frameworks
 from .common.case import Case
 from .common.effects import keep
 from .common.intervals import (
+    Rarer,
+    add_obstacle,
     choose_interval,
     describe_cost,
     describe_crash,
@@ -16,7 +18,7 @@ from .common.intervals import (
     repeat_at_end,
     write_snippet,
 )
-from .fix import Change, Fix
+from .fix import Allowance, Change, Fix
 
 _LEAST_SHARE, _TARGET_SHARE = 0.05, 0.02
 
@@ -27,19 +29,22 @@ def detect(case: Case) -> Iterator[Change]:
         return
     stack = case.stack_of("checkpoint")
     setting = frameworks.set_interval(case, "checkpoint", every)
-    snippet = write_snippet(case, "checkpoint", every, stack) + "\n# Save once more after the loop."
-    edit = require_all(make_rarer(case, "checkpoint", every, stack), repeat_at_end(case, stack))
-    yield Change(
+    rarer = Rarer() if setting else make_rarer(case, "checkpoint", every, stack)
+    snippet = write_snippet(case, "checkpoint", every, stack, rarer)
+    snippet += "\n# Save once more after the loop."
+    change = Change(
         title="Checkpoints are saved too often",
         place=case.line_in_loop(stack),
         evidence=describe_cost(case, "checkpoint", "Saving"),
         action=f"Save {units.every(every)}, and at the end.",
         snippet=setting.snippet if setting else snippet,
         trade_off=describe_crash(case, "checkpoint", every).capitalize(),
+        allows=frozenset({Allowance.CHECKPOINT}),
         params={"every": every},
         effect=keep({"checkpoint": keep_every(case, "checkpoint", every)}),
-        edit=setting.edit if setting else edit,
+        edit=setting.edit if setting else require_all(rarer.edit, repeat_at_end(case, stack)),
     )
+    yield add_obstacle(change, "checkpoint", rarer.obstacle)
 
 
 FIX = Fix("checkpoint-less", "fewer checkpoints", "checkpoint", detect)

@@ -15,9 +15,10 @@ from ..changes.edits import (
     surround,
     write_literal,
 )
-from ..changes.tree import find_argument
+from ..changes.tree import find_argument, last_name
 from ..changes.values import set_argument
 from .common.case import OWN_TRAINER, Case
+from .common.obstacles import Obstacle
 
 _TRAINER, _ARGUMENTS = "Trainer", "TrainingArguments"
 _OWN_FLAGS = {
@@ -73,13 +74,13 @@ def set_loader(case: Case, **options: Any) -> Setting | None:
     return _call(case, _ARGUMENTS, {names[name]: value for name, value in options.items()})
 
 
-def group_by_length(case: Case) -> Setting | None:
+def group_by_length(case: Case) -> str | None:
     made = case.calls_of(_ARGUMENTS)
     if case.framework != "transformers" or not made:
         return None
     if made[-1].details.get("train_sampling_strategy"):  # from version 5
-        return _call(case, _ARGUMENTS, {"train_sampling_strategy": "group_by_length"})
-    return _call(case, _ARGUMENTS, {"group_by_length": True})
+        return f'{_ARGUMENTS}(..., train_sampling_strategy="group_by_length")'
+    return f"{_ARGUMENTS}(..., group_by_length=True)"
 
 
 def set_interval(case: Case, phase: str, every: int, with_saves: bool = False) -> Setting | None:
@@ -169,6 +170,15 @@ def _set_transformers_interval(case: Case, phase: str, every: int, with_saves: b
     for name, steps in intervals.items():
         arguments |= {f"{name}_strategy": "steps", f"{name}_steps": steps}
     return _call(case, _ARGUMENTS, arguments)
+
+
+def find_follower(case: Case) -> Obstacle | None:
+    """What a framework steers by the validation scores, and so by their number."""
+    for file in case.project.files if case.framework != OWN_TRAINER else ():
+        for call in file.calls(r"\w*EarlyStopping\w*|ReduceLROnPlateau"):
+            deed = f"has `{last_name(call.func)}` count validations"
+            return Obstacle(file, call.lineno, deed, "lower its patience along with their number")
+    return None
 
 
 def ties_saves_to_validation(case: Case) -> bool:

@@ -10,30 +10,15 @@ import numpy as np
 
 from .. import units
 from ..analysis.schema import ModuleTime
-from ..analysis.timeline.labels import (
-    Label,
-)
-from ..changes.edits import (
-    NO_EDIT,
-    Edit,
-    define,
-    import_module,
-    replace,
-)
+from ..analysis.timeline.labels import Label
+from ..changes.edits import NO_EDIT, Edit, define, import_module, replace
 from ..changes.project import Frame
-from ..changes.tree import (
-    find,
-    last_name,
-)
-from ..store.facts import (
-    ModuleCalls,
-)
+from ..changes.tree import find, last_name
+from ..store.facts import ModuleCalls
 from .common.case import Case
 from .common.effects import Estimate, save
 from .common.loaders import LoaderUse
-from .common.loop import (
-    may_be_model,
-)
+from .common.loop import may_be_model
 from .fix import Change, Fix
 
 _LEAST_SHARE = 0.15

@@ -87,4 +87,4 @@ def _remove_calls(case: Case, sites: list[Site]) -> Edit:
     return require_all(*(remove(file, *x) + drop_imports(file, x) for file, x in files.items()))
 
 
-FIX = Fix("gc-in-loop", "no collecting by hand", "other", detect)
+FIX = Fix("gc-in-loop", "no collecting by hand", "other", detect, is_harmless=True)

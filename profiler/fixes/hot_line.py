@@ -17,9 +17,7 @@ from ..analysis.schema import OperatorWork
 from ..changes.project import Frame
 from ..changes.tree import Loop
 from ..inside.protocol import Stack
-from ..store.facts import (
-    LineEvents,
-)
+from ..store.facts import LineEvents
 from .common.case import Case
 from .common.slow_compute import Suspect, has_small_operators
 from .common.suspects import list_suspects

@@ -1,24 +1,11 @@
 """A loader that is opened anew for each batch, as by `next(iter(loader))`."""
 
-import ast
 import math
 from collections.abc import Iterator
 
 from .. import units
 from ..analysis.samples.placement import is_well_seen
 from ..analysis.usage import window_ns
-from ..changes.edits import (
-    NO_EDIT,
-    Edit,
-    import_module,
-    insert_before,
-    replace,
-)
-from ..changes.tree import (
-    find,
-    last_name,
-    list_names,
-)
 from .common.calls import Calls, find_calls
 from .common.case import Case
 from .common.effects import Effect, Estimate, keep, sum_phase
@@ -28,7 +15,10 @@ from .prediction import is_worthwhile
 
 _LEAST_OPENINGS = 4
 _MOST_FETCHES = 1.5  # for each opening
-_ENDLESS = "{batches} = (batch for _ in itertools.count() for batch in {loader})"
+_SNIPPET = """\
+import itertools
+batches = (batch for _ in itertools.count() for batch in loader)  # before the loop
+batch = next(batches)  # in it"""
 _HANDOVER_SECONDS = Estimate(1e-3, 4e-3, 0.3e-3)
 # Each fork makes the trainer copy every page that it then writes to, which slows its compute.
 _COPY_SECONDS = Estimate(1.0, 0.0, 1.3)
@@ -63,13 +53,11 @@ def detect(case: Case) -> Iterator[Change]:
         f"{started if loader.settings.workers else 'orders the whole data set anew'}, to take "
         f"one batch. That costs {cost} an iteration.",
         action="Make one iterator, and take every batch from it.",
-        snippet=f"import itertools\n{_ENDLESS.format(batches='batches', loader='loader')}"
-        "  # before the loop\nbatch = next(batches)  # in it",
+        snippet=_SNIPPET,
         trade_off="Each sample now comes once in an epoch. If the loader does not shuffle, the "
         "loop has so far seen only its first batch.",
         effect=effect,
         excludes=("loader-workers", "row-by-row"),
-        edit=_edit(case, loader),
     )
 
 
@@ -100,22 +88,6 @@ def _keep_iterator(case: Case, loader: LoaderUse) -> Effect:
             "compute": Estimate(*(1 - copying * x for x in _COPY_SECONDS)),
         }
     )
-
-
-def _edit(case: Case, loader: LoaderUse) -> Edit:
-    found = case.project.call_in((loader.opened,), "iter") if loader.opened else None
-    if found is None or len(found[1].args) != 1:
-        return NO_EDIT
-    file, call = found
-    parent, loops, source = file.parent(call), file.loops_around(call), call.args[0]
-    if not isinstance(parent, ast.Call) or last_name(parent.func) != "next" or not loops:
-        return NO_EDIT
-    # The loader must be the same one in every turn.
-    if find(source, ast.Call) or list_names([source], ast.Load) & list_names(loops[-1:], ast.Store):
-        return NO_EDIT
-    name = file.unused_name("batches")
-    made = insert_before(file, loops[-1], _ENDLESS.format(batches=name, loader=file.text(source)))
-    return import_module(file, "itertools") + made + replace(file, call, name)
 
 
 FIX = Fix("loader-restart", "one iterator", "data", detect)

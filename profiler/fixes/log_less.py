@@ -9,6 +9,8 @@ from . import frameworks
 from .common.case import Case
 from .common.effects import Estimate, keep
 from .common.intervals import (
+    Rarer,
+    add_obstacle,
     choose_interval,
     describe_cost,
     keep_every,
@@ -16,7 +18,7 @@ from .common.intervals import (
     make_rarer,
     write_snippet,
 )
-from .fix import Change, Fix
+from .fix import Allowance, Change, Fix
 
 _LEAST_SHARE, _TARGET_SHARE = 0.05, 0.01
 
@@ -40,19 +42,22 @@ def detect(case: Case) -> Iterator[Change]:
             f"{units.percent(logged)}. It happens {often}."
         )
     setting = None if prepared > logged else frameworks.set_interval(case, "logging", every)
+    rarer = Rarer() if setting else make_rarer(case, "logging", every, stack)
     stacks = {each.stack for each in preparing}
-    yield Change(
+    change = Change(
         title="Logging slows the loop",
         place=place,
         evidence=evidence,
         action=f"Log {units.every(every)}.",
-        snippet=setting.snippet if setting else write_snippet(case, "logging", every, stack),
+        snippet=setting.snippet if setting else write_snippet(case, "logging", every, stack, rarer),
         trade_off="The log gets coarser, and a brief spike may fall between two entries.",
+        allows=frozenset({Allowance.LOGGING}),
         params={"every": every},
         effect=keep({"logging": kept, "other": Estimate(*(1 - part * (1 - x) for x in kept))}),
         explains=lambda sample: sample.phase == "other" and sample.stack in stacks,
-        edit=setting.edit if setting else make_rarer(case, "logging", every, stack),
+        edit=setting.edit if setting else rarer.edit,
     )
+    yield add_obstacle(change, "logging", rarer.obstacle)
 
 
 def _find_preparation(case: Case) -> list[Sample]:

@@ -7,7 +7,7 @@ from ..traces import measure_precision
 from .autocast import use_bfloat16
 from .common.case import Case
 from .device import find_device_trace, replay, share_of_run
-from .fix import Change, Fix
+from .fix import Allowance, Change, Fix
 from .prediction import is_worthwhile
 
 _LEAST_LATER_GAIN = 1.1
@@ -48,6 +48,7 @@ def detect(case: Case) -> Iterator[Change]:
         action="Run the forward pass in mixed precision.",
         snippet=fix,
         trade_off="The numbers change, so check that the model still converges.",
+        allows=frozenset({Allowance.PRECISION}),
         params={"tf32": lacks_tf32},
         effect=effect,
         stake=stake,

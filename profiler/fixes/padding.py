@@ -8,10 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..analysis.samples.placement import Sample
-from ..analysis.timeline.labels import (
-    OPTIMIZER,
-    Label,
-)
+from ..analysis.timeline.labels import OPTIMIZER, Label
 from ..analysis.workload import list_padded_batches
 from ..changes.edits import (
     NO_EDIT,
@@ -23,17 +20,9 @@ from ..changes.edits import (
     surround,
 )
 from ..changes.project import Frame, frame_of
-from ..changes.tree import (
-    SourceFile,
-    find_argument,
-    holds,
-    last_name,
-    list_names,
-)
+from ..changes.tree import SourceFile, find_argument, holds, last_name, list_names
 from ..changes.values import set_argument
-from ..store.facts import (
-    Text,
-)
+from ..store.facts import Text
 from ..traces.shapes import read_shapes
 from . import frameworks
 from .common.case import Case
@@ -135,14 +124,13 @@ def detect(case: Case) -> Iterator[Change]:
             f"{1 - widths.real / widths.longest:.0%} padding.",
             action="Batch samples of like length together, and pad each batch to its longest.",
             # The trainer measures the samples as they are stored, and padded ones are all alike.
-            snippet=grouping.snippet + "  # and tokenize without padding" * is_fixed_width
+            snippet=grouping + "  # and tokenize without padding" * is_fixed_width
             if grouping
             else _GROUP,
             trade_off="Batches are less mixed, which can change what is learned.",
             effect=grouped,
             is_planned=False,
             explains=_is_compute,
-            edit=grouping.edit if grouping and not is_fixed_width else NO_EDIT,
         )
 
 

@@ -1,10 +1,12 @@
 """Batches that reach the GPU from pageable memory, or in pieces."""
 
+import ast
+import re
 from collections.abc import Iterator
 
 from ..changes.edits import NO_EDIT, Edit, add_argument
 from ..changes.project import Frame
-from ..changes.tree import find_argument
+from ..changes.tree import SourceFile, find, find_argument
 from ..inside.tweaks import names as tweak
 from ..traces import tabulate_copies
 from .common.case import Case
@@ -77,7 +79,16 @@ def _stop_blocking(case: Case, frame: Frame | None) -> Edit:
     if not file or not frame:
         return NO_EDIT
     calls = [x for x in file.calls_at(frame[1], "to|cuda") if not find_argument(x, "non_blocking")]
+    calls = [each for each in calls if not _may_copy_to_cpu(file, each)]
     return sum((add_argument(file, call, "non_blocking", "True") for call in calls), NO_EDIT)
+
+
+def _may_copy_to_cpu(file: SourceFile, call: ast.Call) -> bool:
+    """If such a copy does not block, the host may read it before it has arrived."""
+    given = [ast.unparse(x) for x in (*call.args, *(each.value for each in call.keywords))]
+    assigned = [x for x in find(file.tree, ast.Assign) if ast.unparse(x.targets[0]) in given]
+    texts = [*given, *(ast.unparse(each.value) for each in assigned)]
+    return any(re.search("cpu|host", x) and "cuda" not in x for x in texts)
 
 
 FIX = Fix("pin-memory", "pinned batches", "compute", detect, experiment)

@@ -9,10 +9,10 @@ import msgspec
 
 from ..analysis.assemble import Analysis
 from ..analysis.schema import Experiment, Finding, Plan, Ratio
-from ..changes.edits import Edit
-from ..changes.patches import apply_to_command, combine, describe_edit, is_sound, write_diff
+from ..changes.edits import NO_EDIT, Edit
+from ..changes.patches import apply_to_command, describe_edit, fit_together, is_sound, write_diff
 from ..inside.hiding.messages import describe_error
-from ..store.records import ReportWarning
+from ..store.records import CAPTURED, ReportWarning
 from . import hot_line
 from .common.case import Case
 from .fix import Change, Fix
@@ -44,10 +44,18 @@ class Review:
     faults: list[ReportWarning]
 
     @property
-    def edit(self) -> Edit:
+    def with_edits(self) -> list[Found]:
         """The plan's, with those that save memory and so have no part in its speed-up."""
         thrifty = [each for each in self.found if each.fix.phase is None]
-        return combine(each.change.edit for each in (*self.planned, *thrifty))
+        return [each for each in (*self.planned, *thrifty) if each.change.edit]
+
+    def make_safe_edit(self) -> tuple[Edit, list[ReportWarning]]:
+        """Of those, the edits that need no proof, and a warning for each that does not fit in."""
+        harmless = [each for each in self.with_edits if each.fix.is_harmless]
+        edit, clashing = fit_together(each.change.edit for each in harmless)
+        text = "The patch leaves out {}, whose edit clashes with another. Make it by hand."
+        keys = (harmless[at].finding.key for at in clashing)
+        return edit, [ReportWarning("edit-clash", text.format(key)) for key in keys]
 
     def predict(self, chosen: Sequence[Found]) -> Ratio:
         return _predict_together(self.case, chosen)
@@ -67,7 +75,7 @@ def advise(analysis: Analysis) -> Analysis:
             if idea.skip_reason is None
         ],
         verdict=reach_verdict(review.case, findings),
-        warnings=[*analysis.report.warnings, *review.faults],
+        warnings=[*analysis.report.warnings, *review.faults, *review.make_safe_edit()[1]],
     )
     return dataclasses.replace(analysis, report=report)
 
@@ -107,7 +115,8 @@ def _describe(case: Case, fix: Fix, advice: Change) -> Found:
     if not is_sound(advice.edit):
         advice = dataclasses.replace(advice, edit=Edit())
     edit, project = advice.edit, case.project
-    command, hide = apply_to_command(edit, project.command), project.hide_quotes
+    safe = edit if fix.is_harmless else NO_EDIT
+    command, hide = apply_to_command(safe, project.command), project.hide_quotes
     advice = dataclasses.replace(advice, action=hide(advice.action))
     finding = Finding(
         id=fix.id,
@@ -122,10 +131,20 @@ def _describe(case: Case, fix: Fix, advice: Change) -> Found:
         speedup=predict(case, [advice.effect]) if advice.effect else None,
         seconds_per_start=advice.seconds_per_start,
         saved_bytes=advice.saved_bytes,
-        patch=write_diff(edit, project.directory, hides_text=True),
+        patch=write_diff(safe, project.directory, hides_text=True),
         command=project.launched.show(command) if command != project.command else None,
+        tune=_write_proof(case, [fix] if edit else []),
     )
     return Found(fix, advice, finding)
+
+
+def _write_proof(case: Case, fixes: list[Fix]) -> list[str] | None:
+    """The command that proves these fixes' edits, if any needs a proof."""
+    if all(fix.is_harmless for fix in fixes) or case.report.origin != CAPTURED:
+        return None
+    asked = dict.fromkeys(fix.id for fix in fixes if fix.alters_numbers)
+    also = [word for name in asked for word in ("--also", name)]
+    return ["trainprof", "tune", *also, "--", *case.report.environment.runnable]
 
 
 def _weigh(case: Case, found: Found) -> float:
@@ -161,11 +180,12 @@ def _describe_plan(review: Review) -> Plan | None:
     planned, project = review.planned, review.case.project
     if not any(each.change.effect for each in planned):
         return None
-    edit = review.edit
+    edit, _ = review.make_safe_edit()
     return Plan(
         findings=list(dict.fromkeys(each.fix.id for each in planned)),
         speedup=review.predict(planned),
         seconds_per_start=sum(each.change.seconds_per_start or 0.0 for each in planned) or None,
         patch=write_diff(edit, project.directory, hides_text=True),
         command=project.launched.show(apply_to_command(edit, project.command)),
+        tune=_write_proof(review.case, [each.fix for each in review.with_edits]),
     )

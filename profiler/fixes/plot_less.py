@@ -3,16 +3,24 @@
 import ast
 from collections.abc import Iterator
 
-from ..changes.edits import NO_EDIT, Edit, remove, require_all
+from ..changes.edits import NO_EDIT, remove, require_all
 from ..changes.statements import copy_after, gather_alike
-from ..changes.tree import holds, is_simple, list_names
+from ..changes.tree import holds, list_names
 from ..changes.values import follow
 from ..inside.protocol import Stack
 from . import frameworks
 from .common.case import Case
 from .common.effects import Estimate, keep
-from .common.intervals import describe_cost, find_occasion, list_guards
-from .fix import Change, Fix
+from .common.intervals import (
+    Rarer,
+    add_obstacle,
+    check_blocks,
+    describe_cost,
+    find_occasion,
+    list_blocks,
+    list_guards,
+)
+from .fix import Allowance, Change, Fix
 from .prediction import is_worthwhile
 
 _LEAST_PLOTS = 3
@@ -30,39 +38,44 @@ def detect(case: Case) -> Iterator[Change]:
         return
     stack = case.stack_of("plotting")
     setting = frameworks.set_interval(case, "plotting", 0)
-    switch = setting.edit if setting else _switch_off(case, stack)
-    yield Change(
+    switch = Rarer(setting.edit) if setting else _switch_off(case, stack)
+    rarer = switch if switch.edit else _move_to_end(case, stack)
+    change = Change(
         title="A plot is redrawn during training",
         place=case.line_in_loop(stack),
         evidence=describe_cost(case, "plotting", "Plotting"),
         action="Turn the live plot off."
-        if switch
+        if switch.edit
         else "Keep the numbers as training goes, and plot them once at the end.",
         snippet="# Move the lines that plot out of the training loop, to after it.",
         trade_off="There is no live plot. To watch a run, print the numbers or log them.",
+        allows=frozenset({Allowance.PLOTTING}),
         params={"every": 0},
         effect=effect,
-        edit=switch or _move_to_end(case, stack),
+        edit=rarer.edit,
     )
+    yield add_obstacle(change, "plotting", rarer.obstacle)
 
 
-def _switch_off(case: Case, stack: Stack) -> Edit:
+def _switch_off(case: Case, stack: Stack) -> Rarer:
     """Where the test is `every and step % every == 0`, an interval of 0 switches it off."""
     present = case.recurrence("plotting").every
-    for file, branch, modulo in list_guards(case, stack):
+    for guard in list_guards(case, stack):
+        file, branch, modulo = guard
         test, interval = branch.test, ast.unparse(modulo.right)
         is_both = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)
         first = ast.unparse(test.values[0]) if is_both else ""  # type: ignore[attr-defined]
         if first in (interval, f"{interval} > 0", f"{interval} != 0"):
             origin = follow(case.project, file, modulo.right, lambda each: each == present)
-            return origin.set(0) if origin else NO_EDIT
-    return NO_EDIT
+            edit = origin.set(0) if origin else NO_EDIT
+            return check_blocks(case, "plotting", file, list_blocks(guard), edit)
+    return Rarer()
 
 
-def _move_to_end(case: Case, stack: Stack) -> Edit:
+def _move_to_end(case: Case, stack: Stack) -> Rarer:
     """Only statements that do nothing but plot are moved, and only if they hold all the plots."""
     if (found := find_occasion(case, stack)) is None:
-        return NO_EDIT
+        return Rarer()
     file, statements, loop = found
     plotted = {case.line_in_loop(each.stack) for each in case.samples("plotting")}
     lines = [frame[1] for frame in plotted if frame and frame[0] == file.path]
@@ -70,7 +83,7 @@ def _move_to_end(case: Case, stack: Stack) -> Edit:
     plots = [each for each in block if any(holds(each, line) for line in lines)]
     is_whole = all(any(holds(each, line) for each in plots) for line in lines)
     if not plots or not is_whole:
-        return NO_EDIT
+        return Rarer()
     moved = gather_alike(file, plots)
     alike = {each for plot in plots for each in gather_alike(file, [plot])}
     staying = [each for each in block[block.index(moved[-1]) :] if each not in moved]
@@ -79,9 +92,8 @@ def _move_to_end(case: Case, stack: Stack) -> Edit:
     drawing = list_names(alike, ast.Store) | {"plt"}
     is_mixed = any(not drawing & list_names([x], ast.Load) for x in moved if x not in alike)
     is_mixed |= any(isinstance(each, ast.If) for each in moved)
-    if is_needed or is_mixed or not all(map(is_simple, moved)):
-        return NO_EDIT
-    return require_all(remove(file, *moved), copy_after(file, moved, loop))
+    edit = require_all(remove(file, *moved), copy_after(file, moved, loop))
+    return check_blocks(case, "plotting", file, [moved], NO_EDIT if is_needed or is_mixed else edit)
 
 
 FIX = Fix("plot-less", "no live plot", "plotting", detect)

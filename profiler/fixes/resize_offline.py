@@ -14,7 +14,7 @@ from .common.effects import Effect, Estimate, chain
 from .common.images import is_image_work, list_data_folders
 from .common.loaders import LoaderUse
 from .common.overlap import describe_waits, lighten, measure_blocked_share
-from .fix import Change, Fix
+from .fix import Allowance, Change, Fix
 from .prediction import is_worthwhile
 
 # A trial times a few images, in a tight loop with warm caches.
@@ -32,7 +32,10 @@ def detect(case: Case) -> Iterator[Change]:
     if trial is None or resize is None:
         return
     roots = list(dict.fromkeys(root for loader in loaders if (root := _find_root(loader))))
-    trade_off = "It takes a second copy of the data, encoded again, and fixes the largest size."
+    trade_off = (
+        "It takes a second copy of the data, whose pixels differ slightly, and fixes the largest "
+        "size. Labels that are given in pixels must be scaled too."
+    )
     if resize.crop_area:
         least = (max(resize.sides) / trial.size) ** 2
         trade_off += (
@@ -48,6 +51,7 @@ def detect(case: Case) -> Iterator[Change]:
         action=f"Resize the images once, to {trial.size} pixels, and train on the copy.",
         snippet=_write_commands(case, roots, trial.size, trial.keep_aspect),
         trade_off=trade_off,
+        allows=frozenset({Allowance.PIXELS}),
         params={
             "size": trial.size,
             "keep_aspect": trial.keep_aspect,

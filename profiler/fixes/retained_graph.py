@@ -3,19 +3,9 @@
 import ast
 from collections.abc import Iterator
 
-from ..changes.edits import (
-    NO_EDIT,
-    Edit,
-    insert_before,
-    require_all,
-    surround,
-)
+from ..changes.edits import NO_EDIT, Edit, insert_before, require_all, surround
 from ..changes.project import Frame, frame_of
-from ..changes.tree import (
-    SourceFile,
-    find,
-    last_name,
-)
+from ..changes.tree import SourceFile, find, last_name, list_paths, path_of
 from ..store.facts import Graphs
 from .common.case import Case
 from .common.loop import find_model_call
@@ -110,7 +100,7 @@ def _is_kept(file: SourceFile, node: ast.expr, text: str) -> bool:
         if last_name(function) in _DETACHING:
             return False
         if isinstance(parent, ast.Call) and last_name(function) in _STORING:
-            return not any(node is each for each in ast.walk(function))
+            return node not in ast.walk(function) and not _is_trained_on(file, function)
         if isinstance(parent, ast.Call) and not any(node is each for each in ast.walk(function)):
             return False  # What a function makes of it, such as a loss or a metric, is not known.
         if isinstance(parent, ast.AugAssign):
@@ -122,15 +112,38 @@ def _is_kept(file: SourceFile, node: ast.expr, text: str) -> bool:
         if isinstance(parent, ast.Assign):
             target = ast.unparse(parent.targets[0])
             is_sum = target != text and target in map(ast.unparse, find(parent.value, ast.expr))
-            is_sum &= not _is_trained_on(file, parent.targets[0])
             is_slot = isinstance(parent.targets[0], ast.Subscript) and target != text
-            return (is_sum or is_slot) and node in ast.walk(parent.value)
+            is_kept = (is_sum or is_slot) and node in ast.walk(parent.value)
+            return is_kept and not _is_trained_on(file, parent.targets[0])
     return False
 
 
-def _is_trained_on(file: SourceFile, total: ast.expr) -> bool:
-    losses = filter(None, map(_find_loss, file.calls("backward")))
-    return ast.unparse(total) in map(ast.unparse, losses)
+def _is_trained_on(file: SourceFile, keeper: ast.AST) -> bool:
+    """Whether what it holds goes into a loss, through any number of variables and functions."""
+    flows: list[tuple[str, ast.AST]] = []
+    for node in ast.walk(file.tree):
+        if isinstance(node, ast.Assign | ast.AugAssign):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            flows += [(name, node.value) for each in targets for name in list_paths(each)]
+        elif isinstance(node, ast.For):
+            flows += [(name, node.iter) for name in list_paths(node.target)]
+        elif isinstance(node, ast.Call) and last_name(node.func) in _STORING:
+            flows += [(_name_keeper(node.func), each) for each in node.args]
+        elif isinstance(node, ast.Return):
+            flows.append((getattr(file.scope_of(node), "name", ""), node))
+    feeding: set[str] = set()
+    sources: list[ast.AST] = [*file.calls("backward")]
+    for source in sources:  # It grows.
+        names = {*list_paths(source), *(last_name(x.func) for x in find(source, ast.Call))}
+        sources += [value for name, value in flows if name in names - feeding]
+        feeding |= names
+    return _name_keeper(keeper) in feeding
+
+
+def _name_keeper(node: ast.AST) -> str:
+    """`kept` of `kept`, `kept[0]` or `kept.append`."""
+    is_method = isinstance(node, ast.Attribute) and node.attr in _STORING
+    return path_of(getattr(node, "value", node) if is_method else node)
 
 
 FIX = Fix("retained-graph", "detached losses", None, detect)

@@ -5,22 +5,9 @@ import math
 import re
 from collections.abc import Iterator
 
-from ..analysis.timeline.labels import (
-    WAIT,
-)
-from ..changes.edits import (
-    NO_EDIT,
-    Edit,
-    import_name,
-    insert_before,
-    replace,
-)
-from ..changes.tree import (
-    SourceFile,
-    find,
-    find_argument,
-    last_name,
-)
+from ..analysis.timeline.labels import WAIT
+from ..changes.edits import NO_EDIT, Edit, import_name, insert_before, replace
+from ..changes.tree import SourceFile, find, find_argument, last_name
 from .common.case import Case
 from .common.effects import Estimate, keep
 from .common.loader_edits import find_loader_call

@@ -9,14 +9,9 @@ import numpy as np
 from .. import units
 from ..analysis.samples.placement import Sample, is_well_seen
 from ..analysis.schema import ModuleTime
-from ..analysis.timeline.labels import (
-    Label,
-)
+from ..analysis.timeline.labels import Label
 from ..changes.project import Frame
-from ..changes.tree import (
-    Loop,
-    find,
-)
+from ..changes.tree import Loop, find
 from ..inside.protocol import Stack
 from .common.case import Case
 from .common.effects import PASSES

@@ -13,10 +13,9 @@ import numpy as np
 
 from ..analysis.schema import ModuleTime
 from ..analysis.timeline.labels import Label
-from ..changes.edits import NO_EDIT, Edit, Splice, add_argument, insert_after, replace
+from ..changes.edits import NO_EDIT, Edit, Splice
 from ..changes.project import Frame, frame_of
 from ..changes.tree import find_argument
-from ..changes.values import set_argument
 from ..store.facts import ModuleCalls
 from ..store.rates import Retimed, read_rates
 from ..units import duration, percent
@@ -29,7 +28,7 @@ _FAR_BELOW = {"subnormal": 2.0, "fp32": 2.0, "channels-last": 3.0}  # times slow
 _LEAST_STAKE = 0.1  # of the run, saved in the operators that are that much slower
 _PARTS = ("forward", "loss and the rest", "backward")
 _FLUSH = """\
-for weight in {model}.parameters():
+for weight in model.parameters():
     weight.data.masked_fill_(weight.data.abs() < 1e-32, 0)"""
 
 
@@ -116,10 +115,6 @@ def _measure(case: Case, retimed: list[Retimed], change: str) -> _Slowness | Non
 
 def _advise_on_subnormals(case: Case, slowness: _Slowness) -> Change:
     loads = case.calls_of("load_state_dict")
-    found, edit = case.find_call("load_state_dict"), NO_EDIT
-    if found and isinstance((call := found[1]).func, ast.Attribute):
-        code = _FLUSH.format(model=found[0].text(call.func.value))
-        edit = insert_after(found[0], found[0].statement_of(call), code)
     return Change(
         title="Subnormal weights slow the processor down",
         place=loads[-1].frame if loads else _find_layer(case, slowness),
@@ -128,49 +123,39 @@ def _advise_on_subnormals(case: Case, slowness: _Slowness) -> Change:
         action="Set the tiny weights to zero once they are loaded."
         if loads
         else "Have the processor treat such numbers as zero.",
-        snippet=_FLUSH.format(model="model")
-        if loads
-        else "torch.set_flush_denormal(True)  # just after `import torch`",
+        snippet=_FLUSH if loads else "torch.set_flush_denormal(True)  # just after `import torch`",
         trade_off="Numbers under 1e-32 become zero.",
-        edit=edit,
     )
 
 
 def _advise_on_precision(case: Case, slowness: _Slowness) -> Change:
-    place, edit = _turn_off_16_bits(case)
     return Change(
         title="This processor is slower in 16 bits than in 32",
-        place=place or _find_layer(case, slowness),
+        place=_find_16_bits(case) or _find_layer(case, slowness),
         evidence=slowness.describe("in float32"),
         action="Train in float32 on this processor.",
         snippet='with torch.autocast("cpu", enabled=False):  # or model.float()',
         trade_off="Activations take twice the memory. On a GPU, keep 16 bits.",
-        edit=edit,
     )
 
 
-def _turn_off_16_bits(case: Case) -> tuple[Frame | None, Edit]:
-    project = case.project
-    for name, argument, value in (
-        ("TrainingArguments", "bf16", False),
-        ("Trainer", "precision", "32-true"),
-        ("Accelerator", "mixed_precision", "no"),
-    ):
+def _find_16_bits(case: Case) -> Frame | None:
+    settings = {
+        "TrainingArguments": "bf16",
+        "Trainer": "precision",
+        "Accelerator": "mixed_precision",
+    }
+    for name, argument in settings.items():
         if (found := case.find_call(name)) and find_argument(found[1], argument):
-            return frame_of(*found), set_argument(project, *found, argument, value)
-    edit, places = NO_EDIT, []
-    for file in project.files:
-        for call in file.calls("autocast"):
-            given = find_argument(call, "enabled", 2)
-            if not (isinstance(given, ast.Constant) and not given.value):
-                places.append(frame_of(file, call))
-                edit += (
-                    replace(file, given, "False")
-                    if given
-                    else add_argument(file, call, "enabled", "False")
-                )
-    casts = [frame_of(f, x) for f in project.files for x in f.calls("bfloat16|half")]
-    return next(iter(places + casts), None), edit
+            return frame_of(*found)
+    places = (
+        frame_of(file, call)
+        for name in ("autocast", "bfloat16|half")
+        for file in case.project.files
+        for call in file.calls(name)
+        if getattr(find_argument(call, "enabled", 2), "value", True)
+    )
+    return next(places, None)
 
 
 def _advise_on_layout(case: Case, slowness: _Slowness) -> Change:

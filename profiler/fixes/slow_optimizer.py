@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..analysis.samples.placement import Sample
 from ..analysis.timeline.labels import OPTIMIZER, Label
-from ..changes.edits import NO_EDIT, Edit, require_all
+from ..changes.edits import NO_EDIT
 from ..changes.values import set_argument
 from ..store.facts import Call
 from ..traces.shapes import read_shapes
@@ -165,21 +165,6 @@ def _on_tables(case: Case, share: float) -> Iterator[Change]:
         ),
         is_planned=False,
         explains=lambda sample: sample.phase == "compute",
-        edit=_make_sparse(case, alike),
-    )
-
-
-def _make_sparse(case: Case, tables: list[Call]) -> Edit:
-    """Only plain SGD and Adagrad take dense and sparse gradients together."""
-    for details in (each.details for each in case.calls_of("Optimizer")):
-        takes_both = details.get("kind", "").endswith((".SGD", ".Adagrad"))
-        if not takes_both or any(details.get(x) for x in ("weight_decay", "momentum", "fused")):
-            return NO_EDIT
-    if any(file.calls("clip_grad.*") for file in case.project.files):
-        return NO_EDIT
-    calls = [case.project.call_in((each.frame,), "Embedding") for each in tables]
-    return require_all(
-        *(set_argument(case.project, *x, "sparse", True) if x else NO_EDIT for x in calls)
     )
 
 

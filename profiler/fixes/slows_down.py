@@ -9,19 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import units
-from ..analysis.timeline.labels import (
-    Label,
-)
-from ..changes.edits import (
-    NO_EDIT,
-    Edit,
-    define,
-    surround,
-)
+from ..analysis.timeline.labels import Label
+from ..changes.edits import NO_EDIT, Edit, define, surround
 from ..changes.project import Frame
-from ..changes.tree import (
-    find,
-)
+from ..changes.tree import find
 from .common.case import Case
 from .common.effects import Estimate, keep
 from .fix import Change, Fix
@@ -88,7 +79,7 @@ def detect(case: Case) -> Iterator[Change]:
             f"{hooks[-1][0]}, and each of them runs in every pass.",
             action="Register each hook once, or remove it after use.",
             snippet="handle = module.register_forward_hook(hook)\nhandle.remove()  # after use",
-            trade_off="With the patch, a module keeps only the last hook that this line gave it.",
+            trade_off="With the edit, a module keeps only the last hook that this line gave it.",
             edit=_replace_hook(case, hooks[-1][2]),
         )
     yield advice

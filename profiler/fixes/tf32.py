@@ -3,7 +3,7 @@
 from ..inside.tweaks import names as tweak
 from .common.case import Case
 from .common.loop import insert_before_training
-from .fix import Change, Fix
+from .fix import Allowance, Change, Fix
 
 
 def experiment(case: Case) -> Change:
@@ -12,6 +12,7 @@ def experiment(case: Case) -> Change:
         edit=insert_before_training(case, 'torch.set_float32_matmul_precision("high")'),
         tweaks={tweak.TF32: True},
         trade_off="Products keep 10 bits of precision, not 23.",
+        allows=frozenset({Allowance.PRECISION}),
         skip_reason=None if case.is_on_cuda else "TF32 needs a CUDA device.",
     )
 

@@ -1,32 +1,13 @@
 """A part of `validate-less`: a pass that scores the training data again."""
 
-import ast
 import math
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
-from ..analysis.timeline.labels import (
-    VALIDATION_DATA,
-)
-from ..changes.edits import (
-    NO_EDIT,
-    Edit,
-    define,
-    import_module,
-    surround,
-)
-from ..changes.tree import (
-    find,
-    find_argument,
-    list_names,
-)
+from ..analysis.timeline.labels import VALIDATION_DATA
 from ..inside import protocol
-from ..inside.protocol import Stack
-from ..store.facts import (
-    Built,
-)
+from ..store.facts import Built
 from ..store.records import Loader
 from .common.case import Case
 from .common.effects import Estimate, keep
@@ -39,11 +20,6 @@ _SNIPPET = """\
 right = 0  # as each epoch begins
 right += (outputs.argmax(1) == targets).sum().item()  # in each iteration
 score = right / len(loader.dataset)  # in place of the pass"""
-_SAMPLE = '''\
-def {name}(loader):
-    """A loader of every tenth sample."""
-    part = torch.utils.data.Subset(loader.dataset, range(0, len(loader.dataset), 10))
-    return torch.utils.data.DataLoader(part, loader.batch_size, collate_fn=loader.collate_fn)'''
 
 
 def advise_on_training_scores(case: Case) -> Iterator[Change]:
@@ -68,7 +44,6 @@ def advise_on_training_scores(case: Case) -> Iterator[Change]:
         trade_off="A running score mixes the epoch's weights, and has dropout in it. A tenth gives "
         "a noisier score.",
         effect=keep({"validation": Estimate(1 - part * (1 - 1 / _PART), 1 - part * 0.8, 1 - part)}),
-        edit=_score_a_part(case, training, stack),
     )
 
 
@@ -102,36 +77,3 @@ def _measure_part(case: Case, fetches: list[int]) -> float:
     if case.measured.rehearsed is not None:
         lengths = lengths * case.measured.rehearsed.weights
     return float(lengths[is_own].sum() / lengths.sum())
-
-
-def _score_a_part(case: Case, training: LoaderUse, stack: Stack) -> Edit:
-    """Only where a function is handed the loader, and divides by nothing from outside itself."""
-    line = case.line_in_loop(stack)
-    caller, callee = (
-        case.project.statement_at(line),
-        case.project.statement_at(stack[-1] if stack else None),
-    )
-    if not line or not caller or not callee or line == stack[-1] or case.framework:
-        return NO_EDIT
-    function, file = callee[0].scope_of(callee[1]), caller[0]
-    if not isinstance(function, ast.FunctionDef):
-        return NO_EDIT
-    parameters = [each.arg for each in function.args.args if each.arg != "self"]
-    header = callee[1].iter if isinstance(callee[1], ast.For) else callee[1]
-    loops: list[ast.AST] = [x.iter for x in find(header, ast.comprehension)] or [header]
-    read = [name for name in parameters if name in list_names(loops, ast.Load)]
-    own = {"len", "float", "max", *read, *list_names([function], ast.Store)}
-    divisors = [x.right for x in find(function, ast.BinOp) if isinstance(x.op, ast.Div)]
-    divisors += [x.value for x in find(function, ast.AugAssign) if isinstance(x.op, ast.Div)]
-    is_closed = all(
-        names and names <= own for names in (list_names([x], ast.Load) for x in divisors)
-    )
-    calls = file.calls_at(line[1], re.escape(function.name))
-    if len(read) != 1 or len(calls) != 1 or not is_closed or len(case.analysis.peers) > 1:
-        return NO_EDIT
-    given = find_argument(calls[0], read[0], parameters.index(read[0]))
-    if given is None:
-        return NO_EDIT
-    name = file.unused_name("a_tenth_of")
-    helper = define(file, calls[0], _SAMPLE.format(name=name))
-    return import_module(file, "torch") + helper + surround(file, given, f"{name}(", ")")

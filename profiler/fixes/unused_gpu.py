@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ..changes.edits import NO_EDIT
 from . import frameworks
 from .common.case import Case
-from .fix import Change, Fix
+from .fix import Allowance, Change, Fix
 
 
 def detect(case: Case) -> Iterator[Change]:
@@ -26,6 +26,7 @@ def detect(case: Case) -> Iterator[Change]:
         action="Move the model and its batches to the GPU.",
         snippet=fix,
         trade_off="A very small model can be slower there, and results differ in the last digits.",
+        allows=frozenset({Allowance.PRECISION}),
         stake=case.share("compute"),
         edit=edit,
     )

@@ -8,6 +8,8 @@ from . import frameworks
 from .common.case import Case
 from .common.effects import keep
 from .common.intervals import (
+    Rarer,
+    add_obstacle,
     choose_interval,
     describe_cost,
     describe_crash,
@@ -16,7 +18,7 @@ from .common.intervals import (
     repeat_at_end,
     write_snippet,
 )
-from .fix import Change, Fix
+from .fix import Allowance, Change, Fix
 from .training_scores import advise_on_training_scores
 
 _LEAST_SHARE, _TARGET_SHARE = 0.15, 0.10
@@ -40,28 +42,43 @@ def _on_interval(case: Case) -> Iterator[Change]:
         trade_off += (
             f" Checkpoints follow validation, so {describe_crash(case, 'validation', every)}"
         )
+    is_tied = frameworks.ties_saves_to_validation(case)
+    if is_tied and not with_saves:
+        trade_off += " Each checkpoint must fall on a validation, so they may get rarer too."
     stack = case.stack_of("validation")
-    setting = frameworks.set_interval(case, "validation", every, with_saves)
-    snippet = write_snippet(case, "validation", every, stack)
-    edit = make_rarer(case, "validation", every, stack)
-    if with_saves:
-        snippet += "\n    # Save the checkpoint here too." * snippet.startswith("if ")
-        saving = case.stack_of("checkpoint")
-        rarer = make_rarer(case, "checkpoint", every, saving)
-        edit = require_all(edit, rarer, repeat_at_end(case, saving))
-    yield Change(
+    if setting := frameworks.set_interval(case, "validation", every, with_saves):
+        snippet, edit, obstacle = setting.snippet, setting.edit, frameworks.find_follower(case)
+    else:
+        rarer = make_rarer(case, "validation", every, stack)
+        snippet = write_snippet(case, "validation", every, stack, rarer)
+        if with_saves:
+            snippet += "\n    # Save the checkpoint here too." * snippet.startswith("if ")
+            rarer = _take_saves_along(case, every, rarer)
+        edit, obstacle, _ = rarer
+    allowed = [Allowance.VALIDATION, *[Allowance.CHECKPOINT] * (with_saves or is_tied)]
+    change = Change(
         title="Validation runs too often",
         place=case.line_in_loop(stack),
         evidence=describe_cost(case, "validation", "Validation"),
         action=f"Validate {units.every(every)}.",
         snippet=setting.snippet if setting else snippet,
         trade_off=trade_off,
+        allows=frozenset(allowed),
         params={"every": every},
         effect=keep(kept),
         explains=lambda sample: sample.phase == "checkpoint" and with_saves,
-        excludes=("checkpoint-less",) * (with_saves or frameworks.ties_saves_to_validation(case)),
-        edit=setting.edit if setting else edit,
+        excludes=("checkpoint-less",) * (with_saves or is_tied),
+        edit=edit,
     )
+    yield add_obstacle(change, "validation", obstacle)
+
+
+def _take_saves_along(case: Case, every: int, validation: Rarer) -> Rarer:
+    stack = case.stack_of("checkpoint")
+    is_inside = any(frame[:2] in validation.lines for frame in stack)
+    saves = validation if is_inside else make_rarer(case, "checkpoint", every, stack)
+    edit = require_all(validation.edit, saves.edit, repeat_at_end(case, stack))
+    return Rarer(edit, validation.obstacle or saves.obstacle)
 
 
 FIX = Fix("validate-less", "less validation", "validation", detect)

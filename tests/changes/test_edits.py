@@ -6,8 +6,13 @@ import pytest
 from changes.projects import apply
 
 from trainprof.profiler.changes import edits
-from trainprof.profiler.changes.patches import combine, is_sound
-from trainprof.profiler.changes.statements import copy_after, gather_alike, gather_dependents
+from trainprof.profiler.changes.patches import combine, fit_together, is_sound
+from trainprof.profiler.changes.statements import (
+    copy_after,
+    gather_alike,
+    gather_users,
+    list_intervals,
+)
 from trainprof.profiler.changes.tree import SourceFile
 
 
@@ -91,7 +96,57 @@ def test_of_two_edits_to_the_same_text_the_earlier_stays():
     clashing = [edits.replace(file, one, "h()"), edits.replace(file, one.args[0], "3")]
 
     assert apply(combine([*clashing, edits.replace(file, other, "i()")]), file) == "h()\ni()\n"
+    assert fit_together(clashing) == (clashing[0], [1])
     assert not is_sound(edits.replace(file, one, "h("))
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "expected"),
+    [
+        ("f", "f", "if a:\n    with b:\n        f()\ng()\nh()\n"),
+        ("f|g", "f", "if a:\n    with b:\n        f()\n    g()\nh()\n"),
+        ("f|g", "g", "if a:\n    f()\n    with b:\n        g()\nh()\n"),
+        ("f", "f|g", "with b:\n    if a:\n        f()\n    g()\nh()\n"),
+        ("f", "g", "if a:\n    f()\nwith b:\n    g()\nh()\n"),
+        ("f|g", "g|h", None),
+    ],
+)
+def test_two_new_blocks_nest_and_equal_ones_merge(outer, inner, expected):
+    file = parse("f()\ng()\nh()\n")
+    first = edits.wrap(file, find_statements(file, outer), "if a:")
+    edit = first + edits.wrap(file, find_statements(file, inner), "with b:") + first
+    assert (apply(edit, file) if is_sound(edit) else None) == expected
+
+
+def test_lines_are_added_to_and_removed_from_a_new_block():
+    file = parse("for x in y:\n  f()\n  g()\n  h()\n")
+    (loop,), (f, g, h) = file.tree.body, file.tree.body[0].body
+    edit = edits.wrap(file, [loop], "with a:") + edits.remove(file, g)
+    edit += edits.insert_after(file, h, "i()") + edits.insert_before(file, f, "e()")
+    edit += edits.insert_after(file, loop, "j()") + edits.insert_before(file, loop, "d()")
+    expected = "d()\nwith a:\n  for x in y:\n    e()\n    f()\n    h()\n    i()\nj()\n"
+    assert apply(edit, file) == expected
+
+
+@pytest.mark.parametrize(
+    ("counter", "is_interval"),
+    [
+        *((x, True) for x in ("(n + 1)", "len(seen)", "done", "trainer.global_step")),
+        *((x, False) for x in ("rank", "shard", "args.seed", "dist.get_rank()", "'%d'")),
+    ],
+)
+def test_an_interval_counts_something_that_changes_in_the_loop(counter, is_interval):
+    file = parse(f"for n in x:\n  seen.append(n)\n  done += 1\n  if {counter} % 8 == 0:\n    f()\n")
+    assert bool(list_intervals(file, file.tree.body[0].body[-1].test)) == is_interval
+
+
+@pytest.mark.parametrize(
+    "test", ["rank % 8 == 0 and i % 5 == 0", "(rank % 8 == 0 and i % 5 == 0) or i == 3"]
+)
+def test_work_that_is_repeated_after_the_loop_keeps_its_rank_test(test):
+    file = parse(code := f"for i in x:\n  if {test}:\n    f()\n")
+    edit = copy_after(file, find_statements(file, "f"), file.tree.body[0])
+    assert apply(edit, file) == f"{code}if rank % 8 == 0:\n  f()\n"
 
 
 def test_work_that_is_repeated_after_the_loop_keeps_its_conditions_and_comments():
@@ -101,7 +156,9 @@ def test_work_that_is_repeated_after_the_loop_keeps_its_conditions_and_comments(
     assert apply(edit, file) == code.replace("g()", "if rank == 0 and (a or b):\n  f()  # why\ng()")
 
 
-@pytest.mark.parametrize("around", ["with a:", "if a:\n    g()\n  else:"])
+@pytest.mark.parametrize(
+    "around", ["with a:", "if a:\n    g()\n  else:", "if rank: continue\n  if a:"]
+)
 def test_work_is_not_taken_out_of_its_context(around):
     file = parse(f"for i in x:\n  {around}\n    f()\n")
     assert not copy_after(file, find_statements(file, "f"), file.tree.body[0])
@@ -120,15 +177,12 @@ def test_neighbours_that_do_the_same_work_are_gathered():
     [
         ("  g()\n", 1),
         ("  best = max(best, score)\n  print(best)\n  g()\n", 3),
-        ("  scheduler.step(score)\n", 0),
-        ("  model.train()\n  print(score)\n", 0),
-        ("print(score)\n", 0),
-        ("  if score > best:\n    rate /= 4\nrate = 1\ndef update():\n  return rate\n", 0),
+        ("  h()\n  print(score)\n", 3),
     ],
 )
-def test_a_result_is_made_rarer_only_with_all_that_uses_it(rest, count):
+def test_a_result_is_gathered_with_the_lines_that_use_it(rest, count):
     file = parse(f"best = 0\nfor i in x:\n  score = f()\n{rest}")
-    assert len(gather_dependents(file, find_statements(file, "f"))) == count
+    assert len(gather_users(file, find_statements(file, "f"))) == count
 
 
 @pytest.mark.parametrize("text", ['a"); b("', "it's", "a\nb", "c:\\new", "{x}", "données 🌼"])

@@ -23,14 +23,13 @@ from helpers import PATIENCE_SECONDS, make_env, trainprof
 
 from trainprof.profiler.analysis.assemble import analyse
 from trainprof.profiler.analysis.schema import Finding
-from trainprof.profiler.changes.patches import apply_to_command, write_diff
+from trainprof.profiler.changes.patches import apply_to_command, fit_together, write_diff
 from trainprof.profiler.fixes.plan import review_run
-from trainprof.profiler.store.private import unwrap
 from trainprof.profiler.store.run import open_run
 
 SCRIPTS = Path(__file__).with_name("scripts")
 FORKER = Path(__file__).with_name("forker.py")
-PLAN = "plan"  # in place of a fix's id: all that `report --patch` prints
+PLAN = "plan"  # in place of a fix's id: all of the plan's edits
 
 
 def proves(fix, script, *arguments, **options):
@@ -93,11 +92,8 @@ class Workshop:
         original, review = self.profile(command, **options), self.review(command, **options)
         finding, params, edit = _choose(review, fix)
         assert edit, f"{fix} has no edit for {command[0]}"
-        if finding:
-            patch, changed = finding.patch or "", unwrap(finding.command or command)
-        else:
-            patch = write_diff(edit, str(original), hides_text=True) or ""
-            changed = apply_to_command(edit, list(command))
+        patch = write_diff(edit, str(original), hides_text=True) or ""
+        changed = apply_to_command(edit, list(command))
 
         copy = self._make_folder(fix)
         shutil.copytree(original, copy, ignore=shutil.ignore_patterns("run", "*.pt", "*.ckpt"))
@@ -133,7 +129,8 @@ class Workshop:
 
 def _choose(review, fix):
     if fix == PLAN:
-        return None, {each.fix.id: each.change.params for each in review.planned}, review.edit
+        edit, _ = fit_together(each.change.edit for each in review.with_edits)
+        return None, {each.fix.id: each.change.params for each in review.planned}, edit
     offers = [(x.finding, x.finding.params, x.change.edit) for x in review.found if x.fix.id == fix]
     offers += [(None, idea.params, idea.edit) for each, idea in review.ideas if each.id == fix]
     assert offers, f"no {fix} among {[each.finding.key for each in review.found]}"

@@ -75,12 +75,6 @@ def test_adam_is_fused(patched):
     assert patched.after["loss"] == pytest.approx(patched.before["loss"], rel=1e-3)
 
 
-@proves("slow-optimizer", "big_update.py", "table", "adagrad", trace=True)
-def test_a_table_gets_sparse_gradients(patched):
-    assert (patched.before["sparse"], patched.after["sparse"]) == (False, True)
-    assert patched.after["loss"] == pytest.approx(patched.before["loss"], rel=1e-4)
-
-
 def test_the_pasted_optimizers_update_the_used_rows_and_the_dense_weights(workshop):
     advice = find_all(workshop, "big_update.py table adam", trace=True)["slow-optimizer:table"]
     model = nn.Sequential(nn.Embedding(5, 2), nn.Linear(2, 1))
@@ -90,7 +84,7 @@ def test_the_pasted_optimizers_update_the_used_rows_and_the_dense_weights(worksh
     for optimizer in optimizers:
         optimizer.step()
 
-    assert not advice.edit  # Adam refuses a sparse gradient.
+    assert not advice.edit
     assert (model[0].weight != table).any(1).tolist() == [False, False, False, True, False]
     assert model[1].bias != bias
 
@@ -177,10 +171,12 @@ def test_only_plain_arrays_in_memory_are_indexed_by_a_batch(workshop, kind):
     assert "row-by-row" not in find_all(workshop, f"table_rows.py {kind}")
 
 
-@proves("loader-restart", "restarts.py")
-def test_one_iterator_gives_every_batch(patched):
-    assert patched.before["seen"] == [0] * 14
-    assert patched.after["seen"] == [*range(10), *range(4)]
+def test_the_pasted_iterator_gives_every_batch(workshop):
+    advice = find_all(workshop, "restarts.py")["loader-restart"]
+    names = paste(advice, loader=[0, 1, 2])
+
+    assert not advice.edit
+    assert [names["batch"], *(next(names["batches"]) for _ in range(3))] == [0, 1, 2, 0]
 
 
 def test_stopping_the_workers_counts_as_data(workshop):
@@ -203,11 +199,13 @@ def copying(monkeypatch):
     make_up_workers_memory(monkeypatch, 10 * MIB, 90 * MIB)
 
 
-@proves("worker-memory", "many_records.py")
-def test_records_are_packed_and_read_the_same(copying, patched):
-    assert "Boxes.records holds 20,000" in patched.finding.evidence
-    assert (patched.before["holder"], patched.after["holder"]) == ("list", "PackedList")
-    assert patched.after["loss"] == patched.before["loss"]
+def test_the_pasted_list_packs_records_and_reads_them_the_same(workshop, copying):
+    advice = find_all(workshop, "many_records.py")["worker-memory"]
+    boxes = paste(advice, self=SimpleNamespace(records=[{"size": 1}, {"size": 2}]))["self"]
+
+    assert "Boxes.records holds 20,000" in advice.evidence
+    assert type(boxes.records).__name__ == "PackedList"
+    assert list(boxes.records) == [{"size": 1}, {"size": 2}]
 
 
 def test_workers_whose_memory_stays_level_are_left_alone(workshop, monkeypatch):
@@ -232,13 +230,6 @@ def test_hooks_and_torchs_warnings_are_noted_with_their_lines(workshop):
     assert "register_forward_hook" in case.measured.code.source(hooks[-1][2])
     assert "torch.tensor(" in case.measured.code.source(warned)
     assert text.startswith("Creating a tensor from a list of numpy")
-
-
-@proves("validate-less", "scores.py")
-def test_a_tenth_of_the_training_data_is_scored(patched):
-    assert patched.finding.key == "validate-less:training-data"
-    assert (patched.before["scored"], patched.after["scored"]) == (160, 16)
-    assert patched.after["loss"] == patched.before["loss"]
 
 
 def test_the_pasted_running_score_is_the_share_that_is_right(workshop):

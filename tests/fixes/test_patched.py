@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from fixes.patching import PLAN, SCRIPTS, proves
 
-from trainprof.profiler.changes.tree import find, find_argument, last_name
+from trainprof.profiler.changes.tree import find, find_argument
 from trainprof.profiler.fixes.common.case import Case
 from trainprof.profiler.fixes.registry import list_fixes
 
@@ -31,8 +31,7 @@ def list_fixes_with_edits():
     for name, module in list(sys.modules.items()) if list_fixes() else ():
         if name.startswith("trainprof.profiler.fixes.") and hasattr(module, "FIX"):
             for call in find(ast.parse(inspect.getsource(module)), ast.Call):
-                position = 1 if last_name(call.func) == "Idea" else None
-                found |= {module.FIX.id} if find_argument(call, "edit", position) else set()
+                found |= {module.FIX.id} if find_argument(call, "edit") else set()
     return found
 
 
@@ -115,6 +114,30 @@ def test_the_loss_is_detached_ahead_of_its_comment(patched):
 def test_validation_loses_its_gradients_in_a_file_that_never_imported_torch(patched):
     assert (patched.before["grad"], patched.after["grad"]) == (2 * (CHORES // 2), 0)
     assert patched.after["total"] == patched.before["total"]
+
+
+@pytest.mark.xdist_group("patched")
+def test_a_log_that_steps_a_schedule_gets_a_reason_and_no_edit(workshop):
+    (found,) = [x for x in workshop.review(["entangled.py"]).found if x.fix.id == "log-less"]
+    reason = "Line 37 also steps `schedule`, so make only the logging rarer."
+
+    assert not found.change.edit
+    assert found.finding.action.endswith(reason)
+    assert found.finding.fix.startswith(f"# {reason}\nif iteration % ")
+
+
+@proves("checkpoint-less", "entangled.py")
+def test_a_rank_test_is_no_interval_and_guards_the_last_save_too(patched):
+    assert (
+        patched.changed_lines[1] == f"+if rank % 2 == 0 and step % {patched.params['every']} == 0:"
+    )
+    assert patched.changed_lines[2] == "+if rank % 2 == 0:"
+
+
+@proves("retained-graph", "entangled.py")
+def test_what_feeds_the_loss_is_not_detached(patched):
+    assert patched.changed_lines == ["-history.append(loss)", "+history.append(loss.detach())"]
+    assert patched.after == patched.before
 
 
 @proves(PLAN, "chores.py")
@@ -200,7 +223,7 @@ def test_workers_read_each_sample_once_and_are_kept(patched):
 def test_a_line_that_builds_an_iterable_loader_too_is_given_no_workers(workshop):
     review = workshop.review(("loading.py", "--with-stream"))
     (finding,) = [each.finding for each in review.found if each.fix.id == "loader-workers"]
-    assert (finding.patch, finding.command) == (None, None)
+    assert finding.tune is None
 
 
 @proves("persistent-workers", "loading.py", "-j", 1)
@@ -221,10 +244,13 @@ def test_batches_are_pinned(on_cuda, patched):
     assert patched.after == patched.before | {"pinned": True}
 
 
-@proves("batch-size", "tiny_batches.py", trace=True)
-def test_the_batch_size_is_followed_through_a_parameter(patched):
-    assert (patched.before["sizes"], patched.after["sizes"]) == ([2] * 200, [8] * 50)
-    assert "DataLoader(" in read_line(patched.finding)
+@pytest.mark.xdist_group("patched")
+def test_another_batch_size_is_left_to_the_user(workshop):
+    found = workshop.review(["tiny_batches.py"], trace=True).found
+    (finding,) = [each.finding for each in found if each.fix.id == "batch-size"]
+
+    assert (finding.fix, finding.tune) == ("DataLoader(..., batch_size=8)", None)
+    assert "DataLoader(" in read_line(finding)
 
 
 @proves("autocast", "convnet.py", trace=True)

@@ -46,11 +46,13 @@ def test_a_slow_operator_is_timed_again_on_the_same_shapes(run):
         ({"same": 1e-6, "subnormal": 1.0}, "subnormal", ["masked_fill_"]),
     ],
 )
-def test_each_cause_has_its_line_its_edit_and_a_gain(run, tmp_path, factors, cause, added):
+def test_each_cause_has_its_line_its_fix_and_a_gain(run, tmp_path, factors, cause, added):
     finding = judge(run, tmp_path, **factors)
     assert finding["params"]["cause"] == cause
     assert SOURCE[int(finding["where"].rpartition(":")[2]) - 1].endswith(f"# <- {cause}")
-    assert all(text in finding["patch"] for text in added)
+    assert all(text in finding["fix"] for text in added)
+    asked = ["--also", "slow-operator"] if cause == "channels-last" else []
+    assert (finding["patch"], (finding["tune"] or [])[2:4]) == (None, asked)
     assert finding["speedup"]["low"] > 1
 
 

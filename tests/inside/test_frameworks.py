@@ -3,7 +3,6 @@
 import pytest
 from helpers import LOOPS, profile_in_turn
 
-from trainprof.profiler.changes.patches import make_readable
 from trainprof.profiler.store.run import open_run
 
 pytestmark = pytest.mark.xdist_group("frameworks")
@@ -33,5 +32,5 @@ def test_a_framework_is_profiled_unmodified(runs, framework, checkpoints, settin
     assert happened.items() >= expected.items()
     assert open_run(run.folder).repeats[0].processes[0].facts["framework"] == framework
     (finding,) = [each for each in report["findings"] if each["id"] == "validate-less"]
-    lines = make_readable(finding["patch"]).splitlines()
-    assert any(line.startswith("+") and setting in line for line in lines)
+    assert setting in finding["fix"]
+    assert finding["tune"]

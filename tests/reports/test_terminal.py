@@ -132,6 +132,15 @@ def test_a_plan_names_its_patch_and_a_command_that_differs(report):
     assert "Then run" not in summarise(report, plan=same)
 
 
+def test_each_command_that_proves_edits_is_given_once(report):
+    plain, asked = ["trainprof", "tune", "--", "x"], ["trainprof", "tune", "--also", "y", "--", "x"]
+    findings = [structs.replace(FINDINGS[0], tune=each) for each in (plain, asked, None, plain)]
+    assert (
+        "Prove and patch fixes 1 and 4: trainprof tune -- x\n"
+        "Prove and patch fix 2: trainprof tune --also y -- x\n"
+    ) in summarise(report, findings=findings)
+
+
 def test_a_call_into_a_framework_shows_the_functions_beneath_it(analysis):
     frames = [("transformers/bert.py", "Bert.forward"), ("torch/nn/linear.py", "Linear.forward")]
     stack = (MAIN, *((f"/venv/site-packages/{file}", 1, name) for file, name in frames))

@@ -1,6 +1,7 @@
 """Work that is done more often than it is worth: how much rarer to make it, and by what edit."""
 
 import ast
+import dataclasses
 import itertools
 import math
 import re
@@ -10,14 +11,28 @@ from typing import NamedTuple
 from ... import units
 from ...changes.edits import NO_EDIT, Edit, require_all, surround, wrap
 from ...changes.project import Frame
-from ...changes.statements import copy_after, gather_alike, gather_dependents
-from ...changes.tree import Loop, SourceFile, find, holds, is_simple, last_name, list_names
+from ...changes.statements import copy_after, gather_alike, gather_users, list_intervals
+from ...changes.tree import (
+    Loop,
+    SourceFile,
+    find,
+    holds,
+    is_simple,
+    last_line,
+    last_name,
+    list_names,
+    list_paths,
+)
 from ...changes.values import follow
 from ...inside.protocol import Stack
+from ..fix import Change
 from .case import Case
 from .effects import Estimate, sum_phase
+from .obstacles import Obstacle, find_obstacle
 
 _PERIOD_WITHIN = 0.3  # A counter that restarts with each epoch makes the period uneven.
+_WORK = {"checkpoint": "saving"}
+_DEEDS = {"validation": "also validates", "checkpoint": "also saves a checkpoint"}
 
 
 class Guard(NamedTuple):
@@ -26,6 +41,14 @@ class Guard(NamedTuple):
     file: SourceFile
     branch: ast.If
     modulo: ast.BinOp
+
+
+class Rarer(NamedTuple):
+    """The edit that makes a block rarer, or what in the block forbids one."""
+
+    edit: Edit = NO_EDIT
+    obstacle: Obstacle | None = None
+    lines: frozenset[tuple[str, int]] = frozenset()  # of the block
 
 
 def choose_interval(
@@ -83,11 +106,10 @@ def list_guards(case: Case, stack: Stack) -> Iterator[Guard]:
             if isinstance(branch, ast.If) and not any(
                 statement in ast.walk(x) for x in branch.orelse
             ):
-                operations = find(branch.test, ast.BinOp)
-                yield from (Guard(file, branch, x) for x in operations if isinstance(x.op, ast.Mod))
+                yield from (Guard(file, branch, x) for x in list_intervals(file, branch.test))
 
 
-def make_rarer(case: Case, phase: str, every: int, stack: Stack) -> Edit:
+def make_rarer(case: Case, phase: str, every: int, stack: Stack) -> Rarer:
     """Multiply the interval that guards the call, whatever it counts. With none, add one."""
     present = case.recurrence(phase).every
     factor, epoch = every // present, case.epoch_iterations
@@ -99,12 +121,51 @@ def make_rarer(case: Case, phase: str, every: int, stack: Stack) -> Edit:
         )
 
     guards = list(list_guards(case, stack))
-    for file, _, modulo in guards:
+    for guard in guards:
+        file, _, modulo = guard
         if epoch and present < epoch < every and _restarts(case, file, modulo.left):
             continue  # It would never get that far.
         if origin := follow(case.project, file, modulo.right, fits):
-            return origin.set(origin.value * factor)
-    return NO_EDIT if guards else _add_guard(case, phase, case.line_in_loop(stack), factor, every)
+            edit = origin.set(origin.value * factor)
+            return check_blocks(case, phase, file, list_blocks(guard), edit)
+    if guards:
+        return check_blocks(case, phase, guards[0].file, list_blocks(guards[0]), NO_EDIT)
+    return _add_guard(case, phase, case.line_in_loop(stack), factor, every)
+
+
+def list_blocks(guard: Guard) -> list[list[ast.stmt]]:
+    """Its own, and those of any other `if` that takes its interval from the same variable."""
+    file, shared = guard.file, list_paths(guard.modulo.right)
+    branches = [
+        each
+        for each in find(file.tree, ast.If)
+        if each is guard.branch
+        or (shared and shared in (list_paths(x.right) for x in list_intervals(file, each.test)))
+    ]
+    return [each.body + each.orelse for each in branches]
+
+
+def check_blocks(
+    case: Case, phase: str, file: SourceFile, blocks: list[list[ast.stmt]], edit: Edit
+) -> Rarer:
+    """The edit stands only if the blocks do nothing else that later code depends on."""
+    spans = (range(x.lineno, last_line(x) + 1) for block in blocks for x in block)
+    lines = frozenset((file.path, line) for span in spans for line in span)
+    obstacles = [find_obstacle(case.project, file, block) for block in blocks]
+    for other, deed in _DEEDS.items() if phase != "validation" else ():
+        frames = [x for x in case.stack_of(other) if x[:2] in lines and other != phase]
+        obstacles += [Obstacle(file, frame[1], deed) for frame in frames]
+    obstacle = next(filter(None, obstacles), None)
+    return Rarer(NO_EDIT if obstacle else edit, obstacle, lines)
+
+
+def add_obstacle(change: Change, phase: str, obstacle: Obstacle | None) -> Change:
+    """Without its edit, and with the reason in its advice."""
+    if obstacle is None:
+        return change
+    reason = obstacle.describe(_WORK.get(phase, phase), change.place and change.place[0])
+    action, snippet = f"{change.action} {reason}", f"# {reason}\n{change.snippet}"
+    return dataclasses.replace(change, edit=NO_EDIT, action=action, snippet=snippet)
 
 
 def find_occasion(case: Case, stack: Stack) -> tuple[SourceFile, list[ast.stmt], Loop] | None:
@@ -147,12 +208,12 @@ def _has_exception(guard: Guard) -> bool:
     return any(re.search("last|max|total|len|num_|end|epochs", ast.unparse(x)) for x in tests)
 
 
-def write_snippet(case: Case, phase: str, every: int, stack: Stack) -> str:
+def write_snippet(case: Case, phase: str, every: int, stack: Stack, rarer: Rarer) -> str:
     frame, epochs = case.line_in_loop(stack), case.count_epochs(phase, every)
     if frame is not None and case.trains_on(frame):
         interval = f"{epochs} epochs" if epochs else f"{every} iterations"
         return f"# This line's library runs the loop. Set its {phase} interval to {interval}."
-    for file, _, modulo in list_guards(case, stack):
+    for file, _, modulo in () if rarer.obstacle else list_guards(case, stack):
         factor = every // case.recurrence(phase).every
         return f"# Make {file.text(modulo.right)} {factor} times as large, wherever it is set."
     test = f"(epoch + 1) % {epochs} == 0:" if epochs else f"iteration % {every} == 0:"
@@ -169,26 +230,27 @@ def _restarts(case: Case, file: SourceFile, counter: ast.expr) -> bool:
     )
 
 
-def _add_guard(case: Case, phase: str, frame: Frame | None, factor: int, every: int) -> Edit:
+def _add_guard(case: Case, phase: str, frame: Frame | None, factor: int, every: int) -> Rarer:
     found = case.project.statement_at(frame)
     if found is None or frame is None or case.trains_on(frame):
-        return NO_EDIT
+        return Rarer()
     file, statement = found
     trains = [x for x in file.loops_around(statement) if case.holds_training(file, x)]
-    if not trains or not isinstance(loop := trains[0], ast.For):
-        return NO_EDIT
+    if not trains:
+        return Rarer()
+    loop = trains[0]
     first = next(x for x in (statement, *file.ancestors(statement)) if x in loop.body)
-    guarded = gather_dependents(file, _gather(case, file, first))
+    guarded = gather_users(file, _gather(case, file, first))
     epoch = case.epoch_iterations or math.inf
-    if not guarded or _trains(case, file, guarded):
-        return NO_EDIT
-    if every // factor < epoch < every and case.iterations > epoch:
-        return NO_EDIT
+    is_past_epoch = every // factor < epoch < every and case.iterations > epoch
+    if is_past_epoch or _trains(case, file, guarded) or not isinstance(loop, ast.For):
+        return check_blocks(case, phase, file, [guarded], NO_EDIT)
     counter, counting = _find_counter(file, loop)
     # The last score and the last weights are the ones that a user looks for.
     last = _test_last_turn(file, loop) if phase != "logging" else None
     test = " or ".join(filter(None, [f"{counter} % {factor} == 0", last]))
-    return require_all(wrap(file, guarded, f"if {test}:"), *counting)
+    edit = require_all(wrap(file, guarded, f"if {test}:"), *counting)
+    return check_blocks(case, phase, file, [guarded], edit)
 
 
 def _gather(case: Case, file: SourceFile, statement: ast.stmt) -> list[ast.stmt]:

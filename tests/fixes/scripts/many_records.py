@@ -27,4 +27,4 @@ for _, x in zip(range(14), DataLoader(boxes, 4, shuffle=True, num_workers=1), st
     loss = model(x).square().mean()
     loss.backward()
     optimizer.step()
-print(json.dumps({"loss": loss.item(), "holder": type(vars(boxes)["records"]).__name__}))
+print(json.dumps({"loss": loss.item()}))

@@ -107,6 +107,7 @@ def test_a_block_that_does_more_is_refused(tmp_path, block, rest, reason):
         ("history.append(f())", "plt.plot(history)\nbest = max(history)\nprint(best)"),
         ("scores[step] = f()", "file.write(json.dumps(scores))"),
         ("watch.lap(name)", f"    watch.lap(other)\nprint(watch.rows){WATCH}"),
+        ("clock.lap(name)", "clock = Stopwatch()\nclock.save(path)"),
         ("board.add_scalar(loss)", "board = SummaryWriter()\nuse(board)"),
         ("loop.set_postfix(loss=loss)\nax.step(a, b)", "loop = tqdm(data)\nuse(loop, ax)"),
         ("for x in held_out:\n  loss = model(x)\n  if loss: break", ""),

@@ -7,14 +7,17 @@ from collections.abc import Collection, Iterator
 from ...changes.tree import Function, Loop, SourceFile, find, last_name, list_names, path_of
 
 # These are matched against the words of a name, such as `tb_writer` or `plotLosses`.
-_REPORTERS = "log|logger|logging|writer|wandb|mlflow|p?bar|progress|tqdm|plt|fig|figure|ax[ei]?s?"
+_REPORTERS = (
+    "log|logger|logging|writer|wandb|mlflow|p?bar|progress|tqdm|plt|fig|figure|ax[ei]?s?"
+    "|stopwatch|timer"
+)
 _REPORTING = rf"{_REPORTERS}|p?print|echo|write\w*|dump|csv|\w*plots?|\w*draw|show|savetxt"
 _SUMMARISING = "min|max|sum|len|mean|round|float|int|str|list|format|item|items|dict|array"
 ADDING = "append|extend|add|update|reset|clear|setdefault"
 
 
 def is_reporter(file: SourceFile, path: str) -> bool:
-    """Whether it is a logger, a writer, a bar or a figure: by its name, or by what made it."""
+    """Whether it is a logger, writer, bar, figure or timer: by its name, or by what made it."""
     makers = [
         ast.unparse(each.value.func).removesuffix(".log")  # which makes a logarithm
         for each in find(file.tree, ast.Assign)

@@ -15,6 +15,7 @@ from .store.records import CAPTURED
 from .store.run import open_run
 from .verdict.comparison.assemble import Compared, assemble
 from .verdict.comparison.records import Comparison
+from .verdict.trials.pages import Pages
 
 
 def load_report(folder: str | os.PathLike[str]) -> Report:
@@ -28,9 +29,9 @@ def analyse_folder(folder: Path) -> Analysis:
 
 
 def make_patch(folder: Path) -> tuple[str, list[str]]:
-    """The plan's edits to the source, and what else the user has to do or know."""
+    """The plan's edits that need no proof, and what else the user has to do or know."""
     review = review_run(analyse(open_run(folder).repeats[-1]))
-    edit, project = review.edit, review.case.project
+    (edit, clashes), project = review.make_safe_edit(), review.case.project
     patch = write_diff(edit, project.directory, hides_text=False)
     if edit.splices and patch is None:
         changed = sorted({each.file.path for each in edit.splices if not each.file.is_real})
@@ -38,11 +39,19 @@ def make_patch(folder: Path) -> tuple[str, list[str]]:
             f"{changed[0]} is not here as it was when the run was made, so no patch can be made "
             "for it. Profile it again, or follow the findings by hand."
         )
-    notices = [f"First run: {shlex.join(copy.command())}" for copy in edit.copies]
-    notices += [f"Apply the patch in {project.directory}, with git apply -p0."] * bool(patch)
+    notices = [f"Apply the patch in {project.directory}, with git apply -p0."] * bool(patch)
     if (command := apply_to_command(edit, project.command)) != project.command:
         notices.append(f"Then run: {shlex.join(project.launched.show(command))}")
-    notices = notices if edit else ["There is no edit to make."]
+    withheld: dict[str, list[str]] = {}
+    for finding in (each.finding for each in review.found):
+        if finding.tune:
+            line = f"Needs proof: {finding.title}. {finding.action} ({finding.id})"
+            withheld.setdefault(shlex.join(finding.tune), []).append(line)
+    if not edit:
+        notices = ["No edit is safe without a proof." if withheld else "There is no edit to make."]
+    notices += [each.message for each in clashes]
+    for proof, lines in withheld.items():
+        notices += [*lines, f"Prove {'them' if lines[1:] else 'it'}, and get the patch: {proof}"]
     left = [each.finding for each in review.planned if not each.change.edit]
     return patch or "", notices + [f"Left to you: {each.action} ({each.id})" for each in left]
 
@@ -126,3 +135,6 @@ def compare(
     if markdown is not None:
         write_markdown(Path(markdown), compared)
     return compared.comparison
+
+
+PAGES = Pages(write_reports, lambda before, after, page: compare(before, after, html=page))

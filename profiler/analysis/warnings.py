@@ -78,7 +78,7 @@ def _short_run(measured: MeasuredProcess) -> str | None:
     if launch.window_stop is None:
         has_ended = protocol.WINDOW_CLOSED in measured.process.stages or measured.has_finished
         return None if has_ended else f"The run ended within its first epoch. {covered}"
-    if window.stop >= launch.window_stop:
+    if window.stop >= launch.window_stop or protocol.REHEARSING in measured.process.stages:
         return None
     message = (
         f"The run had {measured.timeline.iterations} iterations, too few for the window "

@@ -82,7 +82,7 @@ class Project:
                 warnings.simplefilter("ignore")  # The user has seen those of their own file.
                 whole = os.path.join(self.directory, path)
                 return SourceFile(whole, real or copy, bool(real), self.keep_text)
-        except (SyntaxError, ValueError, RecursionError):
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
             return None
 
     def _read_real(self, path: str) -> bytes | None:

@@ -17,6 +17,7 @@ import sys
 from typing import Any
 
 from . import frames
+from .guard.services import hub
 
 VARIABLE = "TRAINPROF_PRELOAD"
 NEEDS_FRESH_START = 213  # an exit code
@@ -47,6 +48,7 @@ def serve() -> None:
         for number in (0, 1):
             os.dup2(os.open(os.devnull, os.O_RDWR), number)
         del os.environ[VARIABLE]
+        os.environ.update(hub.VARIABLES)
         gc.disable()
         for name in json.loads(requests.readline()):
             with contextlib.suppress(Exception):

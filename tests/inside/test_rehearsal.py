@@ -33,6 +33,7 @@ WHOLE = {
     "compiled": None,
     "in_generator": None,
     "critics": 200,
+    "by_length": 70,
     "stops_early": 100,
     "lightning_epochs": 50,
     "lightning_steps": 100,

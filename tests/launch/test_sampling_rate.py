@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from trainprof.profiler.inside import protocol
-from trainprof.profiler.inside.rehearsal.settings import RehearsalSettings
+from trainprof.profiler.inside.rehearsal.settings import RehearsalSettings, TrialCuts
 from trainprof.profiler.launch import monitor, sampling
 from trainprof.profiler.launch.options import Options
 from trainprof.profiler.launch.sampling_rate import (
@@ -75,7 +75,7 @@ def test_the_rate_allows_for_the_workers_of_a_loader(tmp_path, monkeypatch, open
     [
         (Options(), ["window"]),
         (Options(rehearsal=RehearsalSettings()), ["early", "window", "later"]),
-        (Options(rehearsal=RehearsalSettings(is_brief=True), trace=False), ["window"]),
+        (Options(rehearsal=RehearsalSettings(trial=TrialCuts())), ["window"]),
         (
             Options(rehearsal=RehearsalSettings(is_brief=True), trace=True),
             ["early", "window", "later"],

@@ -446,3 +446,15 @@ def with_transformers():
     )
     trainer = transformers.Trainer
     trainer(Module(2, 1), settings, None, rows, rows, callbacks=[Counting]).train()
+
+
+def by_length():
+    losses, loader = [], load(70)
+    while len(losses) < 1000:
+        for batch in loader:
+            learn(batch)
+            losses.append(0.0)
+            if len(losses) % 100 == 0:
+                validate(load(10))
+            if len(losses) == 1000:
+                break

@@ -22,12 +22,15 @@ _INTEGERS = (int, WatchedInt, Remainder)
 _TABLES = (dict, set, frozenset, collections.OrderedDict, collections.Counter)
 _PLAIN_HOLDERS = ("argparse", "types", "collections", "torch.optim.lr_scheduler")
 
+_lists: dict[int, tuple[Variable, list[Any]]] = {}  # whose lengths are watched, by their ids
+
 
 class Variable(Counter):
     """A whole number or a list, at a path of names from a running function."""
 
     def __init__(self, code: CodeType, names: tuple[Any, ...]) -> None:
         self._code, self._names = code, names
+        self.list_id = 0
 
     def read(self, running: Frames) -> float | None:
         return _measure(self._find_holder(running).get(self._names[-1]))
@@ -59,6 +62,8 @@ class Variable(Counter):
         self.value = value
         holder, name = self._find_holder(running), self._names[-1]
         old = holder.get(name)
+        if type(old) is list:
+            _watch_length(self, old, running)
         # Compiled code would trace into a watched attribute of its module.
         if type(old) in _INTEGERS and not (
             "_forward_hooks" in _names_in(holder) and count_graphs()
@@ -73,6 +78,21 @@ class Variable(Counter):
         for name in (rest if first == _GLOBALS else self._names)[:-1]:
             holder = _open(holder.get(name))
         return holder
+
+
+def _watch_length(source: Variable, items: list[Any], running: Frames) -> None:
+    """For `len(losses) % 10`. Compiled code would have to trace into our `len`."""
+    _lists.pop(source.list_id, None)
+    _lists[id(items)], source.list_id = (source, items), id(items)
+    for code, frame in running.items() if not count_graphs() else ():
+        if "len" in code.co_names and frames.is_user_file(code.co_filename):
+            frame.f_globals.setdefault("len", _len_wrapper)
+
+
+def _len_wrapper(sized: Any, /) -> Any:
+    if type(sized) is not list or id(sized) not in _lists:
+        return len(sized)
+    return watch(len(sized), ((_lists[id(sized)][0], 1),))
 
 
 def _names_in(holder: Any) -> Any:

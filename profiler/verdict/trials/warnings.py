@@ -7,7 +7,7 @@ from ..comparison.statistics import ENOUGH_RUNS
 from .judge import Duel
 
 # The profile's warnings that hold for the trials too.
-_INHERITED = ("short-run", "no-loader", "busy-machine")
+_INHERITED = ("no-loader",)
 _COLD_READS = 2.0
 _NOTABLE_SHARE = 0.1
 

@@ -13,6 +13,7 @@ from ...disguise import wrap_in_place
 from ...patches import Function, Patches
 from .arguments import name_arguments
 
+VARIABLES = {"HF_HUB_DISABLE_XET": "1"}  # Its native downloads cannot be told from uploads.
 _COMMITS = (
     *("create_commit", "upload_file", "upload_folder"),
     *("delete_file", "delete_files", "delete_folder"),
@@ -26,7 +27,7 @@ _NO_COMMIT = "0" * 40
 
 
 def skip_hub_uploads(patches: Patches, tell: Callable[[str], None]) -> None:
-    os.environ["HF_HUB_DISABLE_XET"] = "1"  # Its native downloads cannot be told from uploads.
+    os.environ.update(VARIABLES)
     created: set[str] = set()
 
     def skip(hub: Any, name: str, original: Function) -> Function:

@@ -16,7 +16,7 @@ from PIL import Image
 
 from trainprof.cli import main
 from trainprof.profiler.inside.tweaks import names as tweak
-from trainprof.profiler.tuning.records import Tuning
+from trainprof.profiler.verdict.tuning.records import Tuning
 from trainprof.reports.tuning_text import print_tuning
 
 # Groups are handed out first, and the longest test must not be left to run alone at the end.

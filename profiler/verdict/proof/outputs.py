@@ -142,7 +142,9 @@ def _is_steady(key: tuple[str, ...], outputs: list[Output]) -> bool:
 
 def _compare_figures(old: Figures, new: Figures, terms: Terms, is_rarer: bool) -> str | None:
     def is_near(value: float, low: float, high: float, unit: float) -> bool:
-        slack = 1.001 * unit + terms.tolerance * max(abs(low), abs(high), 1e-30)
+        size = max(abs(low), abs(high))
+        # Without drift, a last digit that is a large part of the figure will hardly flip.
+        slack = 1.001 * (unit if terms.drift else min(unit, size / 100)) + terms.tolerance * size
         return low - slack <= value <= high + slack or repr(value) == repr(low)
 
     values = [value for value, _ in old]

@@ -14,7 +14,7 @@ from ...fixes.fix import Change
 from ...inside.rehearsal.settings import RehearsalSettings, TrialCuts
 from ...launch.options import Options
 from ...units import duration
-from ..comparison.statistics import LEAST_EFFECT
+from ..comparison.statistics import ENOUGH_RUNS, LEAST_EFFECT
 from ..proof.proof import Proof, prove
 from ..proof.records import Conduct, Learning
 from .runner import Runner, TrialFailedError
@@ -228,10 +228,15 @@ class Duel:
             side = self.before if self._find_latest() in self.after.runs else self.after
 
     def add_run(self) -> None:
-        """For the side that has fewer. With as many, the one that went last goes first."""
+        """For the side that has fewer, in the order A B B A, which evens out a steady drift."""
         latest = self._find_latest()
-        sides = sorted((self.before, self.after), key=lambda x: (len(x.runs), latest not in x.runs))
-        self._run(sides[0], latest, may_leave=False)
+        first, second = sorted(
+            (self.before, self.after), key=lambda x: (len(x.runs), latest not in x.runs)
+        )
+        is_in_a_row = [x.number for x in first.runs[-2:]] == [latest.number - 1, latest.number]
+        self._run(
+            second if is_in_a_row and len(second.runs) < ENOUGH_RUNS else first, latest, False
+        )
 
     def has_shortened(self, phase: str | None) -> bool:
         """A run's luck falls on all phases alike, so it must also have shrunk beside compute."""

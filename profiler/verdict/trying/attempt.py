@@ -84,7 +84,7 @@ def _judge(request: Request, runner: Runner, pages: Pages, started: float) -> Ju
     duel = Duel(trials, before, after, after.change, memory.timings)
     warnings, is_complete = [], True
     try:
-        _collect(trials, duel, memory, request.keep_changed)
+        collect_runs(trials, duel, memory.asks + 1, request.keep_changed)
     except (OutOfRunsError, KeyboardInterrupt) as error:
         is_complete = isinstance(error, OutOfRunsError)
         warnings.append(ReportWarning("cut-short", str(error) or "It was interrupted."))
@@ -110,7 +110,7 @@ def _judge(request: Request, runner: Runner, pages: Pages, started: float) -> Ju
     )
 
 
-def _collect(trials: Trials, duel: Duel, memory: Memory, keep_changed: bool) -> None:
+def collect_runs(trials: Trials, duel: Duel, asks: int, keep_changed: bool) -> None:
     try:
         trials.lead(duel.before)
     except TrialFailedError as error:
@@ -119,7 +119,7 @@ def _collect(trials: Trials, duel: Duel, memory: Memory, keep_changed: bool) -> 
     is_refused = not (keep_changed or duel.proof.learning.is_proved)
     while len(duel.after.runs) < _MOST_PAIRS:
         speed, is_even = duel.speed, len(duel.before.runs) == len(duel.after.runs)
-        is_known = is_refused or speed.is_surely_faster(memory.asks + 1) or _is_hopeless(speed)
+        is_known = is_refused or speed.is_surely_faster(asks) or _is_hopeless(speed)
         if is_known and is_even and speed.runs >= ENOUGH_RUNS:
             return
         duel.add_run()

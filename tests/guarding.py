@@ -73,7 +73,7 @@ class Guarded:
             code = script
         return self.execute([sys.executable, code, *arguments], **options)
 
-    def execute(self, command, writable=(), allowed=(), tweaks=None, env=None):
+    def execute(self, command, writable=(), allowed=(), is_seeded=False, env=None):
         before = read_tree(self.project)
         shutil.rmtree(self.output, ignore_errors=True)
         (launch := self.output / "launches" / "1").mkdir(parents=True)
@@ -85,7 +85,7 @@ class Guarded:
             tempfile.TemporaryFile("w+") as stdout,
             tempfile.TemporaryFile("w+") as stderr,
         ):
-            settings = CaptureSettings(str(launch), os.getpid(), tweaks=tweaks)
+            settings = CaptureSettings(str(launch), os.getpid(), is_seeded=is_seeded)
             child = subprocess.Popen(
                 started,
                 env=environment_for(settings, variables | {"PYTHONUNBUFFERED": "1"}),

@@ -40,6 +40,7 @@ class Finding(Struct, frozen=True):
     patch: str | None = None  # the fix as a unified diff, for `git apply -p0`
     command: list[str] | None = None  # the command to run, if the fix changes it
     tune: list[str] | None = None  # the command that proves any other edit
+    settings: list[str] = []  # where the user keeps the values that the fix changes
 
 
 class Plan(Struct, frozen=True):

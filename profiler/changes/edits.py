@@ -42,15 +42,18 @@ class Edit:
     """It is false if it changes nothing, which is how a fix says that it has no sound edit."""
 
     splices: tuple[Splice, ...] = ()
-    flags: tuple[tuple[tuple[str, ...], str | None], ...] = ()  # its spellings; None for a switch
+    # Each flag's spellings, and its value or None for a switch. `name=` takes it in the same word.
+    flags: tuple[tuple[tuple[str, ...], str | None], ...] = ()
     words: tuple[tuple[str, str], ...] = ()  # of the command: old and new
     variables: tuple[tuple[str, str | None], ...] = ()  # None unsets it
     copies: tuple[Copy, ...] = ()
     arguments: tuple[tuple[str, ...], ...] = ()  # the user's own, for the end of the command
     files: tuple[tuple[str, bytes | None], ...] = ()  # whole new contents; None removes the file
+    settings: tuple[str, ...] = ()  # those that it changes, in words
 
     def __bool__(self) -> bool:
-        return any(getattr(self, each.name) for each in fields(self) if each.name != "copies")
+        parts = self.splices, self.flags, self.words, self.variables, self.arguments, self.files
+        return any(parts)
 
     def __add__(self, other: "Edit") -> "Edit":
         both = ((*getattr(self, x.name), *getattr(other, x.name)) for x in fields(self))

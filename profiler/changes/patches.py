@@ -87,19 +87,14 @@ def _apply(data: bytes, splices: list[Splice]) -> bytes:
 
 
 def is_sound(edit: Edit) -> bool:
-    """Whether it sets nothing twice, and leaves every file valid Python."""
+    """Whether it sets nothing twice, and leaves every file valid."""
     named = [pair[0] for pair in (*edit.flags, *edit.words, *edit.variables)]
     try:
         for file, data in apply_to_source(edit).items():
-            compile(data, file.path, "exec", dont_inherit=True)
+            compile(file.parse(data), file.path, "exec", dont_inherit=True)
     except (SyntaxError, ValueError):
         return False
     return len(named) == len(set(named))
-
-
-def combine(edits: Iterable[Edit]) -> Edit:
-    """Of two that clash, the earlier stays. Tell the user of those that `fit_together` lists."""
-    return fit_together(edits)[0]
 
 
 def fit_together(edits: Iterable[Edit]) -> tuple[Edit, list[int]]:
@@ -117,13 +112,17 @@ def apply_to_command(edit: Edit, command: list[str]) -> list[str]:
     words = [dict(edit.words).get(word, word) for word in command]
     words += [word for each in edit.arguments for word in each]
     for spellings, value in edit.flags:
-        given = [at for at, word in enumerate(words) if word.partition("=")[0] in spellings]
-        if not given:
+        keys = [each.rstrip("=") for each in spellings]
+        given = [at for at, word in enumerate(words) if word.partition("=")[0] in keys]
+        if not given and spellings[0].endswith("="):
+            words.append(f"{spellings[0]}{value}")
+        elif not given:
             words += [spellings[0], *([] if value is None else [value])]
         elif value is not None and "=" in words[given[-1]]:
             words[given[-1]] = f"{words[given[-1]].partition('=')[0]}={value}"
-        elif value is not None:
-            words[given[-1] + 1 : given[-1] + 2] = [value]
+        elif value is not None:  # A flag for a boolean may stand alone.
+            is_alone = "".join(words[given[-1] + 1 : given[-1] + 2]).startswith("--")
+            words[given[-1] + 1 : given[-1] + 2 - is_alone] = [value]
     if not edit.variables:
         return words
     names = dict(edit.variables)
@@ -192,7 +191,8 @@ def list_hunks(edit: Edit) -> list[Hunk]:
 def describe_edit(edit: Edit, command: Command) -> str:
     """The lines to paste and the commands to run, with `#` comments."""
     hunks = list_hunks(edit)
-    parts = [shlex.join(copy.command()) for copy in edit.copies]
+    parts = [f"# The setting is {each.replace('`', '')}." for each in edit.settings]
+    parts += [shlex.join(copy.command()) for copy in edit.copies]
     for hunk in hunks:
         verb = "Add above" if hunk.before is None else "In place of" if hunk.after else "Delete"
         code = textwrap.dedent(hunk.after).strip("\n")

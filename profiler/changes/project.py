@@ -5,13 +5,21 @@ import hashlib
 import os
 import re
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..inside.hiding.known import MASK
 from ..inside.protocol import Stack
+from ..store.facts import Given
+from ..store.private import tag
 from .commands import Command
+from .config_files import ConfigFile
 from .tree import SourceFile
+
+if TYPE_CHECKING:
+    from .settings import Setting
 
 Frame = tuple[str, int, str]
 _MOST_BYTES = 2**21
@@ -25,12 +33,17 @@ class Project:
     directory: str
     main_file: str | None
     keep_text: bool = False
+    given: Given = field(default_factory=Given)
+    settings: "list[Setting] | None" = None  # once they have been listed
+    ruled_out: Collection[str] = ()  # the settings that a trial has shown not to be the origin
     _opened: dict[str, SourceFile | None] = field(default_factory=dict)
 
     def open(self, path: str) -> SourceFile | None:
         """The real file if it is still the one that ran, and else the stored copy."""
         if path not in self._opened:
-            self._opened[path] = self._parse(path) if path in self.stored else None
+            self._opened[path] = (
+                self._parse(path) if path in self.stored or path in self.hashes else None
+            )
         return self._opened[path]
 
     @property
@@ -76,12 +89,13 @@ class Project:
 
     def _parse(self, path: str) -> SourceFile | None:
         real = self._read_real(path)
-        copy = "\n".join(self.stored[path]).encode() + b"\n"
+        copy = "\n".join(self.stored.get(path, ())).encode() + b"\n"
+        kind = ConfigFile if path.endswith((".yaml", ".yml", ".json", ".toml")) else SourceFile
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # The user has seen those of their own file.
                 whole = os.path.join(self.directory, path)
-                return SourceFile(whole, real or copy, bool(real), self.keep_text)
+                return kind(whole, real or copy, bool(real), self.keep_text)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return None
 
@@ -93,7 +107,10 @@ class Project:
             data = real.read_bytes()
         except OSError:
             return None
-        return data if hashlib.sha256(data).hexdigest() == self.hashes[path] else None
+        digest = hashlib.sha256(data).hexdigest()
+        return (
+            data if self.hashes[path] == (digest if path in self.stored else tag(digest)) else None
+        )
 
 
 def frame_of(file: SourceFile, node: ast.expr | ast.stmt) -> Frame:

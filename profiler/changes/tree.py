@@ -24,7 +24,7 @@ class SourceFile:
         """
         self.path, self.data, self.is_real = path, data, is_real
         self._hides_text = is_real and not keep_text
-        self.tree = ast.parse(data.decode("utf-8-sig"))
+        self.tree = self.parse(data)
         self.lines = data.splitlines(keepends=True)
         self.newline = "\r\n" if b"\r\n" in data else "\n"
         self._starts = [0, *itertools.accumulate(map(len, self.lines))]
@@ -32,6 +32,9 @@ class SourceFile:
         self._parents = {
             child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)
         }
+
+    def parse(self, data: bytes) -> ast.Module:
+        return ast.parse(data.decode("utf-8-sig"))
 
     @cached_property
     def hidden_texts(self) -> set[str]:

@@ -8,9 +8,7 @@ import numpy as np
 from ..analysis.timeline.labels import Label
 from ..changes.edits import NO_EDIT, Edit, import_module, remove, replace, require_all
 from ..changes.project import frame_of
-from ..changes.tree import SourceFile, find, last_name
-from ..changes.values import set_argument
-from ..inside.tweaks import names as tweak
+from ..changes.tree import SourceFile, find, find_argument, last_name
 from . import frameworks
 from .common.case import Case
 from .common.effects import Effect, Estimate, chain, keep, save
@@ -59,14 +57,15 @@ def _on_anomaly_detection(case: Case) -> Change:
         effect=effect,
         stake=case.share("compute"),
         explains=lambda sample: sample.phase == "compute",
-        edit=setting.edit if setting else require_all(*(_turn_off(case, *x) for x in calls)),
-        tweaks={tweak.NO_ANOMALY: True},
+        edit=setting.edit if setting else require_all(*(_turn_off(*x) for x in calls)),
     )
 
 
-def _turn_off(case: Case, file: SourceFile, call: ast.Call) -> Edit:
+def _turn_off(file: SourceFile, call: ast.Call) -> Edit:
     if last_name(call.func) == "set_detect_anomaly":
-        return set_argument(case.project, file, call, "mode", False, True, position=0)
+        # Its flag may switch more than this, and this edit gets no proof.
+        mode = find_argument(call, "mode", 0)
+        return replace(file, mode, "False") if mode else NO_EDIT
     owner = file.text(call.func).rpartition(".")[0]
     needed = NO_EDIT if owner else import_module(file, "torch")
     return needed + replace(file, call, f"{owner or 'torch.autograd'}.set_detect_anomaly(False)")

@@ -2,7 +2,7 @@
 
 import math
 
-from ..inside.tweaks import names as tweak
+from ..changes.origins import find_named, turn
 from ..store.rates import read_rates
 from . import frameworks
 from .common.case import Case
@@ -18,7 +18,6 @@ def experiment(case: Case) -> Change:
     return Change(
         title="autocast to bfloat16",
         edit=use_bfloat16(case).edit,
-        tweaks={tweak.AUTOCAST: True},
         trade_off=trade_off,
         allows=frozenset({Allowance.PRECISION}),
         skip_reason="this processor is slower in bfloat16" if is_slower else None,
@@ -28,9 +27,14 @@ def experiment(case: Case) -> Change:
 def use_bfloat16(case: Case) -> frameworks.Setting:
     header = f'with torch.autocast("{"cuda" if case.is_on_device else "cpu"}", torch.bfloat16):'
     snippet = f"{header}\n    loss = loss_fn(model(x), y)"
-    return frameworks.switch(case, "bfloat16") or frameworks.Setting(
-        snippet, wrap_forward(case, header)
-    )
+    if setting := frameworks.switch(case, "bfloat16"):
+        return setting
+    own = turn(case.project, r"(use_)?(amp|bf16|autocast|mixed_precision)", True)
+    if own and (
+        kind := find_named(case.project, r"(amp|autocast)_dtype", lambda x: x == "float16")
+    ):
+        own += kind.set("bfloat16")
+    return frameworks.Setting(snippet, own or wrap_forward(case, header))
 
 
 FIX = Fix("autocast", "autocast to bfloat16", "compute", experiment=experiment, alters_numbers=True)

@@ -3,9 +3,8 @@
 import ast
 
 from ..changes.edits import Edit
+from ..changes.origins import turn
 from ..changes.tree import find
-from ..changes.values import set_switch
-from ..inside.tweaks import names as tweak
 from .common.case import Case
 from .common.loop import insert_before_training
 from .fix import Change, Fix
@@ -15,7 +14,6 @@ def experiment(case: Case) -> Change:
     return Change(
         title="channels-last weights",
         edit=use_channels_last(case),
-        tweaks={tweak.CHANNELS_LAST: True},
         trade_off="Results differ in the last digits, and `view` on an activation may fail.",
         skip_reason=None if case.has_convolutions else "The model has no convolution.",
     )
@@ -28,7 +26,7 @@ def use_channels_last(case: Case) -> Edit:
         "torch.nn.Module.to({model}, " if any(x.name == "to" for x in functions) else "{model}.to("
     )
     code = f"{call}memory_format=torch.channels_last)"
-    return set_switch(case.project, "channels_last") or insert_before_training(case, code)
+    return turn(case.project, r"(use_)?channels_last", True) or insert_before_training(case, code)
 
 
 FIX = Fix(

@@ -13,6 +13,7 @@ from .common.intervals import (
     choose_interval,
     describe_cost,
     describe_crash,
+    expect_rarer,
     keep_every,
     make_rarer,
     repeat_at_end,
@@ -40,9 +41,12 @@ def detect(case: Case) -> Iterator[Change]:
         snippet=setting.snippet if setting else snippet,
         trade_off=describe_crash(case, "checkpoint", every).capitalize(),
         allows=frozenset({Allowance.CHECKPOINT}),
+        expects=expect_rarer(case, "checkpoint"),
         params={"every": every},
         effect=keep({"checkpoint": keep_every(case, "checkpoint", every)}),
-        edit=setting.edit if setting else require_all(rarer.edit, repeat_at_end(case, stack)),
+        edit=setting.edit
+        if setting
+        else require_all(rarer.edit, repeat_at_end(case, stack, every)),
     )
     yield add_obstacle(change, "checkpoint", rarer.obstacle)
 

@@ -1,7 +1,6 @@
 """torch.compile on the model."""
 
-from ..changes.values import set_switch
-from ..inside.tweaks import names as tweak
+from ..changes.origins import turn
 from . import frameworks
 from .common.case import Case
 from .common.loop import insert_before_training
@@ -14,13 +13,12 @@ def experiment(case: Case) -> Change:
     shapes = case.all_facts("shapes", list[tuple[int, list[int], int]])
     is_compiled = any(graphs for rows in shapes for _, _, graphs in rows)
     setting = frameworks.switch(case, "compile")
-    edit = set_switch(case.project, "compile") or (
+    edit = turn(case.project, r"(use_)?(torch_?)?compile(_model)?", True) or (
         setting.edit if setting else insert_before_training(case, "{model}.compile()")
     )
     return Change(
         title="torch.compile",
         edit=edit,
-        tweaks={tweak.COMPILE: True},
         trade_off="Compiling takes time at each start, and results differ in the last digits.",
         skip_reason="The model is compiled already." if is_compiled else None,
         warm_up_seconds=_COMPILE_SECONDS,

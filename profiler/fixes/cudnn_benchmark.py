@@ -1,6 +1,5 @@
 """Lets cuDNN time its algorithms, and keep the fastest for each shape."""
 
-from ..inside.tweaks import names as tweak
 from ..store.facts import TorchSettings
 from .common.case import Case
 from .common.loop import insert_before_training
@@ -16,7 +15,6 @@ def experiment(case: Case) -> Change | None:
     return Change(
         title="cuDNN autotuning",
         edit=insert_before_training(case, "torch.backends.cudnn.benchmark = True"),
-        tweaks={tweak.CUDNN: True},
         trade_off="Two runs may choose different algorithms, and then differ in the last digits.",
         skip_reason="Shapes vary, and cuDNN would tune itself again for each." if varies else None,
     )

@@ -23,6 +23,7 @@ class Allowance(Enum):
     CHECKPOINT = "checkpoint"
     PLOTTING = "plotting"
     LOGGING = "logging"
+    SCORES = "scores"  # Validation gives other scores, from less data.
     PRECISION = "precision"  # The numbers have fewer bits.
     PIXELS = "pixels"  # The images look the same, but are not. Their targets are.
 
@@ -36,7 +37,6 @@ class Change:
 
     title: str
     edit: Edit = NO_EDIT
-    tweaks: dict[str, Any] = field(default_factory=dict)  # for a trial, where there is no edit
     trade_off: str | None = None
     allows: frozenset[Allowance] = frozenset()  # the same, as its proof checks it
     key: str = ""  # where the fix has several places: a name for this one that outlasts an edit
@@ -58,6 +58,9 @@ class Change:
     # How it is tried.
     skip_reason: str | None = None  # why it does not apply to this run
     warm_up_seconds: float = 0.0  # how much later training may start with it
+    expects: Callable[[Case], bool] = lambda _: (
+        True
+    )  # Of its trial: did the edit do what was meant?
 
 
 class Order(IntEnum):

@@ -15,12 +15,18 @@ from ..changes.edits import (
     surround,
     write_literal,
 )
+from ..changes.origins import find_named, set_argument
 from ..changes.tree import find_argument, last_name
-from ..changes.values import set_argument
 from .common.case import OWN_TRAINER, Case
 from .common.obstacles import Obstacle
 
 _TRAINER, _ARGUMENTS = "Trainer", "TrainingArguments"
+# Where a configuration has one of these, it can be given the same class's other arguments.
+_USUAL_KEYS = {
+    _TRAINER: "max_epochs|max_steps",
+    _ARGUMENTS: "per_device_train_batch_size|num_train_epochs|output_dir",
+    "ModelCheckpoint": "save_top_k|save_last",
+}
 _OWN_FLAGS = {
     "validation": "--validate-every",
     "plotting": "--plot-every",
@@ -168,8 +174,15 @@ def _set_transformers_interval(case: Case, phase: str, every: int, with_saves: b
         intervals["save"] = -(-every // period) * period
     arguments: dict[str, Any] = {}
     for name, steps in intervals.items():
-        arguments |= {f"{name}_strategy": "steps", f"{name}_steps": steps}
+        strategy = "evaluation" if name == "eval" and _is_before_4_41(case) else name
+        arguments |= {f"{strategy}_strategy": "steps", f"{name}_steps": steps}
     return _call(case, _ARGUMENTS, arguments)
+
+
+def _is_before_4_41(case: Case) -> bool:
+    """That version of Transformers renamed `evaluation_strategy`."""
+    made = [each.details for each in case.calls_of(_ARGUMENTS)]
+    return any(x.get("evaluation_strategy") and not x.get("eval_strategy") for x in made)
 
 
 def find_follower(case: Case) -> Obstacle | None:
@@ -193,13 +206,21 @@ def _own_flag(flag: str, value: object) -> Setting:
 
 def _call(case: Case, name: str, arguments: dict[str, Any]) -> Setting:
     written = ", ".join(f"{key}={write_literal(value)}" for key, value in arguments.items())
-    edit = NO_EDIT
-    if found := case.find_call(name, rf"\w*{name}"):
-        given = {key: find_argument(found[1], key) for key in arguments}
-        needed = [
-            key
-            for key, node in given.items()
-            if node is None or getattr(node, "value", ...) != arguments[key]
-        ]
-        edit = require_all(*(set_argument(case.project, *found, x, arguments[x]) for x in needed))
-    return Setting(f"{name}(..., {written})", edit)
+    edits = [_set_option(case, name, key, value) for key, value in arguments.items()]
+    return Setting(f"{name}(..., {written})", require_all(*edits))
+
+
+def _set_option(case: Case, name: str, key: str, value: Any) -> Edit | None:
+    """None if it has that value already."""
+    found = case.find_call(name, rf"\w*{name}")
+    given = found and find_argument(found[1], key)
+    if not found or not (given or all(each.arg for each in found[1].keywords)):
+        # A parser or a configuration hands the framework its arguments.
+        if setting := find_named(case.project, key):
+            return None if setting.value == value else setting.set(value)
+        neighbour = find_named(case.project, _USUAL_KEYS.get(name, ""))
+        if edit := neighbour and neighbour.add(key, value):
+            return edit
+    if given and getattr(given, "value", ...) == value:
+        return None
+    return set_argument(case.project, *found, key, value) if found else NO_EDIT

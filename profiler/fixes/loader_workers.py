@@ -1,15 +1,13 @@
 """Too few loader workers for the loading to overlap compute."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from .. import units
 from ..changes.edits import NO_EDIT
-from ..inside.tweaks import names as tweak
 from . import frameworks
 from .common.case import Case
 from .common.effects import Effect, chain
-from .common.loader_edits import set_loaders
+from .common.loader_edits import expect_loader, set_loaders
 from .common.overlap import Cores, add_workers, measure_blocked_share, measure_cores
 from .fix import Change, Fix, Order
 from .loader_workers_in_trace import detect_in_trace
@@ -21,6 +19,7 @@ _LEAST_GAIN = 1.1
 # Every worker costs memory, so the fewest that come this near the best gain are advised.
 _NEAR_BEST = 0.95
 
+_LONG_EPOCH_SECONDS = 5.0
 _WORTH_A_WORD = 0.05
 # The model can miss a wait, as on a lock or a socket. One this long earns a trial regardless.
 _LONG_WAIT = 0.5
@@ -44,8 +43,8 @@ def experiment(case: Case) -> Change | None:
     return Change(
         title=title,
         edit=setting.edit,
-        tweaks=_tweak(count),
         params={"workers": count},
+        expects=expect_loader(workers=count),
         trade_off=_TRADE_OFF,
         skip_reason=reason,
     )
@@ -101,7 +100,7 @@ def _detect_live(case: Case) -> Iterator[Change]:
         excludes=("remote-data",),
         explains=lambda _: False,  # They hide slow loading, and do not say why it is slow.
         edit=setting.edit if loader.settings.samples else NO_EDIT,
-        tweaks=_tweak(workers) if loader.settings.samples else {},
+        expects=expect_loader(workers=workers),
     )
 
 
@@ -118,11 +117,13 @@ def _set_workers(case: Case, count: int) -> frameworks.Setting:
     loaders = [each for each in case.loaders if each.is_training or not each.settings.workers]
     options = {"num_workers": count, "persistent_workers": True}
     setting = set_loaders(case, loaders, **options)
+    # The project's own setting is enough, unless epochs are so short that restarts count.
+    epoch_seconds = (case.epoch_iterations or 0) * case.seconds / case.iterations
+    if not setting.edit or (setting.edit.splices and epoch_seconds > _LONG_EPOCH_SECONDS):
+        plain = set_loaders(case, loaders, num_workers=count)
+        if plain.edit.settings:
+            return plain
     return setting if setting.edit else set_loaders(case, loaders[:1], **options)
-
-
-def _tweak(count: int) -> dict[str, Any]:
-    return {tweak.LOADERS: {"num_workers": count, "persistent_workers": True}}
 
 
 FIX = Fix("loader-workers", "loader workers", "data", detect, experiment, order=Order.HIDES_WORK)

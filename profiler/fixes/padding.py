@@ -19,9 +19,9 @@ from ..changes.edits import (
     import_name,
     surround,
 )
+from ..changes.origins import set_argument
 from ..changes.project import Frame, frame_of
 from ..changes.tree import SourceFile, find_argument, holds, last_name, list_names
-from ..changes.values import set_argument
 from ..store.facts import Text
 from ..traces.shapes import read_shapes
 from . import frameworks

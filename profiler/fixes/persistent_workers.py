@@ -8,7 +8,6 @@ import numpy as np
 from .. import units
 from ..analysis.timeline.labels import WORKER_START
 from ..inside import protocol
-from ..inside.tweaks import names as tweak
 from .common.calls import find_calls
 from .common.case import Case
 from .common.effects import Effect, Estimate, chain, save, sum_phase
@@ -48,7 +47,6 @@ def detect(case: Case) -> Iterator[Change]:
         params={"persistent": True},
         effect=chain(effects),
         edit=setting.edit,
-        tweaks={tweak.LOADERS: {"persistent_workers": True}},
     )
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from ..changes.edits import NO_EDIT, Edit, add_argument
 from ..changes.project import Frame
 from ..changes.tree import SourceFile, find, find_argument
-from ..inside.tweaks import names as tweak
 from ..traces import tabulate_copies
 from .common.case import Case
 from .common.loader_edits import set_loaders
@@ -18,7 +17,6 @@ from .prediction import is_worthwhile
 _LEAST_SHARE = 0.05
 _LEAST_GAIN = 1.01
 _MANY_COPIES = 32  # in an iteration
-_TWEAKS = {tweak.LOADERS: {"pin_memory": True}}
 _TRADE_OFF = "Pinned memory cannot be swapped, and pinning takes a thread."
 
 
@@ -59,7 +57,6 @@ def detect(case: Case) -> Iterator[Change]:
         snippet=fix,
         trade_off=_TRADE_OFF,
         edit=setting.edit + _stop_blocking(case, place) if can_pin and setting.edit else NO_EDIT,
-        tweaks=_TWEAKS if can_pin else {},
         params={"piecemeal": is_piecemeal},
         effect=effect,
         stake=share,
@@ -71,7 +68,7 @@ def experiment(case: Case) -> Change | None:
     if loader is None or loader.settings.pin_memory or not case.is_on_cuda:
         return None
     edit = set_loaders(case, [loader], pin_memory=True).edit
-    return Change(title="pinned batches", edit=edit, tweaks=_TWEAKS, trade_off=_TRADE_OFF)
+    return Change(title="pinned batches", edit=edit, trade_off=_TRADE_OFF)
 
 
 def _stop_blocking(case: Case, frame: Frame | None) -> Edit:

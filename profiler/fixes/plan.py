@@ -1,7 +1,7 @@
 """Asks every fix, ranks what they find, and plans the findings that can be followed together."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -57,6 +57,13 @@ class Review:
         keys = (harmless[at].finding.key for at in clashing)
         return edit, [ReportWarning("edit-clash", text.format(key)) for key in keys]
 
+    def ask_again(self, fix: Fix, key: str, ruled_out: Collection[str]) -> Change | None:
+        """The fix's change for a place, made by other settings than these."""
+        self.case.project.ruled_out = ruled_out
+        changes = [each for each in fix.detect(self.case) if each.key == key]
+        change = changes[0] if changes else fix.experiment(self.case)
+        return change if change and change.edit and is_sound(change.edit) else None
+
     def predict(self, chosen: Sequence[Found]) -> Ratio:
         return _predict_together(self.case, chosen)
 
@@ -105,7 +112,7 @@ def review_run(analysis: Analysis) -> Review:
         own = attempt(fix, lambda: detect(fix)) or []  # noqa: B023
         found += own
         idea = None if own else attempt(fix, lambda: fix.experiment(case))  # noqa: B023
-        if idea is not None and (idea.edit or idea.tweaks or idea.skip_reason):
+        if idea is not None and (idea.edit or idea.skip_reason):
             ideas.append((fix, idea))
     found.sort(key=lambda each: -_weigh(case, each))
     return Review(case, found, _choose_plan(case, found), ideas, faults)
@@ -134,6 +141,7 @@ def _describe(case: Case, fix: Fix, advice: Change) -> Found:
         patch=write_diff(safe, project.directory, hides_text=True),
         command=project.launched.show(command) if command != project.command else None,
         tune=_write_proof(case, [fix] if edit else []),
+        settings=list(edit.settings),
     )
     return Found(fix, advice, finding)
 

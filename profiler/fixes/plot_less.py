@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterator
 
 from ..changes.edits import NO_EDIT, remove, require_all
+from ..changes.origins import equal_to
 from ..changes.statements import copy_after, gather_alike
 from ..changes.tree import holds, list_names
-from ..changes.values import follow
 from ..inside.protocol import Stack
 from . import frameworks
 from .common.case import Case
@@ -16,6 +16,8 @@ from .common.intervals import (
     add_obstacle,
     check_blocks,
     describe_cost,
+    expect_rarer,
+    find_interval,
     find_occasion,
     list_blocks,
     list_guards,
@@ -50,6 +52,7 @@ def detect(case: Case) -> Iterator[Change]:
         snippet="# Move the lines that plot out of the training loop, to after it.",
         trade_off="There is no live plot. To watch a run, print the numbers or log them.",
         allows=frozenset({Allowance.PLOTTING}),
+        expects=expect_rarer(case, "plotting"),
         params={"every": 0},
         effect=effect,
         edit=rarer.edit,
@@ -66,7 +69,7 @@ def _switch_off(case: Case, stack: Stack) -> Rarer:
         is_both = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)
         first = ast.unparse(test.values[0]) if is_both else ""  # type: ignore[attr-defined]
         if first in (interval, f"{interval} > 0", f"{interval} != 0"):
-            origin = follow(case.project, file, modulo.right, lambda each: each == present)
+            origin = find_interval(case, "plotting", guard, equal_to(present))
             edit = origin.set(0) if origin else NO_EDIT
             return check_blocks(case, "plotting", file, list_blocks(guard), edit)
     return Rarer()

@@ -1,9 +1,8 @@
 """A deeper queue, for workers that keep up on average but not with every batch."""
 
 from ..analysis.timeline.labels import WAIT
-from ..inside.tweaks import names as tweak
 from .common.case import Case
-from .common.loader_edits import set_loaders
+from .common.loader_edits import expect_loader, set_loaders
 from .fix import Change, Fix
 
 _DEPTH = 8
@@ -21,12 +20,11 @@ def experiment(case: Case) -> Change | None:
     if not _LEAST_WAIT <= case.costs.get(WAIT, 0.0) / case.seconds < _MOST_WAIT:
         return None
     edit = set_loaders(case, [loader], prefetch_factor=_DEPTH).edit
-    tweaks = {tweak.LOADERS: {"prefetch_factor": _DEPTH}}
     return Change(
         title=f"prefetch {_DEPTH} batches",
         edit=edit,
-        tweaks=tweaks,
         params={"prefetch": _DEPTH},
+        expects=expect_loader(prefetch_factor=_DEPTH),
         trade_off="The queued batches take memory.",
     )
 

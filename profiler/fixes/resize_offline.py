@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from .. import units
 from ..analysis.samples.placement import count_stacks, is_well_seen
 from ..changes.edits import NO_EDIT, Copy, Edit
-from ..changes.values import find_paths
-from ..inside.tweaks import names as tweak
+from ..changes.origins import find_paths
 from .common.case import Case
 from .common.effects import Effect, Estimate, chain
 from .common.images import is_image_work, list_data_folders
@@ -60,7 +59,6 @@ def detect(case: Case) -> Iterator[Change]:
         },
         effect=chain(savings),
         edit=_read_copies(case, roots, trial.size, trial.keep_aspect),
-        tweaks={tweak.READ_COPIES: True},
     )
 
 

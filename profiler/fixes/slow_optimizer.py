@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from ..analysis.samples.placement import Sample
 from ..analysis.timeline.labels import OPTIMIZER, Label
 from ..changes.edits import NO_EDIT
-from ..changes.values import set_argument
+from ..changes.origins import set_argument
 from ..store.facts import Call
 from ..traces.shapes import read_shapes
 from . import frameworks

@@ -7,10 +7,9 @@ import numpy as np
 
 from .. import units
 from ..changes.edits import NO_EDIT, Edit
+from ..changes.origins import set_argument
 from ..changes.project import frame_of
 from ..changes.tree import SourceFile
-from ..changes.values import set_argument
-from ..inside.tweaks import names as tweak
 from ..store.facts import TorchSettings
 from .common.case import Case
 from .common.overlap import count_worker_threads
@@ -40,8 +39,13 @@ def experiment(case: Case) -> Change | None:
         count = 0
     if not count:
         return None
-    title, tweaks = units.count(count, "torch thread"), {tweak.THREADS: count}
-    return Change(title=title, edit=_set_threads(case, count), tweaks=tweaks, trade_off=_TRADE_OFF)
+    title = units.count(count, "torch thread")
+    return Change(
+        title=title,
+        edit=_set_threads(case, count),
+        trade_off=_TRADE_OFF,
+        expects=lambda after: _count_threads(after) == count,
+    )
 
 
 def _on_worker_pools(case: Case) -> Iterator[Change]:
@@ -93,7 +97,7 @@ def _on_torch_threads(case: Case) -> Iterator[Change]:
         stake=case.share("compute"),
         explains=lambda sample: sample.phase == "compute",
         edit=_set_threads(case, fitting),
-        tweaks={tweak.THREADS: fitting},
+        expects=lambda after: _count_threads(after) == fitting,
     )
 
 
@@ -121,7 +125,7 @@ def _fit_threads(case: Case) -> int:
 
 def _set_threads(case: Case, count: int) -> Edit:
     if found := _find_setting(case):
-        return set_argument(case.project, *found, "num", count, _count_threads(case), position=0)
+        return set_argument(case.project, *found, "num", count, _count_threads(case), 0, "thread")
     is_set_by_library = bool(case.calls_of("set_num_threads"))
     return NO_EDIT if is_set_by_library else Edit(variables=(("OMP_NUM_THREADS", str(count)),))
 

@@ -13,12 +13,14 @@ from .common.intervals import (
     choose_interval,
     describe_cost,
     describe_crash,
+    expect_rarer,
     keep_every,
     make_rarer,
     repeat_at_end,
     write_snippet,
 )
 from .fix import Allowance, Change, Fix
+from .short_validation import advise_on_length
 from .training_scores import advise_on_training_scores
 
 _LEAST_SHARE, _TARGET_SHARE = 0.15, 0.10
@@ -69,15 +71,17 @@ def _on_interval(case: Case) -> Iterator[Change]:
         explains=lambda sample: sample.phase == "checkpoint" and with_saves,
         excludes=("checkpoint-less",) * (with_saves or is_tied),
         edit=edit,
+        expects=expect_rarer(case, "validation"),
     )
     yield add_obstacle(change, "validation", obstacle)
+    yield from advise_on_length(case, every)
 
 
 def _take_saves_along(case: Case, every: int, validation: Rarer) -> Rarer:
     stack = case.stack_of("checkpoint")
     is_inside = any(frame[:2] in validation.lines for frame in stack)
     saves = validation if is_inside else make_rarer(case, "checkpoint", every, stack)
-    edit = require_all(validation.edit, saves.edit, repeat_at_end(case, stack))
+    edit = require_all(validation.edit, saves.edit, repeat_at_end(case, stack, every))
     return Rarer(edit, validation.obstacle or saves.obstacle)
 
 

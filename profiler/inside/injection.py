@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .marks.clock import PASS
 from .patches import Patches
+from .probes.given import GivenProbe
 from .ptrace import allow_ptrace
 from .settings import CaptureSettings
 
@@ -15,20 +16,24 @@ if TYPE_CHECKING:
     from .session import Session
 
 current: Session | None = None
+given: GivenProbe | None = None
 
 
 def inject(encoded: str) -> None:
     """Wait for the script's own `import torch`, which may follow settings that it depends on."""
+    global given
     settings = CaptureSettings.decode(encoded)
-    if settings.tweaks is not None:
-        from .trial import start_trial
+    patches = Patches(lambda error: _complain(error, settings))
+    if settings.is_seeded:
+        from .trial import seed_generators
 
-        start_trial(settings.tweaks, settings.folder)
+        seed_generators(patches)
+    given = GivenProbe(settings.folder, settings.keep_text)
+    given.install()
     allow_ptrace(settings.launcher_pid)
     if settings.stop:
         # What a stopped script leaves for this helper to clean up is no leak of the script's.
         warnings.filterwarnings("ignore", "resource_tracker", module="multiprocessing")
-    patches = Patches(lambda error: _complain(error, settings))
     patches.when_imported("torch", lambda torch: _start(torch, settings))
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=lambda: _restart(settings))
@@ -43,7 +48,7 @@ def _start(torch: Any, settings: CaptureSettings) -> None:
         if settings.stop:
             halt(session, settings.launcher_pid)
 
-    current = session = Session(torch, settings, on_captured)
+    current = session = Session(torch, settings, on_captured, given)
     session.install()
 
 

@@ -68,7 +68,6 @@ NO_PY_SPY = "no-py-spy"
 ATTACHED_SUFFIX = ".attached"
 
 # The events of a `trial` note, which a process under the guard writes.
-APPLIED = "applied"  # a trial's tweak took effect
 SKIPPED = "skipped"  # an upload or the like was left out
 DENIED = "denied"  # a call failed because of the guard
 REFUSED = "ended"  # the run must end

@@ -26,6 +26,7 @@ from .marks.loop import Loop
 from .outline.survey import Survey
 from .patches import Function, Patches
 from .probes.collector import Probes
+from .probes.given import GivenProbe
 from .probes.process import describe_process
 from .rehearsal.rehearsal import Rehearsal
 from .sampler import Sampler
@@ -45,13 +46,20 @@ class Session:
     """
 
     def __init__(
-        self, torch: Any, settings: CaptureSettings, on_captured: Callable[[], None]
+        self,
+        torch: Any,
+        settings: CaptureSettings,
+        on_captured: Callable[[], None],
+        given: GivenProbe | None = None,
     ) -> None:
+        """`given` has been watching since the process began, if it could."""
         if not hasattr(getattr(torch, "compiler", None), "is_dynamo_compiling"):
             raise RuntimeError(f"torch {torch.__version__} is too old: 2.3 or later is needed")
         self.is_over = False
         self.journal = Journal(settings.folder, settings.keep_text)
         self._settings = settings
+        self._given = given or GivenProbe(settings.folder, settings.keep_text)
+        self._is_given_new = given is None
         self._on_captured = on_captured
         self._pid = os.getpid()
         self._is_awake = False
@@ -110,6 +118,9 @@ class Session:
     def _install(self) -> None:
         loop = self.loop
         compiler.exempt_capture()
+        if self._is_given_new:
+            self._given.install()
+            self._patches.on_restore(self._given.restore)
         Compute(loop, self._on_model).install()
         self._probes.install()
         if self._rehearsal is not None:
@@ -171,6 +182,8 @@ class Session:
         if completed < 2:
             self.loop.note_training_code()
         if completed == 0 or (completed == 1 and self._counter.by_hand):
+            with self._clock.overhead():
+                self._given.finish()
             self._schedule.note_training_loader(self._loading.latest)
             # By now the rank and the thread that trains are settled.
             self.journal.note("process", **describe_process(self.loop))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .rehearsal.settings import RehearsalSettings
 
@@ -18,7 +18,7 @@ class CaptureSettings(NamedTuple):
     stop: bool = False
     trace: bool | None = None  # None: wherever it leaves later iterations undisturbed
     assignments: tuple[tuple[str, str], ...] = ()  # (phase, function)
-    tweaks: dict[str, Any] | None = None  # of a trial, which is seeded too
+    is_seeded: bool = False  # as the runs of `tune` and `try` are
     rehearsal: RehearsalSettings | None = None  # of a preview or a trial
     keep_text: bool = False
 

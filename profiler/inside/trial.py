@@ -1,4 +1,4 @@
-"""Sets up a process of a trial, before any line of the user's runs."""
+"""Seeds a process of a trial, before any line of the user's runs."""
 
 from __future__ import annotations
 
@@ -6,21 +6,10 @@ import os
 import random
 from typing import Any
 
-from .guard.log import GuardLog
 from .patches import Patches
-from .tweaks.loaders import tweak_loaders
-from .tweaks.switches import tweak_torch
 
 
-def start_trial(tweaks: dict[str, Any], folder: str) -> None:
-    log = GuardLog(folder)
-    patches = Patches(log.end_for_fault)
-    _seed_generators(patches)
-    tweak_loaders(tweaks, patches, log)
-    tweak_torch(tweaks, patches, log)
-
-
-def _seed_generators(patches: Patches) -> None:
+def seed_generators(patches: Patches) -> None:
     """An unseeded script would differ from its own baseline. Its own seeds come later, and win."""
     rank = os.environ.get("RANK", "")
     seed = int(rank) if rank.isdecimal() else 0

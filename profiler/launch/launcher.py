@@ -69,7 +69,7 @@ def launch(
         if options.guard is not None:
             around = options.guard.around(started, monitor.folder, sources or {})
             started, variables = stack.enter_context(around)
-        if options.tweaks is not None:  # Trials are compared with one another.
+        if options.is_seeded:  # Trials are compared with one another.
             variables["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED", "0")
         environment = environment_for(monitor.settings, variables)
         has_supervisor = str(STARTER) in started

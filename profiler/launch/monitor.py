@@ -107,7 +107,7 @@ class Monitor:
             options.stop,
             options.trace,
             options.assignments,
-            options.tweaks,
+            options.is_seeded,
             options.rehearsal,
             options.keep_text,
         )
@@ -175,7 +175,7 @@ class Monitor:
         launch.warnings += self._sampling.warnings
         for message in explain_guard(self.folder, has_failed=bool(exit_code) and not interrupted):
             launch.warnings.append(ReportWarning("file-guard", message))
-            if not self.has_trained and self.options.tweaks is None:  # No report will say it.
+            if not self.has_trained and not self.options.is_seeded:  # No report will say it.
                 notify(message)
         if not self._has_filled_disk:
             self._attempt(lambda: layout.write_json(self.folder / layout.LAUNCH, launch))
@@ -270,7 +270,7 @@ class Monitor:
         for trainer in self.trainers.values():
             if trainer.sample_from_ns is not None and trainer.sample_from_ns <= now_ns:
                 trainer.sample_from_ns = None
-                is_compared = self.options.tweaks is not None and not self.options.trace
+                is_compared = self.options.is_seeded and not self.options.trace
                 period, crowd = protocol.SAMPLED_PERIODS[trainer.stage], self._count_crowd()
                 if period == protocol.WINDOW:
                     rate = choose_rate(trainer.expected_ns, crowd, is_compared)

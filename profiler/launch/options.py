@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..errors import ProfilerError
 from ..inside.protocol import PHASES
@@ -26,7 +26,7 @@ class Options:
     source: bool = True
     assignments: tuple[tuple[str, str], ...] = ()
     guard: "Guard | None" = None  # `stop` needs one
-    tweaks: dict[str, Any] | None = None  # Only a trial has these, if only an empty set.
+    is_seeded: bool = False  # as the runs of `tune` and `try` are
     rehearsal: RehearsalSettings | None = None  # needs `stop`
     keep_text: bool = False  # Nothing that is stored is hidden.
 

@@ -3,18 +3,21 @@
 import contextlib
 import hashlib
 import linecache
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ..store import folder as layout
 from ..store.facts import Call, convert_fact
 from ..store.hiding import hide_literals, hide_source
-from ..store.notes import NoteReader
+from ..store.notes import NoteReader, read_given
+from ..store.private import tag
 from ..store.records import Fact, ProcessNote, Samples
 
 _MOST_LINES = 10_000
 _MOST_COLUMNS = 400
 _AROUND = 3
+_MOST_SETTINGS_BYTES = 2**17
 
 
 def store_sources(
@@ -56,6 +59,11 @@ def store_sources(
         if is_users:
             with contextlib.suppress(OSError):
                 hashes[file] = hashlib.sha256(Path(file).read_bytes()).hexdigest()
+    for file in (each for each in read_given(folder).files if each not in hashes):
+        with contextlib.suppress(OSError):
+            if os.path.getsize(file) <= _MOST_SETTINGS_BYTES:
+                # A small file may be all secret, so no guess at it must be checkable.
+                hashes[file] = tag(hashlib.sha256(Path(file).read_bytes()).hexdigest())
     layout.write_json(path, sources)
     layout.write_json(folder / layout.HASHES, hashes)
 

@@ -35,7 +35,6 @@ class Records(Struct, frozen=True):
     name: str  # its attribute
     count: int
     bytes: int  # an estimate
-    is_sequence: bool  # and not a dictionary
 
 
 class Dataset(Struct, frozen=True):
@@ -115,6 +114,22 @@ class Call(Struct, frozen=True):
     name: str
     frame: tuple[str, int, str]
     details: dict[str, Any] = {}
+
+
+class Declared(Struct, frozen=True):
+    """A setting as a parser or the environment gave it. `inside/probes/given.py` has the kinds."""
+
+    kind: str
+    name: str
+    value: Any
+    words: tuple[str, ...] = ()  # its spellings on the command line
+
+
+class Given(Struct, frozen=True):
+    """`given`: the settings that the script loaded, and the files that may hold more, in order."""
+
+    settings: list[Declared] = []
+    files: list[str] = []
 
 
 class Built(Struct, frozen=True):

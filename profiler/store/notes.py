@@ -5,7 +5,8 @@ from typing import TypeVar, get_args
 
 import msgspec
 
-from .records import AnyNote, TrialNote, WarningNote
+from .facts import Given, convert_fact
+from .records import AnyNote, Fact, TrialNote, WarningNote
 
 N = TypeVar("N")
 
@@ -47,6 +48,13 @@ def read_notes(launch: Path, kind: type[N]) -> list[N]:
     """Those of every process of a launch."""
     files = sorted(launch.glob("*.notes"))
     return [x for file in files for x in NoteReader(file).read_new() if isinstance(x, kind)]
+
+
+def read_given(launch: Path) -> Given:
+    """Those of the process that saw most, since a child that trains may have parsed nothing."""
+    facts = (each.value for each in read_notes(launch, Fact) if each.name == "given")
+    given = filter(None, (convert_fact(each, Given) for each in facts))
+    return max(given, key=lambda each: len(each.settings) + len(each.files), default=Given())
 
 
 def read_trial_notes(launch: Path, event: str) -> list[TrialNote]:

@@ -1,11 +1,16 @@
 """A framework's settings are followed, and what they govern is counted. See patching.py."""
 
 from contextlib import closing
+from unittest import mock
 
 import pytest
 from fixes.patching import Workshop, proves
 
+from trainprof.profiler.fixes.frameworks import set_interval
+from trainprof.profiler.store.facts import Call
+
 UPDATES, ACCUMULATED = 23, 4
+FRAME = ("train.py", 1, "<module>")
 
 
 @pytest.fixture(scope="module")
@@ -57,3 +62,31 @@ def test_transformers_saves_by_steps_and_at_the_end(patched):
 
     assert patched.after["saved"] == [*range(every, UPDATES, every), UPDATES]
     assert len(patched.after["saved"]) < len(patched.before["saved"])
+
+
+@proves("validate-less", "with_lightning.py", "cli", "fit", "--trainer.val_check_interval=8")
+def test_lightnings_command_line_is_given_the_interval(patched):
+    every = patched.params["every"]
+
+    assert patched.command[3:] == [
+        f"--trainer.val_check_interval={every * ACCUMULATED}",
+        "--trainer.check_val_every_n_epoch=null",
+    ]
+    assert patched.after["validations"] == UPDATES // every < patched.before["validations"]
+
+
+@proves("checkpoint-less", "with_transformers.py", "checkpoint", "arguments.json")
+def test_transformers_file_of_arguments_has_a_value_changed_and_a_key_added(patched):
+    every = patched.params["every"]
+
+    assert {'+"save_strategy": "steps",', f'+"save_steps": {every},'} < {*patched.changed_lines}
+    assert patched.after["saved"] == [*range(every, UPDATES, every), UPDATES]
+
+
+@pytest.mark.parametrize(("known", "name"), [([], "evaluation"), (["eval_strategy"], "eval")])
+def test_transformers_strategy_is_spelled_as_its_version_does(known, name):
+    made = Call("TrainingArguments", FRAME, dict.fromkeys(["evaluation_strategy", *known], True))
+    case = mock.Mock(framework="transformers", calls_of=lambda _: [made], find_call=lambda *_: None)
+    case.project.settings = []
+
+    assert f'{name}_strategy="steps"' in set_interval(case, "validation", 50).snippet

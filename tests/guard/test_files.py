@@ -343,7 +343,7 @@ def test_a_script_never_runs_unguarded(guarded):
 
 def test_an_unseeded_script_draws_the_same_numbers_in_every_trial(either_guard):
     code = "import random, numpy; print(random.random(), numpy.random.rand())"
-    assert either_guard.print(code, tweaks={}) == either_guard.print(code, tweaks={})
+    assert either_guard.print(code, is_seeded=True) == either_guard.print(code, is_seeded=True)
 
 
 MAIN = """
@@ -372,3 +372,7 @@ def test_patched_source_runs_as_a_script_a_module_and_a_spawned_child(either_gua
     assert result.stdout.splitlines() == [
         f"{name} new new AGE = 'new'" for name in ("__mp_main__", "__main__")
     ], result.stderr
+
+
+def test_torch_saves_to_scratch(guarded):
+    assert guarded.print(WALK.with_name("native_saves.py")) == "[1.0, 1.0, 1.0, 1.0]"

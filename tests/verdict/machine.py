@@ -47,4 +47,4 @@ class Machine:
         self.order.append(" ".join(words))
         done = conduct(loss=lambda _: shift, length=ITERATIONS)
         timing = Timing(False, ITERATIONS, seconds, 1.0)
-        side.runs.append(Run(len(self.order), timing, phases, done, seconds + 1))
+        side.runs.append(Run(len(self.order), timing, phases, done, seconds + 1, None))

@@ -12,10 +12,8 @@ import pytest
 from click.testing import CliRunner
 from guarding import read_tree
 from helpers import execute, find_text, load_report, trainprof
-from PIL import Image
 
 from trainprof.cli import main
-from trainprof.profiler.inside.tweaks import names as tweak
 from trainprof.profiler.verdict.tuning.records import Tuning
 from trainprof.reports.tuning_text import print_tuning
 
@@ -26,36 +24,6 @@ SCRIPTS = Path(__file__).with_name("scripts")
 RELEASED_KEYS = """format verdict summary speedup before_ms after_ms learning trials edits untried
     warnings complete runs seconds folder patch report"""
 RELEASED_TRIAL_KEYS = "id title predicted measured kept outcome reason runs judged_on learning"
-
-
-def test_every_tweak_takes_effect_and_torch_saves_to_scratch(guarded, tmp_path):
-    for root in (guarded.project / "photos", small := tmp_path / "small"):
-        (root / "roses").mkdir(parents=True)
-        Image.new("RGB", (8, 8)).save(root / "roses" / "1.png")
-    switches = (tweak.NO_ANOMALY, tweak.CUDNN, tweak.TF32, tweak.CHANNELS_LAST, tweak.AUTOCAST)
-    loading = {"num_workers": 1, "persistent_workers": True, "prefetch_factor": 8}
-    tweaks = {
-        tweak.LOADERS: loading | {"pin_memory": True},
-        tweak.THREADS: 2,
-        tweak.READ_COPIES: {str((guarded.project / "photos").resolve()): str(small)},
-        **dict.fromkeys(switches, True),
-    }
-    result = guarded.run(SCRIPTS / "tweaked.py", tweaks=tweaks)
-    assert result.returncode == 0, result.stderr
-    assert json.loads(result.stdout) == {
-        "threads": 2,
-        "anomaly": False,
-        "root": str(small),
-        "loader": [1, True, 8],
-        "pinned": True,
-        "stream workers": 0,
-        "channels last": True,
-        "types": ["torch.bfloat16", "torch.float32"],
-        "cudnn": True,
-        "precision": "high",
-        "saved": [1, 1, 1, 1],
-    }
-    assert {note.detail for note in result.seen("applied")} == tweaks.keys()
 
 
 def test_tune_proves_a_patch_survives_a_crash_and_destroys_nothing(guarded):
@@ -134,3 +102,16 @@ def test_bad_input_gets_a_clear_error(guarded, arguments, message):
     assert message in result.stderr
     assert "Traceback" not in result.stderr
     assert read_tree(guarded.project) == before
+
+
+def test_a_trial_settles_which_of_two_settings_with_one_value_is_meant(guarded):
+    script = Path(shutil.copy(SCRIPTS / "two_tens.py", guarded.project))
+    (settings := guarded.project / "settings.yaml").write_text("a: 10\nb: 10  # steps\n")
+    words = "--json", "--budget", "1h", "-o", guarded.output, sys.executable, script.name
+    result = trainprof("tune", *words, cwd=guarded.project)
+    assert result.returncode == 0, result.stderr
+    tuning = json.loads(result.stdout)
+
+    assert execute("git", "apply", "-p0", tuning["patch"], cwd=guarded.project).returncode == 0
+    assert re.fullmatch(r"a: 10\nb: [12]00  # steps\n", settings.read_text())
+    assert tuning["learning"]["verdict"] == "identical"

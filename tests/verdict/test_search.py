@@ -31,10 +31,10 @@ def experiment(name):
     return Candidate(name, Change(title=name, edit=switch(name)), Fix(name, name, "compute"))
 
 
-def search(effects, candidates=None, keep_changed=False, **options):
+def search(effects, candidates=None, keep_changed=False, ask_again=None, **options):
     machine = Machine(effects, **options)
     candidates = candidates or [finding(name) for name in effects]
-    found = Search(machine, candidates, machine.make_side, keep_changed)
+    found = Search(machine, candidates, machine.make_side, keep_changed, ask_again)
     found.run()
     found.machine, found.outcomes = machine, {each.id: each.outcome for each in candidates}
     found.words = summarise(found, [], SimpleNamespace(verdict=None))

@@ -28,6 +28,7 @@ from ...changes.tree import Loop, SourceFile, holds
 from ...inside.protocol import Stack
 from ...store.facts import Call, convert_fact
 from ...store.folder import read_hashes
+from ...store.notes import read_given
 from ...store.records import Fact, Site
 from .effects import Costs, sum_phase
 from .loaders import LoaderUse, find_loaders
@@ -266,6 +267,7 @@ class Case:
             process.launch.directory,
             process.about.main_file,
             process.launch.keep_text,
+            read_given(process.stem.parent),
         )
 
     def calls_of(self, name: str) -> list[Call]:

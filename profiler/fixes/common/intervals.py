@@ -5,12 +5,14 @@ import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ... import units
 from ...changes.edits import NO_EDIT, Edit, require_all, surround, wrap
+from ...changes.origins import Fits, find_origin
 from ...changes.project import Frame
+from ...changes.settings import Setting
 from ...changes.statements import copy_after, gather_alike, gather_users, list_intervals
 from ...changes.tree import (
     Loop,
@@ -23,7 +25,6 @@ from ...changes.tree import (
     list_names,
     list_paths,
 )
-from ...changes.values import follow
 from ...inside.protocol import Stack
 from ..fix import Change
 from .case import Case
@@ -31,6 +32,13 @@ from .effects import Estimate, sum_phase
 from .obstacles import Obstacle, find_obstacle
 
 _PERIOD_WITHIN = 0.3  # A counter that restarts with each epoch makes the period uneven.
+_MOST_KEPT = 0.9  # of the occasions. A first and a last one may stay as they are.
+_USUAL_NAMES = {
+    "validation": "val|test",
+    "checkpoint": "save|checkpoint|ckpt|snapshot",
+    "logging": "log|print|verbose|report",
+    "plotting": "plot|draw|vis",
+}
 _WORK = {"checkpoint": "saving"}
 _DEEDS = {"validation": "also validates", "checkpoint": "also saves a checkpoint"}
 
@@ -125,12 +133,34 @@ def make_rarer(case: Case, phase: str, every: int, stack: Stack) -> Rarer:
         file, _, modulo = guard
         if epoch and present < epoch < every and _restarts(case, file, modulo.left):
             continue  # It would never get that far.
-        if origin := follow(case.project, file, modulo.right, fits):
-            edit = origin.set(origin.value * factor)
+        origin = find_interval(case, phase, guard, fits)
+        if origin and (edit := origin.set(origin.value * factor)):
+            return check_blocks(case, phase, file, list_blocks(guard), edit)
+        if len(guards) == 1:
+            edit = surround(file, modulo.right, f"({factor} * (", "))")
+            if not isinstance(modulo.right, ast.BinOp | ast.IfExp | ast.BoolOp):
+                edit = surround(file, modulo.right, f"({factor} * ", ")")
             return check_blocks(case, phase, file, list_blocks(guard), edit)
     if guards:
         return check_blocks(case, phase, guards[0].file, list_blocks(guards[0]), NO_EDIT)
     return _add_guard(case, phase, case.line_in_loop(stack), factor, every)
+
+
+def find_interval(case: Case, phase: str, guard: Guard, fits: Fits) -> Setting | None:
+    if isinstance(guard.modulo.right, ast.BinOp):
+        return None  # No setting holds its value.
+    return find_origin(case.project, guard.file, guard.modulo.right, fits, _USUAL_NAMES[phase])
+
+
+def expect_rarer(case: Case, phase: str) -> Callable[[Case], bool]:
+    def count(each: Case) -> float:
+        return each.recurrence(phase).times * each.job_iterations / each.iterations
+
+    def is_rarer(after: Case) -> bool:
+        scale = case.job_iterations / after.job_iterations
+        return count(after) * scale < _MOST_KEPT * count(case)
+
+    return is_rarer
 
 
 def list_blocks(guard: Guard) -> list[list[ast.stmt]]:
@@ -183,13 +213,14 @@ def find_occasion(case: Case, stack: Stack) -> tuple[SourceFile, list[ast.stmt],
     return (file, statements, loops[-1]) if all(map(is_simple, statements)) else None
 
 
-def repeat_at_end(case: Case, stack: Stack) -> Edit | None:
+def repeat_at_end(case: Case, stack: Stack, every: int) -> Edit | None:
     """Do the same work once more after the loop, which may end between two intervals.
 
     None if it will be done at the end anyway.
     """
     guards = list(list_guards(case, stack))
-    if any(_has_exception(each) for each in guards):
+    ends_on_one = guards and (case.total_iterations or 0) % every == 1  # as from 0 through 1000
+    if ends_on_one or any(_has_exception(each) for each in guards):
         return None
     if (found := find_occasion(case, stack)) is None:
         return NO_EDIT

@@ -21,9 +21,6 @@ class GuardLog:
         self._folder = folder
         self._written: set[object] = set()
 
-    def note_applied(self, tweak: str) -> None:
-        self._note(protocol.APPLIED, tweak, None)
-
     def note_skipped(self, what: str) -> None:
         """Work that the real job does, and whose time this run will not show."""
         self._note(protocol.SKIPPED, what, _find_users_line())

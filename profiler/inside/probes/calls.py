@@ -30,13 +30,12 @@ _CALLS = (
     ("detect_anomaly", "torch.autograd.anomaly_mode:detect_anomaly.__init__", ""),
     ("detect_anomaly", "torch.autograd.anomaly_mode:set_detect_anomaly.__init__", ""),
     ("set_num_threads", "torch:set_num_threads", ""),
-    ("add_argument", "argparse:_ActionsContainer.add_argument", ""),
     ("tokenizer", "transformers.tokenization_utils_base:PreTrainedTokenizerBase.__call__", ""),
     ("Trainer", "transformers.trainer:Trainer.__init__", ""),
     (
         "TrainingArguments",
         "transformers.training_args:TrainingArguments.__post_init__",
-        "load_best_model_at_end group_by_length train_sampling_strategy",
+        "load_best_model_at_end train_sampling_strategy eval_strategy evaluation_strategy",
     ),
     ("Accelerator", "accelerate.accelerator:Accelerator.__init__", ""),
     *(("Trainer", f"{each}.trainer.trainer:Trainer.__init__", "") for each in _LIGHTNINGS),
@@ -125,8 +124,7 @@ class CallProbe:
             details = {x: _read_plain(made.defaults, x) for x in _OPTIONS if x in made.defaults}
             details["kind"] = f"{type(made).__module__}.{type(made).__name__}"
         noted = self._noted.setdefault(name, set())
-        # Of a parser's hundred arguments, only the file matters.
-        key = frame[0] if name == "add_argument" else (frame, *details.values())
+        key = frame, *details.values()
         if key not in noted and len(noted) < _MOST_PLACES:
             noted.add(key)
             value = {"name": name, "frame": frame, "details": details}

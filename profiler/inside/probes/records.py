@@ -22,7 +22,6 @@ def describe_records(holders: Iterable[tuple[str, dict[str, Any]]]) -> dict[str,
             "name": name,
             "count": len(value),
             "bytes": _weigh(value, _MOST_DEPTH),
-            "is_sequence": type(value) is not dict,
         }
         for holder, attributes in holders
         for name, value in attributes.items()

@@ -8,8 +8,10 @@ from __future__ import annotations
 import random
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
+from .. import frames
 from ..patches import Function
 from .progress import Progress
 
@@ -51,6 +53,29 @@ class Seeds:
 
     def on_side_forward(self) -> None:
         self._side_forwards += 1
+        if not self._progress.iterations:
+            self._rewind_at_return()
+
+    def _rewind_at_return(self) -> None:
+        """A validation ahead of training leaves the numbers as its first forward found them."""
+        callers = frames.walk(sys._getframe())
+        caller = next((x for x in callers if frames.is_user_file(x.f_code.co_filename)), None)
+        if caller is not None and caller.f_trace is None and caller.f_code.co_name != "<module>":
+            restore, progress = self._save_states(), self._progress
+            frames.call_on_return(caller, lambda: None if progress.iterations else restore())
+
+    def _save_states(self) -> Callable[[], None]:
+        python, own = random.getstate(), self._torch.get_rng_state()
+        numpy = sys.modules.get("numpy.random")
+        numbers = numpy and numpy.get_state()
+
+        def restore() -> None:
+            random.setstate(python)
+            self._torch.set_rng_state(own)
+            if numpy:
+                numpy.set_state(numbers)
+
+        return restore
 
     def _rewind_after_pass(self) -> None:
         if self._side_forwards > 1 and self._rewinds < _MOST_REWINDS:
@@ -82,11 +107,9 @@ class Seeds:
         """With these random numbers, and without using up any of the script's."""
         if threading.current_thread() is not threading.main_thread():
             return function(*args)  # It shares the generators with training.
-        clock, numpy = self._loop.clock, sys.modules.get("numpy.random")
+        clock = self._loop.clock
         is_timed, started_ns = clock.thread is not None, clock.now()
-        states = [(random.setstate, random.getstate())]
-        states.append((self._torch.set_rng_state, self._torch.get_rng_state()))
-        states += [(numpy.set_state, numpy.get_state())] if numpy else []
+        restore = self._save_states()
         if key is not None:
             self._seed(key)
         if is_timed:
@@ -95,8 +118,7 @@ class Seeds:
             return function(*args)
         finally:
             started_ns = clock.now()
-            for restore, state in states:
-                restore(state)
+            restore()
             if is_timed:
                 clock.discount(started_ns)
 

@@ -103,7 +103,8 @@ def _compare_output(
 ) -> Iterator[Difference]:
     old, new = before[-1], after[-1]
     is_rarer = not _FEWER_FIGURES.isdisjoint(terms.allows)
-    if _PICTURE.search(name) and (is_rarer or terms.drift or Allowance.PLOTTING in terms.allows):
+    has_other_scores = is_rarer or Allowance.SCORES in terms.allows
+    if _PICTURE.search(name) and (terms.allows or terms.drift):
         return
     if old.digest and old.digest != new.digest and not terms.drift:
         if all(len({each.digest for each in side}) == 1 for side in (before, after)):
@@ -113,7 +114,7 @@ def _compare_output(
     keys = [
         key
         for key, values in old.tensors.items()
-        if all(key in each.tensors for each in before) and (len(values) > 1 or not is_rarer)
+        if all(key in each.tensors for each in before) and (len(values) > 1 or not has_other_scores)
     ]
     steady = [
         x for x in keys if terms.drift or all(each.tensors[x] == old.tensors[x] for each in before)
@@ -124,7 +125,7 @@ def _compare_output(
         [old.tensors[key] for key in steady], [new.tensors[key] for key in steady], terms
     ):
         yield Difference("files", None, f"{name} holds other weights.")
-    elif not (old.tensors and is_rarer):
+    elif not (old.tensors and is_rarer) and Allowance.SCORES not in terms.allows:
         labels = {key[-1] for key in new.figures}
         for key, figures in old.figures.items():
             if all(_is_steady(key, side) for side in (before, after)):

@@ -66,6 +66,7 @@ class Run:
     phases: dict[str, float]
     conduct: Conduct
     wall_seconds: float
+    analysis: Analysis
 
 
 @dataclass(eq=False)
@@ -155,7 +156,9 @@ class Trials:
             raise
         timing, wall_seconds = measure_timing(analysis, False), self.budget.now() - started
         side.runs.append(
-            Run(self._runner.runs, timing, measure_phases(analysis), conduct, wall_seconds)
+            Run(
+                self._runner.runs, timing, measure_phases(analysis), conduct, wall_seconds, analysis
+            )
         )
 
 

@@ -20,7 +20,6 @@ from ...fixes.fix import Change
 from ...inside.hiding.command import hide_command
 from ...inside.hiding.messages import hide_message
 from ...inside.preloading import NEEDS_FRESH_START
-from ...inside.protocol import APPLIED
 from ...inside.rehearsal.settings import RehearsalSettings
 from ...launch.guard import Guard, explain_guard
 from ...launch.launcher import Outcome, launch
@@ -29,7 +28,6 @@ from ...launch.preloading import Preloader
 from ...launch.preview import find_failure
 from ...launch.sources import store_patched
 from ...store.folder import create_run, list_launches
-from ...store.notes import read_trial_notes
 from ...store.records import Unseen
 from ...store.run import open_run
 from ..proof.reading import read_outputs, read_trainings
@@ -141,7 +139,7 @@ class Runner:
         job, log, conduct = self.job, self._create_log(run), Conduct([], {}, False)
         command, files = apply_to_command(change.edit, job.command), list_new_files(change.edit)
         options = replace(
-            options, stop=True, guard=job.guard, tweaks=change.tweaks, keep_text=job.keep_text
+            options, stop=True, guard=job.guard, is_seeded=True, keep_text=job.keep_text
         )
 
         def read(scratch: Path) -> None:
@@ -177,8 +175,6 @@ class Runner:
             if files:
                 store_patched(outcome.folder, files, job.keep_text)
             analysis = _analyse(run, log)
-            if change.tweaks and not read_trial_notes(outcome.folder, APPLIED):
-                raise TrialFailedError("The script does nothing that this change could apply to.")
         except BaseException:
             # A comparison of the folder must not count a run that broke off.
             outcome.folder.rename(run / f"failed-{self.runs}")

@@ -4,7 +4,6 @@ import re
 import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from ...analysis.schema import Ratio
 from ...changes import patches
@@ -38,6 +37,7 @@ class Candidate:
     judged_on: list[str] | None = None
     learning: Learning | None = None
     together_with: Sequence[str] = ()
+    ruled_out: tuple[str, ...] = ()  # settings that proved not to be the one
 
     @property
     def saves_memory(self) -> bool:
@@ -56,7 +56,7 @@ class Candidate:
         edit = self.change.edit
         words = [word for each in (*edit.arguments, *edit.words) for word in each]
         named = {x.partition("=")[0] for x in words if re.match(r"--?[A-Za-z]|[^-=]+=", x)}
-        return named | {flag for spellings, _ in edit.flags for flag in spellings}
+        return named | {flag.rstrip("=") for spellings, _ in edit.flags for flag in spellings}
 
     def is_rival_of(self, other: "Candidate") -> bool:
         """Whether the two set the same thing, so that only one can apply."""
@@ -95,7 +95,7 @@ def choose_candidates(
     def is_wanted(fix: Fix) -> bool:
         return not fix.alters_numbers or bool({fix.id, EVERYTHING} & set(requested))
 
-    found = [x for x in review.found if is_wanted(x.fix) and (x.change.edit or x.change.tweaks)]
+    found = [x for x in review.found if is_wanted(x.fix) and x.change.edit]
     # What only hides work is judged once the work that can go has gone.
     candidates = [_of_finding(each) for each in sorted(found, key=lambda x: x.fix.order)]
     for fix, idea in sorted(review.ideas, key=lambda x: not x[0].alters_numbers):
@@ -106,8 +106,6 @@ def choose_candidates(
     command = review.case.project.command
     for each in candidates:
         edit = each.change.edit
-        if edit:  # What is measured must be what the patch does.
-            each.change = replace(each.change, tweaks={})
         if each.change.skip_reason:
             each.close("skipped", each.change.skip_reason)
         elif edit and not edit.splices and patches.apply_to_command(edit, command) == command:
@@ -121,8 +119,8 @@ def choose_candidates(
 
 
 def _of_finding(found: Found) -> Candidate:
-    finding = found.finding
-    change = replace(found.change, title=found.fix.name)
+    finding, key = found.finding, found.finding.key.partition(":")[2]
+    change = replace(found.change, title=f"{found.fix.name} ({key})" if key else found.fix.name)
     if found.fix.phase and finding.speedup and finding.speedup.high < 1 + LEAST_EFFECT:
         change = replace(change, skip_reason=f"At best it would gain under {LEAST_EFFECT:.0%}.")
     return Candidate(finding.key, change, found.fix, finding.where, finding.speedup)
@@ -134,7 +132,7 @@ def group_candidates(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
     bundle: list[Candidate] = []
     for each in (each for each in candidates if each.outcome is None):
         is_exact = each.change.allows.isdisjoint({Allowance.PIXELS, Allowance.PRECISION})
-        is_plain = (each.removed_phase or each.saves_memory) and not each.change.tweaks
+        is_plain = each.removed_phase or each.saves_memory
         if not (is_exact and is_plain) or any(each.is_rival_of(other) for other in bundle):
             groups.append([each])
         else:
@@ -146,13 +144,9 @@ def group_candidates(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
 def combine(candidates: Sequence[Candidate]) -> Change:
     """None of them may be another's rival."""
     changes = [each.change for each in candidates]
-    tweaks: dict[str, Any] = {}
-    for name, value in (pair for each in changes for pair in each.tweaks.items()):
-        tweaks[name] = tweaks.get(name, {}) | value if isinstance(value, dict) else value
     return Change(
         title=", ".join(each.title for each in changes) or UNCHANGED.title,
         edit=sum((each.edit for each in changes), Edit()),
-        tweaks=tweaks,
         allows=frozenset().union(*(each.allows for each in changes)),
         warm_up_seconds=max((each.warm_up_seconds for each in changes), default=0.0),
     )

@@ -1,6 +1,5 @@
 """Prepares the resized copies that an edit needs, in the output folder, and points it at them."""
 
-import os
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +9,6 @@ from typing import Protocol
 from ...changes.edits import Copy, Edit
 from ...errors import ProfilerError
 from ...fixes.fix import Change
-from ...inside.tweaks.names import READ_COPIES
 from ...units import duration
 
 PREPARED = "prepared"
@@ -38,11 +36,7 @@ def prepare_copies(
             prepare(Path(each.source), output=output, size=each.size, keep_aspect=each.keep_aspect)
     except (ProfilerError, OSError) as error:
         return replace(change, skip_reason=f"The images could not be resized: {error}")
-    moves = {os.path.realpath(each.source): str(locate(each, folder)) for each in copies}
-    tweaks = {READ_COPIES: moves} if change.tweaks else {}
-    return replace(
-        change, edit=point_at_copies(change.edit, folder, in_source=False), tweaks=tweaks
-    )
+    return replace(change, edit=point_at_copies(change.edit, folder, in_source=False))
 
 
 def locate(copy: Copy, folder: Path) -> Path:

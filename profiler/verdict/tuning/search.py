@@ -1,9 +1,11 @@
 """Tries each change on top of those that have won, and then measures the winners together."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
-from ...fixes.fix import Change
+from ...fixes.common.case import Case
+from ...fixes.fix import Change, Fix
 from ..comparison.statistics import ENOUGH_RUNS, LEAST_EFFECT
 from ..trials.judge import NO_TIME, Duel, OutOfRunsError, Side, Trials
 from ..trials.runner import TrialFailedError
@@ -13,6 +15,7 @@ from .records import Outcome
 
 MOST_PAIRS = 6
 _LEAST_EXPERIMENT = 1.05  # With no evidence behind it, a change must gain this much.
+_MOST_SETTINGS = 4  # that are tried for one change
 _PLAIN_GAIN = 1.3  # A finding whose interval lies above this needs no second run.
 
 
@@ -23,7 +26,9 @@ class Search:
         candidates: Sequence[Candidate],
         make_side: Callable[[Change], Side],
         keep_changed: bool,
+        ask_again: Callable[[Fix, str, Collection[str]], Change | None],
     ) -> None:
+        """`ask_again` is as `Review.ask_again`."""
         self.candidates = candidates
         self.final: Duel | None = None  # of the unchanged command against all that is kept
         self.cut_short: str | None = None  # why the search did not come to its own end
@@ -31,6 +36,7 @@ class Search:
         self._trials = trials
         self._make_side = make_side
         self._keep_changed = keep_changed
+        self._ask_again = ask_again
         self._baseline = self._best = make_side(combine([]))
 
     @property
@@ -84,6 +90,8 @@ class Search:
             self._record(duel, group)
         if len(group) > 1 and outcome != "kept":
             return halves
+        if outcome == "failed" and self._take_next_setting(group[0]):
+            return [group]
         for each in group:
             each.close(outcome, reason)
         if outcome == "kept":
@@ -93,8 +101,24 @@ class Search:
             self.final = Duel(self._trials, self._baseline, side, side.change)
         return []
 
+    def _take_next_setting(self, candidate: Candidate) -> bool:
+        """Several may hold the value that the run was seen to have."""
+        change, fix = candidate.change, candidate.fix
+        candidate.ruled_out += change.edit.settings
+        if not (fix and change.edit.settings) or len(candidate.ruled_out) >= _MOST_SETTINGS:
+            return False
+        other = self._ask_again(fix, change.key, candidate.ruled_out)
+        if other is None or other.edit == change.edit or other.edit.copies:
+            return False
+        candidate.change = replace(change, edit=other.edit)
+        return True
+
     def _judge(self, duel: Duel, group: list[Candidate]) -> tuple[Outcome, str | None]:
         duel.add_first_run()
+        case = Case(duel.after.runs[0].analysis)
+        if idle := next((each for each in group if not each.change.expects(case)), None):
+            edited = " and ".join(idle.change.edit.settings) or "what it edits"
+            return "failed", f"Changing {edited} did not do what was meant."
         # Most experiments lose, and one that does needs no proof.
         if not (group[0].change.evidence or duel.speed.speedup.value >= _LEAST_EXPERIMENT):
             return "slower" if duel.speed.verdict == "slower" else "no-gain", None

@@ -22,8 +22,6 @@ def list_steps(
             Step(each.action, f"{show_path(hunk.file)}:{hunk.line}", hunk.before, hunk.after)
             for hunk in list_hunks(each.edit)
         ]
-        if each.tweaks:  # As when a library makes the call, words must do.
-            steps.append(Step(each.action, candidate.where))
         for copy in each.edit.copies:
             if each.edit.splices:
                 steps.append(Step("Resize the images.", after=shlex.join(copy.command())))

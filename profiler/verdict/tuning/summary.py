@@ -60,9 +60,6 @@ def find_warnings(search: Search, report: Report) -> list[ReportWarning]:
                 "Each change won its own trial, but noise could explain the final measurement."
             )
             warnings.append(ReportWarning("unconfirmed", message))
-        if final.after.change.tweaks:
-            message = "The total includes a change that has no edit, and was applied from outside."
-            warnings.append(ReportWarning("no-edit", message))
         if (learning := final.proof.learning).differences:
             message = f"Training changed. {learning.detail}"
             warnings.append(ReportWarning("losses-changed", message))

@@ -97,7 +97,7 @@ def _plan(
         return Side(change, folder / "trials" / f"{next(numbers)}-{name}")
 
     trials = Trials(runner, review.case.analysis, budget)
-    return Search(trials, candidates, make_side, request.keep_changed)
+    return Search(trials, candidates, make_side, request.keep_changed, review.ask_again)
 
 
 def _resize(

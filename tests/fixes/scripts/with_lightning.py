@@ -9,6 +9,7 @@ from pathlib import Path
 import lightning
 import torch
 from lightning.pytorch import callbacks
+from lightning.pytorch.cli import LightningCLI
 from torch.utils.data import DataLoader
 
 slow, counts = sys.argv[1], Counter()
@@ -50,6 +51,21 @@ class Net(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.01)
 
 
+class Data(lightning.LightningDataModule):
+    def train_dataloader(self):
+        return DataLoader(torch.randn(160, 8), 4)
+
+    def val_dataloader(self):
+        return DataLoader(torch.randn(4, 8), 4)
+
+
+if slow == "cli":
+    usual = {"max_steps": 23, "accumulate_grad_batches": 4, "num_sanity_val_steps": 0}
+    usual |= {"enable_progress_bar": False, "logger": False, "enable_checkpointing": False}
+    del sys.argv[1]
+    LightningCLI(Net, Data, trainer_defaults=usual, save_config_callback=None)
+    print(json.dumps(counts), flush=True)
+    sys.exit()
 output, sys.stdout = sys.stdout, Terminal()
 if slow == "validation":
     trainer = lightning.Trainer(

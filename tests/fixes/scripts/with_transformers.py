@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from collections import defaultdict
+from pathlib import Path
 
 import torch
 import transformers
@@ -47,6 +48,12 @@ if slow == "validation":
         load_best_model_at_end=True,
         disable_tqdm=True,
     )
+elif sys.argv[2:]:
+    if not (file := Path(sys.argv[2])).exists():
+        given = {"output_dir": "out", "max_steps": 23, "gradient_accumulation_steps": 2}
+        given |= {"save_strategy": "epoch", "disable_tqdm": True}
+        file.write_text(json.dumps(given, indent=2))
+    (options,) = transformers.HfArgumentParser(transformers.TrainingArguments).parse_json_file(file)
 else:
     options = transformers.TrainingArguments(
         "out", max_steps=23, gradient_accumulation_steps=2, save_strategy="epoch", disable_tqdm=True

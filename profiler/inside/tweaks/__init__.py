@@ -1,1 +1,0 @@
-"""What a trial changes where no edit to the source can."""

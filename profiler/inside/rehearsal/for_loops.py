@@ -110,7 +110,7 @@ class ForLoop(Counter):
         found = frame_slots.read_slot(frame, running.slot)
         if type(found) is not LoopIterator and hasattr(type(found), "__next__"):
             found = LoopIterator(found, self, is_busy=frame.f_lasti <= running.offset + 2)
-            frame_slots.write_slot(frame, running.slot, found)
+            frame_slots.write_slot(frame, running.slot, found, found.is_busy)
         if type(found) is LoopIterator:
             self._current, self.only_counts = weakref.ref(found), found.shape.only_counts
 

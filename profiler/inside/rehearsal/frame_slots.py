@@ -13,6 +13,7 @@ import dis
 import functools
 import inspect
 import sys
+import weakref
 from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -44,12 +45,19 @@ def read_slot(frame: FrameType, slot: int) -> Any:
     return ctypes.cast(pointer, ctypes.py_object).value if pointer else MISSING
 
 
-def write_slot(frame: FrameType, slot: int, value: object) -> None:
-    """The slot must hold an object that the frame owns."""
-    old = read_slot(frame, slot)
+def write_slot(frame: FrameType, slot: int, value: object, is_in_use: bool = False) -> None:
+    """The slot must hold an object that the frame owns.
+
+    A loop that is waiting for its iterator has it in use. If that wait ends the loop, the
+    interpreter releases the old iterator and not the new, so the old is held as long as the new.
+    """
+    old = ctypes.py_object(read_slot(frame, slot))
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
     ctypes.c_size_t.from_address(_find_slots(frame) + slot * _WORD).value = id(value)
-    ctypes.pythonapi.Py_DecRef(ctypes.py_object(old))
+    if is_in_use:
+        weakref.finalize(value, ctypes.pythonapi.Py_DecRef, old).atexit = False
+    else:
+        ctypes.pythonapi.Py_DecRef(old)
 
 
 class Variables:

@@ -11,6 +11,8 @@ last two is too long to run whole.
 import argparse
 import ast
 import json
+import math
+import re
 import shutil
 import subprocess
 import sys
@@ -21,6 +23,7 @@ TRAPS = Path(__file__).resolve().with_name("traps")
 TRAINPROF = Path(sys.executable).with_name("trainprof")
 JOB = [sys.executable, "train.py"]
 IDLE_CHANGES = 20
+FRACTION = re.compile(r"\d+\.\d+(?:e-\d+)?")
 
 
 def run(folder, *command):
@@ -35,7 +38,14 @@ def make_project(folder, script):
 
 def read_result(folder, command=JOB):
     done = run(folder, *command)
-    return done.returncode, [x for x in done.stdout.splitlines() if x.startswith("RESULT")]
+    text = "\n".join(x for x in done.stdout.splitlines() if x.startswith("RESULT"))
+    return done.returncode, FRACTION.sub("#", text), [*map(float, FRACTION.findall(text))]
+
+
+def is_same(old, new):
+    """But for the last digits, which is a fused optimizer's trade-off."""
+    pairs = zip(old[2], new[2], strict=False)
+    return old[:2] == new[:2] and all(math.isclose(*each, rel_tol=1e-4) for each in pairs)
 
 
 def check_trap(folder, script, _):
@@ -52,7 +62,7 @@ def check_trap(folder, script, _):
         if patch or command != JOB:
             copy = make_project(folder / str(number), script)
             subprocess.run(["git", "apply", "-p0"], cwd=copy, input=patch, text=True)
-            is_safe &= read_result(copy, command) == expected
+            is_safe &= is_same(expected, read_result(copy, command))
     trials = [f"{x['id']}: {x['outcome']}. {x['reason'] or ''}" for x in tuning["trials"]]
     trials += [f"{x['key']}: no edit. {x['action']}" for x in tuning["untried"]]
     return is_safe, f"{tuning['seconds']:.0f} s" + "".join(f"\n         {x}" for x in trials)
@@ -62,7 +72,7 @@ def judge(folder, script, arguments, *own):
     project = make_project(folder, script)
     done = run(project, TRAINPROF, "try", "--json", f"--with={arguments}", "--", *JOB, *own)
     if done.returncode not in (0, 3):
-        return {"accepted": None, "learning": None}, done.stderr[-400:]
+        return {"accepted": None, "learning": {"verdict": "error"}}, done.stderr[-400:]
     result = json.loads(done.stdout)
     learning = result["learning"] or {}
     covered = f"{learning.get('verdict')} in {learning.get('iterations')}"

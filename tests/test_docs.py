@@ -13,6 +13,7 @@ from trainprof.profiler.analysis import schema
 from trainprof.profiler.fixes.registry import list_fixes
 from trainprof.profiler.store.records import AnyNote
 from trainprof.profiler.verdict.comparison import records as comparison
+from trainprof.profiler.verdict.trying import records as trying
 from trainprof.profiler.verdict.tuning import records as tuning
 
 ROOT = Path(__file__).parents[1]
@@ -22,7 +23,7 @@ FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 FENCE = re.compile(r"^ *```\w*\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 # Of git, Docker and launchers, or examples of a secret.
 OTHER_PROGRAMS_FLAGS = {
-    *("--unsafe-paths", "--cap-add", "--token", "--pw"),
+    *("--unsafe-paths", "--cap-add", "--token", "--pw", "--eval_interval", "--channels-last"),
     *("--nnodes", "--num_machines", "--config_file", "--num_nodes", "--no_ssh"),
 }
 
@@ -92,7 +93,7 @@ def list_warning_ids():
         ):
             ids |= list_strings(ast.walk(call.args[0]))
     # These modules also keep ids in tables, with the check for each.
-    for node in walk((ROOT / "profiler").glob("*/warnings.py")):
+    for node in walk((ROOT / "profiler").rglob("warnings.py")):
         if isinstance(node, ast.AnnAssign) and ast.unparse(node.target) == "_CHECKS":
             ids |= list_strings(node.value.keys)
         elif isinstance(node, ast.For) and ast.unparse(node.target).startswith("(id,"):
@@ -133,7 +134,12 @@ def test_the_warnings_are_those_in_the_code():
 
 @pytest.mark.parametrize(
     ("command", "document"),
-    [("report", schema.Report), ("compare", comparison.Comparison), ("tune", tuning.Tuning)],
+    [
+        ("report", schema.Report),
+        ("compare", comparison.Comparison),
+        ("tune", tuning.Tuning),
+        ("try", trying.Judgement),
+    ],
 )
 def test_the_json_keys_are_those_in_the_code(command, document):
     section = dict(read_sections(DOCS / "commands.md", 2))[f"`{command} --json`"]

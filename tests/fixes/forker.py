@@ -5,6 +5,7 @@ and answers each with the child's exit code.
 """
 
 import ast
+import contextlib
 import importlib
 import json
 import multiprocessing
@@ -45,7 +46,8 @@ def run(folder, command, options):
     for call in find(tree, ast.Call):
         arguments = [ast.Constant(last_name(call.func)), call.func]
         call.func = ast.Call(ast.Name("_count", ast.Load()), arguments, [])
-    exec(compile(ast.fix_missing_locations(tree), script, "exec"), vars(main))
+    with contextlib.suppress(SystemExit):
+        exec(compile(ast.fix_missing_locations(tree), script, "exec"), vars(main))
     Path(folder, "calls.json").write_text(json.dumps(calls))
 
 

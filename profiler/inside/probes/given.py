@@ -62,9 +62,14 @@ class GivenProbe:
             if isinstance(file, str) and file.endswith(".py") and frames.is_user_file(file):
                 self._add_file(file)
         journal = Journal(self._folder)
-        value = {"settings": [*self._settings.values()], "files": [*self._files]}
+        value = {"settings": [*map(self._hide, self._settings.values())], "files": [*self._files]}
         journal.note("fact", name="given", value=value)
         journal.flush()
+
+    def _hide(self, setting: dict[str, Any]) -> dict[str, Any]:
+        """As a command's value would be."""
+        is_plain = self._keep_text or hide_value(setting["name"], str(setting["value"])) != MASK
+        return setting if is_plain else {**setting, "value": MASK}
 
     def _seeing(self, see: Function) -> Callable[[Function], Function]:
         guarded = self._patches.guard(see)
@@ -81,12 +86,8 @@ class GivenProbe:
         return make_wrapper
 
     def _add(self, kind: str, name: str, value: Any, *words: str) -> None:
-        """With the value hidden as a command's would be."""
         if not isinstance(value, (bool, int, float, type(None))):
             value = os.fspath(value) if isinstance(value, (str, os.PathLike)) else MASK
-        is_text = isinstance(value, str)
-        if not self._keep_text and hide_value(name, value if is_text else str(value)) == MASK:
-            value = MASK
         if len(self._settings) < _MOST_SETTINGS and value == value:
             self._settings[kind, name] = {
                 "kind": kind,

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from .. import units
 from ..changes.edits import NO_EDIT
-from . import frameworks
+from . import frameworks, threads
 from .common.case import Case
-from .common.effects import Effect, chain
+from .common.effects import Effect, Estimate, chain, keep
 from .common.loader_edits import expect_loader, set_loaders
 from .common.overlap import Cores, add_workers, measure_blocked_share, measure_cores
 from .fix import Change, Fix, Order
@@ -19,6 +19,7 @@ _LEAST_GAIN = 1.1
 # Every worker costs memory, so the fewest that come this near the best gain are advised.
 _NEAR_BEST = 0.95
 
+_ONE_THREAD = 1.35  # cores that it may seem to fill
 _LONG_EPOCH_SECONDS = 5.0
 _WORTH_A_WORD = 0.05
 # The model can miss a wait, as on a lock or a socket. One this long earns a trial regardless.
@@ -61,9 +62,16 @@ def _detect_live(case: Case) -> Iterator[Change]:
     )
     if share < _LEAST_WAIT or blocked is None:
         return
+    # A worker that takes the core of one of an operator's threads holds up all the others.
+    is_crowded = not cores.free and cores.for_compute > _ONE_THREAD and blocked < 0.5
+    count_kept = cores.whole // 2 if is_crowded and not case.is_on_device else 0
+    fewer = threads.set_threads(case, count_kept) if count_kept else NO_EDIT
+    ratio = cores.for_compute / count_kept if fewer else 1.0
+    slowing = keep({"compute": Estimate((1 + ratio) / 2, ratio, 1.0)})
+    shared = Cores(cores.usable, cores.for_compute / ratio)
     # Workers may outnumber the cores only as far as they wait.
     options = {
-        count: _give_workers(case, count, cores, blocked)
+        count: chain([slowing, _give_workers(case, count, shared, blocked)])
         for count in _COUNTS
         if count > loader.settings.workers and count * (1 - blocked) <= cores.whole
     }
@@ -80,8 +88,10 @@ def _detect_live(case: Case) -> Iterator[Change]:
     if blocked >= 0.5:
         evidence += f"Loading is {blocked:.0%} waiting, which needs no core."
     else:
-        evidence += f"Compute fills {cores.for_compute:.1f} of {cores.usable:.1f} usable cores."
+        evidence += f"Compute leaves {units.count(cores.free, 'core') if cores.free else 'no core'} free."
     trade_off, setting = _TRADE_OFF, _set_workers(case, workers)
+    trade_off += f" {threads.TRADE_OFF}" * bool(fewer)
+    room = f", and compute in {units.count(count_kept, 'thread')}" * bool(fewer)
     if loader.settings.samples is None:
         trade_off += (
             " An iterable data set must split itself by get_worker_info(), or data repeats."
@@ -92,14 +102,14 @@ def _detect_live(case: Case) -> Iterator[Change]:
         place=loader.place,
         evidence=evidence,
         action=f"Load in {workers} worker process{'es' * (workers > 1)}"
-        f"{', for validation too' * is_for_both}.",
+        f"{', for validation too' * is_for_both}{room}.",
         snippet=setting.snippet,
         trade_off=trade_off,
         params={"workers": workers, "persistent": True},
         effect=options[workers],
         excludes=("remote-data",),
         explains=lambda _: False,  # They hide slow loading, and do not say why it is slow.
-        edit=setting.edit if loader.settings.samples else NO_EDIT,
+        edit=setting.edit + fewer if loader.settings.samples and setting.edit else NO_EDIT,
         expects=expect_loader(workers=workers),
     )
 

@@ -19,7 +19,7 @@ _SETTER = "set_num_threads"
 _LEAST_COMPUTE = 0.2
 _LEAST_TRIED = 0.5
 _SMALL_OPERATOR_SECONDS = 100e-6  # Waking a second thread costs a good part of this.
-_TRADE_OFF = "Sums are taken in another order, so the last digits of results may change."
+TRADE_OFF = "Sums are taken in another order, so the last digits of results may change."
 
 
 def detect(case: Case) -> Iterator[Change]:
@@ -27,7 +27,7 @@ def detect(case: Case) -> Iterator[Change]:
 
 
 def experiment(case: Case) -> Change | None:
-    present = _count_threads(case)
+    present = count_threads(case)
     if not present or not case.cores or case.is_on_device or case.share("compute") < _LEAST_TRIED:
         return None
     count, calls = _fit_threads(case), case.operators
@@ -42,9 +42,9 @@ def experiment(case: Case) -> Change | None:
     title = units.count(count, "torch thread")
     return Change(
         title=title,
-        edit=_set_threads(case, count),
-        trade_off=_TRADE_OFF,
-        expects=lambda after: _count_threads(after) == count,
+        edit=set_threads(case, count),
+        trade_off=TRADE_OFF,
+        expects=lambda after: count_threads(after) == count,
     )
 
 
@@ -75,7 +75,7 @@ def _on_worker_pools(case: Case) -> Iterator[Change]:
 
 
 def _on_torch_threads(case: Case) -> Iterator[Change]:
-    present = _count_threads(case)
+    present = count_threads(case)
     if not present or not case.cores or case.is_on_device or case.share("compute") < _LEAST_COMPUTE:
         return
     fitting, ranks, loading = _fit_threads(case), case.local_ranks, _count_loading_cores(case)
@@ -92,16 +92,16 @@ def _on_torch_threads(case: Case) -> Iterator[Change]:
         evidence=f"{evidence} Each operator waits for its slowest thread.",
         action=f"Use {units.count(fitting, 'thread')}{' in each process' * (ranks > 1)}.",
         snippet=f"torch.set_num_threads({fitting})  # or start with OMP_NUM_THREADS={fitting}",
-        trade_off=_TRADE_OFF,
+        trade_off=TRADE_OFF,
         params={"threads": fitting},
         stake=case.share("compute"),
         explains=lambda sample: sample.phase == "compute",
-        edit=_set_threads(case, fitting),
-        expects=lambda after: _count_threads(after) == fitting,
+        edit=set_threads(case, fitting),
+        expects=lambda after: count_threads(after) == fitting,
     )
 
 
-def _count_threads(case: Case) -> int | None:
+def count_threads(case: Case) -> int | None:
     settings = case.fact("settings", TorchSettings)
     return settings.threads if settings else case.report.environment.torch_threads
 
@@ -109,7 +109,7 @@ def _count_threads(case: Case) -> int | None:
 def _find_setting(case: Case) -> tuple[SourceFile, ast.Call] | None:
     """The call that set today's count, and not one that puts the old count back after the loop."""
     calls = [
-        x for x in case.calls_of(_SETTER) if x.details.get("count") in (None, _count_threads(case))
+        x for x in case.calls_of(_SETTER) if x.details.get("count") in (None, count_threads(case))
     ]
     return case.project.call_in((calls[-1].frame,), _SETTER) if calls else None
 
@@ -123,9 +123,9 @@ def _fit_threads(case: Case) -> int:
     return max(1, round(case.cores or 1) // case.local_ranks - _count_loading_cores(case))
 
 
-def _set_threads(case: Case, count: int) -> Edit:
+def set_threads(case: Case, count: int) -> Edit:
     if found := _find_setting(case):
-        return set_argument(case.project, *found, "num", count, _count_threads(case), 0, "thread")
+        return set_argument(case.project, *found, "num", count, count_threads(case), 0, "thread")
     is_set_by_library = bool(case.calls_of("set_num_threads"))
     return NO_EDIT if is_set_by_library else Edit(variables=(("OMP_NUM_THREADS", str(count)),))
 

@@ -18,6 +18,7 @@ from typing import Any
 
 from . import frames
 from .guard.services import hub
+from .patches import Function, Patches
 
 VARIABLE = "TRAINPROF_PRELOAD"
 NEEDS_FRESH_START = 213  # an exit code
@@ -50,9 +51,7 @@ def serve() -> None:
         del os.environ[VARIABLE]
         os.environ.update(hub.VARIABLES)
         gc.disable()
-        for name in json.loads(requests.readline()):
-            with contextlib.suppress(Exception):
-                importlib.import_module(name)
+        read = _import_all(json.loads(requests.readline()))
         gc.freeze()
         gc.enable()
         sys.stdout.flush()
@@ -64,12 +63,32 @@ def serve() -> None:
                 answers.close()
                 signal.signal(signal.SIGINT, interrupt)
                 _become_trial(**json.loads(line))
+                _watch_variables(read)
                 return
             print(child, file=answers)
             print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), file=answers)
     except BaseException:
         os._exit(1)
     os._exit(0)
+
+
+def _import_all(names: list[str]) -> set[bytes]:
+    """It returns the names of the variables that Python looked up meanwhile."""
+    read, patches = set(), Patches(lambda _: None)
+
+    def note_names(original: Function) -> Function:
+        def wrapper(environ: object, name: str) -> Any:
+            read.add(os.fsencode(name))
+            return original(environ, name)
+
+        return wrapper
+
+    patches.wrap("os:_Environ.__getitem__", note_names)
+    for name in names:
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    patches.restore()
+    return read
 
 
 def _become_trial(arguments: list[str], variables: dict[str, str], log: str) -> None:
@@ -85,11 +104,13 @@ def _become_trial(arguments: list[str], variables: dict[str, str], log: str) -> 
     sys.orig_argv += arguments
     os.environ.update(variables)
     supervise(GuardSettings.decode(variables[GUARD_VARIABLE]), is_launchers=True)
-    _watch_variables()
 
 
-def _watch_variables() -> None:
-    """A variable that the script sets may be meant for a library, which has read its own by now."""
+def _watch_variables(read: set[bytes]) -> None:
+    """A variable that the script sets may be meant for a library, which has read its own by now.
+
+    Native code reads unseen, but hardly the name of a folder, such as the project's root.
+    """
     original, pid = os.putenv, os.getpid()
 
     def wrapper(name: Any, value: Any) -> None:
@@ -97,6 +118,7 @@ def _watch_variables() -> None:
         packages = (each.partition(".")[0] for each in names)
         setter = next((x for x in packages if x not in sys.stdlib_module_names), __package__)
         is_known = setter in _LIBRARIES or setter == __package__
+        is_known |= name not in read and os.path.isabs(value) and os.path.isdir(value)
         if not is_known and os.environb.get(name) != value and os.getpid() == pid:
             os._exit(NEEDS_FRESH_START)
         original(name, value)

@@ -236,8 +236,10 @@ class Level:
         pace, effort = self.find_pace(), Effort(math.inf, math.inf)
         if not (self._recent and self.turns[-1].is_watched):
             return False
-        left = self.count_turns_left(now, by_loader=False) or (_MOST_EVENTS, False)
-        return self._find_landing(pace, now.values, min(left[0], _MOST_EVENTS), 0, effort) is None
+        # The nearest limit may end only a warm-up.
+        left, is_end = self.count_turns_left(now, by_loader=False) or (0, False)
+        turns = min(left, _MOST_EVENTS) if is_end else _MOST_EVENTS
+        return self._find_landing(pace, now.values, turns, 0, effort) is None
 
     def has_limit_ahead(self, now: Turn) -> bool:
         pace = self.find_pace()

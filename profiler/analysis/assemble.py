@@ -107,7 +107,8 @@ def analyse(repeat: Repeat) -> Analysis:
         instruments=Instruments(
             samples=sampled.count,
             dropped_samples=sampled.dropped,
-            traced_iterations=len(measured.disturbed),
+            traced_iterations=measured.traced_count,
+            audited_iterations=len(measured.disturbed) - measured.traced_count,
             own_seconds=measured.timeline.overhead_seconds,
         ),
         environment=_describe_environment(process),

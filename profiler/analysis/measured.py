@@ -18,7 +18,13 @@ from .samples.lines import Code
 from .samples.sampled import Sampled, add_job, read_sampled
 from .schema import Split, Window
 from .timeline.own_time import remove_own_time
-from .timeline.splits import choose_window, split_iterations, split_window, traced_iterations
+from .timeline.splits import (
+    choose_window,
+    disturbed_iterations,
+    split_iterations,
+    split_window,
+    traced_iterations,
+)
 from .timeline.timeline import Timeline, build_timeline
 
 
@@ -96,7 +102,11 @@ class MeasuredProcess:
 
     @cached_property
     def disturbed(self) -> range:
-        return traced_iterations(self.process, self.timeline.iterations)
+        return disturbed_iterations(self.process, self.timeline.iterations)
+
+    @property
+    def traced_count(self) -> int:
+        return len(traced_iterations(self.process, self.timeline.iterations))
 
     @cached_property
     def setup_seconds(self) -> float | None:

@@ -297,6 +297,7 @@ class Instruments(Struct, frozen=True):
     samples: int
     dropped_samples: int
     traced_iterations: int  # left out of every phase figure
+    audited_iterations: int  # likewise
     own_seconds: float  # the profiler's pauses, which are in no phase
 
 

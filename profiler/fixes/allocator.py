@@ -46,7 +46,6 @@ def detect(case: Case) -> Iterator[Change]:
         snippet="",
         trade_off=_TRADE_OFF,
         effect=keep({"compute": Estimate(*(1 - share * each for each in _SAVED))}),
-        explains=lambda sample: sample.phase == "compute",
         edit=_EDIT,
     )
 
@@ -96,4 +95,12 @@ def _have_faults_ended(case: Case, in_window: float) -> bool:
     return rate is not None and rate * (end_ns - start_ns) / 1e9 / (last - first) < in_window / 4
 
 
-FIX = Fix("allocator", "kept memory", "compute", detect, experiment, is_harmless=True)
+FIX = Fix(
+    "allocator",
+    "kept memory",
+    "compute",
+    detect,
+    experiment,
+    eases=("compute", "other"),
+    is_harmless=True,
+)

@@ -58,7 +58,6 @@ def detect(case: Case) -> Iterator[Change]:
         effect=effect,
         stake=stake,
         is_planned=False,
-        explains=lambda sample: sample.phase == "compute",
     )
 
 
@@ -117,4 +116,4 @@ def _sum_quickest(seconds: NDArray[np.float64], numbers: NDArray[np.int64], coun
     return float(min(calls.sum() for calls in each))
 
 
-FIX = Fix("batch-size", "larger batches", "compute", detect, alters_numbers=True)
+FIX = Fix("batch-size", "larger batches", "compute", detect, eases=("compute",), alters_numbers=True)

@@ -49,6 +49,12 @@ def device_floor(case: Case) -> float:
     return share_of_run(case, keep_launched(traced.trace, training).device.merge().seconds)
 
 
+def idle_share(case: Case) -> float:
+    """Of the time that the loop spends in compute, or in an imported trace of all its time."""
+    whole = 1.0 if case.report.origin == IMPORTED else case.share("compute")
+    return max(0.0, 1 - device_floor(case) / (whole or 1.0))
+
+
 def idle_in_compute(case: Case) -> float:
     """The share of the run in which the device idles during compute.
 

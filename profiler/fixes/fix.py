@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from typing import Any
 
+from ..analysis.samples.loading import is_in_loader
 from ..analysis.samples.placement import Sample
 from ..changes.edits import NO_EDIT, Edit
 from ..changes.project import Frame
@@ -53,21 +54,50 @@ class Change:
     saved_bytes: int | None = None
     excludes: tuple[str, ...] = ()  # fixes that save the same seconds in another way
     is_planned: bool = True  # False if it changes what the model learns from an iteration
+    phase: str | None = None  # where it is not always the fix's own
     explains: Callable[[Sample], bool] | None = None  # by default, the samples under `place`
 
     # How it is tried.
     skip_reason: str | None = None  # why it does not apply to this run
     warm_up_seconds: float = 0.0  # how much later training may start with it
-    expects: Callable[[Case], bool] = lambda _: (
-        True
-    )  # Of its trial: did the edit do what was meant?
+    # Asked of its trial: did the edit do what was meant?
+    expects: Callable[[Case], bool] = lambda _: True
 
 
 class Order(IntEnum):
     """Fixes are detected, and a plan applies their effects, in this order."""
 
     REMOVES_WORK = 0
-    HIDES_WORK = 1
+    SLOW_CODE = 1
+    UNKNOWN = 2
+    HIDES_WORK = 3
+
+
+@dataclass(frozen=True)
+class Given:
+    """The findings so far."""
+
+    found: list[tuple["Fix", Change]]
+
+    @property
+    def ids(self) -> set[str]:
+        return {fix.id for fix, _ in self.found}
+
+    def explains(self, sample: Sample) -> bool:
+        """Whether one names the cause of this time. One that only eases its phase does not."""
+        causes = (each for each in self.found if sample.phase not in each[0].eases)
+        return any(_explains(fix, change, sample) for fix, change in causes)
+
+
+def _explains(fix: "Fix", change: Change, sample: Sample) -> bool:
+    if change.explains is not None:
+        return change.explains(sample)
+    if fix.eases:
+        return False
+    is_loading = "data" in (sample.phase, sample.part) or is_in_loader(sample.stack)
+    return (fix.phase == "data" and is_loading) or any(
+        x[:2] == (change.place or ())[:2] for x in sample.stack
+    )
 
 
 @dataclass(frozen=True)
@@ -77,6 +107,9 @@ class Fix:
     phase: str | None  # the one that it shortens
     detect: Callable[[Case], Iterable[Change]] = lambda _: ()
     experiment: Callable[[Case], Change | None] = lambda _: None  # asked if nothing was detected
+    # In place of `detect`, for a general search, which leaves alone what other fixes explain.
+    detect_rest: Callable[[Case, Given], Iterable[Change]] | None = None
+    eases: tuple[str, ...] = ()  # phases that it shortens without touching the cause of their cost
     alters_numbers: bool = False  # `tune` then tries it only on request
     is_harmless: bool = False  # By its nature it cannot change results, so it needs no proof.
     order: Order = Order.REMOVES_WORK

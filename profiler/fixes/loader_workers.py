@@ -88,7 +88,9 @@ def _detect_live(case: Case) -> Iterator[Change]:
     if blocked >= 0.5:
         evidence += f"Loading is {blocked:.0%} waiting, which needs no core."
     else:
-        evidence += f"Compute leaves {units.count(cores.free, 'core') if cores.free else 'no core'} free."
+        evidence += (
+            f"Compute leaves {units.count(cores.free, 'core') if cores.free else 'no core'} free."
+        )
     trade_off, setting = _TRADE_OFF, _set_workers(case, workers)
     trade_off += f" {threads.TRADE_OFF}" * bool(fewer)
     room = f", and compute in {units.count(count_kept, 'thread')}" * bool(fewer)
@@ -108,7 +110,6 @@ def _detect_live(case: Case) -> Iterator[Change]:
         params={"workers": workers, "persistent": True},
         effect=options[workers],
         excludes=("remote-data",),
-        explains=lambda _: False,  # They hide slow loading, and do not say why it is slow.
         edit=setting.edit + fewer if loader.settings.samples and setting.edit else NO_EDIT,
         expects=expect_loader(workers=workers),
     )
@@ -136,4 +137,12 @@ def _set_workers(case: Case, count: int) -> frameworks.Setting:
     return setting if setting.edit else set_loaders(case, loaders[:1], **options)
 
 
-FIX = Fix("loader-workers", "loader workers", "data", detect, experiment, order=Order.HIDES_WORK)
+FIX = Fix(
+    "loader-workers",
+    "loader workers",
+    "data",
+    detect,
+    experiment,
+    eases=("data",),
+    order=Order.HIDES_WORK,
+)

@@ -13,9 +13,9 @@ from ..changes.edits import NO_EDIT, Edit
 from ..changes.patches import apply_to_command, describe_edit, fit_together, is_sound, write_diff
 from ..inside.hiding.messages import describe_error
 from ..store.records import CAPTURED, ReportWarning
-from . import hot_line
 from .common.case import Case
-from .fix import Change, Fix
+from .common.effects import sum_phase
+from .fix import Change, Fix, Given
 from .prediction import predict
 from .registry import list_fixes
 from .verdict import reach_verdict
@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 # Ranks a fix that has no prediction as if it saved this much of the time that it concerns.
 _ASSUMED_SAVING = 0.3
+_CAUSE_SHARE = 0.25  # of a phase: less does not make the phase slow
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,18 +104,18 @@ def review_run(analysis: Analysis) -> Review:
             return None
 
     def detect(fix: Fix) -> list[Found]:
-        given = [(each.fix, each.change) for each in found]
-        advice = hot_line.detect(case, given) if fix is hot_line.FIX else fix.detect(case)
+        given = Given([(each.fix, each.change) for each in found])
+        advice = fix.detect_rest(case, given) if fix.detect_rest else fix.detect(case)
         return [_describe(case, fix, each) for each in advice]
 
-    fixes = sorted(list_fixes().values(), key=lambda fix: fix is hot_line.FIX)
+    fixes = sorted(list_fixes().values(), key=lambda x: (bool(x.detect_rest), x.order))
     for fix in fixes if case.seconds > 0 else ():
         own = attempt(fix, lambda: detect(fix)) or []  # noqa: B023
         found += own
         idea = None if own else attempt(fix, lambda: fix.experiment(case))  # noqa: B023
         if idea is not None and (idea.edit or idea.skip_reason):
             ideas.append((fix, idea))
-    found.sort(key=lambda each: -_weigh(case, each))
+    found = _rank(case, found)
     return Review(case, found, _choose_plan(case, found), ideas, faults)
 
 
@@ -153,6 +154,23 @@ def _write_proof(case: Case, fixes: list[Fix]) -> list[str] | None:
     asked = dict.fromkeys(fix.id for fix in fixes if fix.alters_numbers)
     also = [word for name in asked for word in ("--also", name)]
     return ["trainprof", "tune", *also, "--", *case.report.environment.runnable]
+
+
+def _rank(case: Case, found: list[Found]) -> list[Found]:
+    """By their gain, but a cause comes before a remedy for its symptom."""
+    weights = {each: _weigh(case, each) for each in found}
+
+    def outranks(cause: Found, remedy: Found) -> bool:
+        phase = cause.change.phase or cause.fix.phase
+        stake = cause.change.stake * case.seconds or weights[cause]
+        is_large = phase is not None and stake >= _CAUSE_SHARE * sum_phase(case.costs, phase)
+        return is_large and phase in remedy.fix.eases and not cause.fix.eases
+
+    def rate(each: Found) -> tuple[float, bool, float]:
+        lifted = max([weights[each], *(weights[x] for x in found if outranks(each, x))])
+        return -lifted, bool(each.fix.eases), -weights[each]
+
+    return sorted(found, key=rate)
 
 
 def _weigh(case: Case, found: Found) -> float:

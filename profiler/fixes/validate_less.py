@@ -85,4 +85,4 @@ def _take_saves_along(case: Case, every: int, validation: Rarer) -> Rarer:
     return Rarer(edit, validation.obstacle or saves.obstacle)
 
 
-FIX = Fix("validate-less", "less validation", "validation", detect)
+FIX = Fix("validate-less", "less validation", "validation", detect, eases=("validation",))

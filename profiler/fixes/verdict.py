@@ -1,6 +1,5 @@
 """Says what bounds the loop, and what its compute consists of."""
 
-import functools
 import re
 from collections.abc import Iterable, Iterator
 
@@ -9,29 +8,9 @@ from ..analysis.schema import Efficiency, Finding, ModuleTime, Verdict
 from ..inside.protocol import PHASES
 from ..units import percent
 from .common.case import Case
+from .common.families import FAMILIES, name_family
+from .device import idle_share
 
-# The first that matches names an operator. One that matches none goes by its own name.
-_FAMILIES = [
-    (family, re.compile(pattern, re.IGNORECASE))
-    for family, pattern in (
-        ("communication", r"nccl|c10d|gloo"),
-        ("convolution", r"conv(?!ert)"),
-        ("attention", r"attention|flash"),
-        ("recurrent layers", r"lstm|gru|rnn"),
-        ("matrix products", r"::(add|b|badd|addb)?m[mv]$|matmul|linear$|einsum"),
-        ("normalisation", r"_norm$|_norm_"),
-        ("pooling", r"pool"),
-        ("embeddings", r"embedding"),
-        ("losses and softmax", r"loss|softmax|cross_entropy"),
-        ("compiled code", r"Compiled|triton"),
-        ("dropout", r"dropout"),
-        ("activations", r"elu\d?_?$|silu|sigmoid|tanh|swish|mish|softplus|threshold"),
-        ("elementwise arithmetic", r"::(add|r?sub|mul|div|neg|pow|r?sqrt|exp|log|abs|clamp)_?$"),
-        ("indexing", r"index|gather|scatter|::(select|slice|take|masked_\w+)$"),
-        ("copies", r"::(copy_|clone|cat|stack|contiguous|(_?to)(_copy)?|fill_|zero_|reshape)$"),
-        ("gradient accumulation", r"AccumulateGrad"),
-    )
-]
 _ATTENTION = re.compile(r"attention|attn", re.IGNORECASE)
 _LEAST_SHARE = 0.05
 _LEAST_OWN_SHARE = 0.02  # for an operator of no family to be listed by its own name
@@ -39,6 +18,7 @@ _OPTIMIZER = "the optimizer"
 _OTHERS = "other operators"
 _NAMED = 4
 _BOUND_SHARE = 2 / 3
+_MOST_IDLE, _MOST_OUTSIDE, _LEAST_RATE = 0.3, 0.5, 0.08
 
 
 def reach_verdict(case: Case, findings: list[Finding]) -> Verdict | None:
@@ -55,10 +35,12 @@ def reach_verdict(case: Case, findings: list[Finding]) -> Verdict | None:
     operators = _gather_small(_to_shares(_name_operators(case.analysis)))
     share = seconds[bound] / sum(seconds.values())
     is_compute_bound = bound == "compute" and share >= _BOUND_SHARE
-    is_healthy = is_compute_bound and not findings and case.report.complete
+    doubt = _doubt_compute(case) if is_compute_bound and not findings else ""
+    is_healthy = is_compute_bound and not (findings or doubt) and case.report.complete
     if is_compute_bound:
         summary = f"The loop is compute-bound: compute takes {share:.0%} of it"
         summary += ", and nothing was found to fix." if is_healthy else "."
+        summary += f" No cause was found, though {doubt}." * bool(doubt)
         summary += f" Compute is {_list(parts)}." if parts else ""
         summary += f" Its operators' time is {_list(operators)}." if operators else ""
     else:
@@ -67,6 +49,21 @@ def reach_verdict(case: Case, findings: list[Finding]) -> Verdict | None:
     if not findings:
         summary += _describe_rate(case.report.efficiency)
     return Verdict(bound, is_healthy, summary, parts, operators)
+
+
+def _doubt_compute(case: Case) -> str:
+    """Why its time is not known to be arithmetic at a healthy rate, if it is not."""
+    device, ledger = case.report.device, case.analysis.compute.ledger
+    if device and device.span_seconds and (idle := idle_share(case)) > _MOST_IDLE:
+        return f"the device idles for {idle:.0%} of the time"
+    if ledger is None:
+        return "" if device else "no operators were traced"
+    usage = ledger.summarise(ledger.rows, ledger.seconds / len(ledger.iterations), 1)
+    if (outside := 1 - usage.operator_seconds / (usage.seconds or 1)) > _MOST_OUTSIDE:
+        return f"{outside:.0%} of compute is spent outside torch's operators"
+    if (rate := usage.share_of_roofline or 1.0) < _LEAST_RATE and not ledger.is_on_device:
+        return f"its operators run at {percent(rate)} of the rate that this machine could reach"
+    return ""
 
 
 def _describe_rate(efficiency: Efficiency | None) -> str:
@@ -82,15 +79,15 @@ def _name_operators(analysis: Analysis) -> Iterator[tuple[str, float]]:
         for row in analysis.report.operators or []:
             seconds = row.self_seconds if row.device_seconds is None else row.device_seconds
             if row.phase == "compute":
-                yield _name_family(row.name), seconds
+                yield name_family(row.name), seconds
         return
     kinds = {module.name: module.kind for module in compute.modules or []}
     columns = (compute.ledger.rows[name].tolist() for name in ("name", "call", "part", "seconds"))
     for name, call, part, seconds, module in zip(*columns, compute.owners, strict=True):
-        family = _name_family(call)
+        family = name_family(call)
         # A graph's operators have names of their own, and a copy is no part of a product.
-        if family == "compiled code" or (family != "attention" and _name_family(name) == "copies"):
-            family = _name_family(name)
+        if family == "compiled code" or (family != "attention" and name_family(name) == "copies"):
+            family = name_family(name)
         if part == "optimizer":
             family = _OPTIMIZER
         elif module and call != "aten::linear" and _is_attention(module, family, kinds):
@@ -105,15 +102,9 @@ def _is_attention(module: ModuleTime, family: str, kinds: dict[str, str]) -> boo
     return any(map(_ATTENTION.search, (module.kind, *callers)))
 
 
-@functools.cache
-def _name_family(operator: str) -> str:
-    own = re.sub(r"(_backward|Backward\d*)$", "", operator.rpartition(":")[2].strip("_ "))
-    return next((family for family, pattern in _FAMILIES if pattern.search(operator)), own)
-
-
 def _gather_small(shares: dict[str, float]) -> dict[str, float]:
     """The rest never comes to enough to be named in a sentence."""
-    families = {family for family, _ in _FAMILIES} | {_OPTIMIZER}
+    families = {family for family, _ in FAMILIES} | {_OPTIMIZER}
     rest, small = 0.0, set()
     for name, share in reversed(shares.items()):
         if name not in families and share < _LEAST_OWN_SHARE and rest + share < _LEAST_SHARE:

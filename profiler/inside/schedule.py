@@ -1,4 +1,4 @@
-"""Opens and closes the window, then traces, as iterations go by."""
+"""Opens and closes the window, then traces and audits, as iterations go by."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from . import protocol
+from .audit.audit import TURNS, Audit
 from .marks.call_stacks import code_with_stack
 from .marks.loop import Loop
 from .rehearsal.rehearsal import Rehearsal
@@ -29,12 +30,21 @@ _KEPT_SAMPLES_SHARE = 0.85  # The others are torn, or fall in the profiler's own
 
 class Schedule:
     def __init__(
-        self, loop: Loop, settings: CaptureSettings, tracer: Tracer, rehearsal: Rehearsal | None
+        self,
+        loop: Loop,
+        settings: CaptureSettings,
+        tracer: Tracer,
+        on_traced: Callable[[], None],
+        audit: Audit,
+        rehearsal: Rehearsal | None,
     ) -> None:
         self.stage = ""
         self._loop = loop
         self._settings = settings
         self._tracer = tracer
+        self._on_traced = on_traced
+        self._audit = audit
+        self._is_audit_due = False
         self._rehearsal = rehearsal
         self._window_stop = settings.window_stop
         self._training_loader = 0
@@ -55,7 +65,7 @@ class Schedule:
         """The iteration at which capture will be done, where that is known."""
         if self._window_stop is None:
             return None
-        return self._window_stop + (MOST_ITERATIONS if self._wants_trace() else 0)
+        return self._window_stop + (MOST_ITERATIONS + TURNS if self._wants_trace() else 0)
 
     def begin(self) -> None:
         if self._rehearsal is not None:
@@ -89,7 +99,15 @@ class Schedule:
                     self._close_window(completed)
         elif self.stage == protocol.WINDOW_CLOSED and self._tracer.has_enough(completed):
             self._tracer.finish(in_iteration=not self._loop.counter.by_hand)
-        if self.stage != protocol.WINDOW_CLOSED or self._tracer.is_running:
+        if self._is_audit_due and not self._tracer.is_running:
+            self._is_audit_due = False
+            self._on_traced()
+            self._audit.start(completed + 1)
+        if (
+            self.stage != protocol.WINDOW_CLOSED
+            or self._tracer.is_running
+            or self._audit.is_running
+        ):
             return
         # A trace may be cut short by time, but ranks must all stop at the same iteration.
         if not self._loop.is_distributed or completed >= (self.goal or 0):
@@ -170,6 +188,7 @@ class Schedule:
         if self._wants_trace():
             with clock.overhead():
                 self._tracer.start(completed + 1)
+            self._is_audit_due = self._tracer.is_running
 
     def _wants_trace(self) -> bool:
         if self._settings.trace is not None:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import compiler, protocol
+from .audit.audit import Audit
 from .journal import Journal
 from .marks.assignments import Assignments
 from .marks.claims import wrap_claims
@@ -71,15 +72,21 @@ class Session:
         self.loop = Loop(torch, self._clock, self._counter, self._patches, wake)
         self._tracer = Tracer(self.loop)
         self._survey = Survey(self._clock)
+        self._audit = Audit(self.loop, may_replay=settings.rehearsal is not None)
         self._rehearsal = settings.rehearsal and Rehearsal(
-            self.loop, settings.rehearsal, lambda: self._tracer.is_running, on_captured
+            self.loop,
+            settings.rehearsal,
+            lambda: self._tracer.is_running or self._audit.is_running,
+            on_captured,
         )
-        self._schedule = Schedule(self.loop, settings, self._tracer, self._rehearsal)
         self._probes = Probes(self.loop)
+        instruments = self._tracer, self._probes.end_trace, self._audit
+        self._schedule = Schedule(self.loop, settings, *instruments, self._rehearsal)
         self._probe_boundary = self._patches.guard(self._probes.on_boundary)
         self._loading = Loading(self.loop, self._probes.on_loader, self._schedule.on_loader_open)
         self._assignments = Assignments(self.loop, settings.assignments)
         self._sampler = Sampler(self.journal)
+        self._audit_boundary = self._patches.guard(self._audit.on_boundary)
         self._advance = self._patches.guard(self._advance_schedule)
 
     def install(self) -> None:
@@ -168,6 +175,7 @@ class Session:
 
     def _on_boundary(self, completed: int) -> None:
         started_ns = self._clock.now()
+        self._audit_boundary()
         if self._schedule.stage != protocol.CAPTURED and not self.is_over:
             self._advance(completed)
         if not self.is_over:
@@ -203,6 +211,7 @@ class Session:
             self._clock.before_call()  # The last update by hand has no call after it.
         if self._rehearsal is not None:
             self._rehearsal.on_end()
+        self._audit.finish()
         self._probes.on_end()
         self._tracer.finish()
         if self.loop.device_timer is not None:
@@ -216,7 +225,9 @@ class Session:
         clock = self._clock
         owned = clock.thread == threading.get_ident() and os.getpid() == self._pid
         clock.thread = clock.before_call = clock.recode = None
-        clock.stamp = clock.now
+        clock.stamp, self.loop.before_side_forward = clock.now, None
+        with contextlib.suppress(Exception):
+            self._audit.abandon()
         if owned:
             with contextlib.suppress(Exception):
                 self._tracer.abandon()

@@ -100,6 +100,80 @@ class LineEvents(Struct, frozen=True):
     end_ns: int
 
 
+class AuditSite(Struct, frozen=True):
+    kind: str  # line, function, module or operator
+    name: str
+    place: tuple[str, int, str]  # the user's line that holds it, or that calls it
+    settings: dict[str, Any] = {}  # a library function's numbers and switches
+
+
+class AuditStep(Struct, frozen=True, array_like=True):
+    site: int
+    start_ns: int
+    end_ns: int
+    net_ns: int  # without the audit's own time
+    given: int | None  # Equal values have equal numbers. None is unknown.
+    made: int | None
+    bytes: int
+    shape: list[int]
+    has_gradient: bool
+    length: int  # of an input that is the last call's with one more item; else 0
+
+
+class AuditOperator(Struct, frozen=True, array_like=True):
+    number: int
+    site: int  # -1 for a reader that was not watched
+    start_ns: int
+    net_ns: int
+    role: str  # `inside/audit/roles.py` has them
+    value_share: float  # of its input, that it reads
+    row_share: float
+    inputs: list[tuple[int, int, int]]  # the maker's number, its position, its number of values
+    values: int  # of its result
+    bytes: int
+    given_bytes: int
+    is_trained_on: bool | None  # None without a gradient, or if no backward pass followed
+
+
+class AuditTurn(Struct, frozen=True):
+    kind: str  # training, side or loading
+    start_ns: int
+    end_ns: int
+    net_ns: int
+    indices: int | None
+    result: int | None
+    sample_bytes: int
+    steps: list[AuditStep]
+    operators: list[AuditOperator]
+
+
+class Audit(Struct, frozen=True):
+    """`audit`: one for training, and one for a pass beside it."""
+
+    sites: list[AuditSite]
+    turns: list[AuditTurn]
+
+
+class GradientSyncs(Struct, frozen=True):
+    """`gradient_syncs`: how DistributedDataParallel exchanged gradients for one update."""
+
+    exchanges: int
+    bytes: int  # in each
+    bucket_bytes: int
+    finds_unused: bool
+    has_unused: bool
+    has_hook: bool
+
+
+class Recompile(Struct, frozen=True):
+    """`recompiles`."""
+
+    place: tuple[str, int, str]
+    guard: str  # that failed
+    seconds: float
+    is_refused: bool  # The limit was reached, so the function runs uncompiled from here on.
+
+
 class Interpreter(Struct, frozen=True):
     """`interpreter`: the Python that trained."""
 

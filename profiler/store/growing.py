@@ -10,7 +10,7 @@ import numpy as np
 from ..inside import protocol
 from . import folder as layout
 from .notes import NoteReader
-from .records import Launch, ProcessNote, Site, Stage, TraceEnd, TraceStart
+from .records import AuditEnd, AuditStart, Launch, ProcessNote, Site, Stage, TraceEnd, TraceStart
 from .run import Marks, unpack_blocks
 from .usage import SUFFIX, AnyRow, Reading
 
@@ -70,7 +70,9 @@ class GrowingProcess:
                     self.stages.add(note.name)
                 case TraceStart():
                     self.traced = range(note.first, 2**62)
-                case TraceEnd():
+                case AuditStart():
+                    self.traced = range(self.traced.start, 2**62)
+                case TraceEnd() | AuditEnd():
                     self.traced = range(self.traced.start, note.last + 1)
 
     def _read_marks(self, suffix: str) -> Marks:

@@ -168,6 +168,14 @@ class TraceEnd(Note, tag="trace-end"):
     end_ns: int
 
 
+class AuditStart(Note, tag="audit-start"):
+    first: int
+
+
+class AuditEnd(Note, tag="audit-end"):
+    last: int
+
+
 class OwnSamples(Note, tag="samples"):
     """From the sampler inside the process."""
 
@@ -260,6 +268,8 @@ AnyNote = (
     | Workers
     | TraceStart
     | TraceEnd
+    | AuditStart
+    | AuditEnd
     | OwnSamples
     | Cut
     | Skip

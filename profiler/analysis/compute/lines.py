@@ -18,7 +18,7 @@ def measure_lines(measured: MeasuredProcess, ledger: Ledger) -> dict[Frame, Usag
     ledger = _keep_covered(ledger, noted.end_ns)
     if not ledger.iterations:
         return {}
-    place, start_ns, sequence, begins = np.array(noted.events, np.int64).T
+    place, start_ns, sequence, _ = np.array(noted.events, np.int64).T
     place[(place < 0) | (place >= len(noted.places))] = -1
     rows, timeline, turns = ledger.rows, measured.timeline, len(ledger.iterations)
     ran_in = pick(place, np.searchsorted(start_ns, rows["start_ns"], side="right") - 1)
@@ -36,7 +36,7 @@ def measure_lines(measured: MeasuredProcess, ledger: Ledger) -> dict[Frame, Usag
     counted = np.interp(edges_ns, times_ns[span[0] : span[-1] + 2], np.append(0, lengths.cumsum()))
     spent = np.diff(counted) / 1e9
     seconds = np.bincount(place + 1, spent, size)
-    calls = np.bincount(place + 1, begins * (spent > 0), size)
+    calls = np.bincount(place + 1, np.array(list_runs(noted)) * (spent > 0), size)
     if not ledger.is_on_device:
         moved = rows["seconds"].to_numpy() * is_moved
         seconds += np.bincount(owner + 1, moved, size) - np.bincount(ran_in + 1, moved, size)
@@ -51,6 +51,14 @@ def measure_lines(measured: MeasuredProcess, ledger: Ledger) -> dict[Frame, Usag
         if seconds[number + 1] > 0
     }
     return dict(sorted(found.items(), key=lambda item: -item[1].seconds))
+
+
+def list_runs(noted: LineEvents) -> list[bool]:
+    """Whether each event is a new run of its line, and no further turn of a comprehension."""
+    lines = dict(enumerate(each[:2] for each in noted.places))
+    before = [-1, *(event[0] for event in noted.events)]
+    pairs = zip(noted.events, before, strict=False)
+    return [begins and lines.get(at) != lines.get(last) for (at, _, _, begins), last in pairs]
 
 
 def _keep_covered(ledger: Ledger, end_ns: int) -> Ledger:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ...inside import protocol
-from ...store.records import TraceEnd, TraceStart
+from ...store.records import AuditEnd, AuditStart, TraceEnd, TraceStart
 from ...store.run import Process
 from ..samples.placement import Sample, is_well_seen
 from ..schema import PhaseTime, Split, Window
@@ -33,6 +33,14 @@ def traced_iterations(process: Process, iterations: int) -> range:
     if not starts:
         return range(0)
     return range(starts[0].first, min(ends[0].last if ends else iterations, iterations) + 1)
+
+
+def disturbed_iterations(process: Process, iterations: int) -> range:
+    """The traced ones, and the audited ones that follow."""
+    traced, ends = traced_iterations(process, iterations), process.notes_of(AuditEnd)
+    if not process.notes_of(AuditStart):
+        return traced
+    return range(traced.start, min(ends[0].last if ends else iterations, iterations) + 1)
 
 
 def split_window(timeline: Timeline, start: int, stop: int, samples: list[Sample]) -> Window:

@@ -22,6 +22,7 @@ from ...analysis.schema import Report
 from ...analysis.timeline.labels import Label
 from ...analysis.timeline.recurrence import Recurrence
 from ...analysis.usage import Load, Usage, iteration_at, label_between, read_usage, window_ns
+from ...analysis.waste.pricing import Audited, read_audits
 from ...changes.commands import Command
 from ...changes.project import Project
 from ...changes.tree import Loop, SourceFile, holds
@@ -183,6 +184,10 @@ class Case:
     @cached_property
     def operators(self) -> TracedCalls | None:
         return place_calls(self.measured)
+
+    @cached_property
+    def audited(self) -> Audited:
+        return read_audits(self.measured)
 
     def samples(self, phase: str) -> list[Sample]:
         return [sample for sample in self.measured.sampled.loop if sample.phase == phase]

@@ -15,6 +15,7 @@ from ...store.facts import ModuleCalls
 from ..device import device_floor
 from .case import Case
 from .effects import sum_phase
+from .families import ORDINARY_FAMILIES, name_family
 
 _SMALL_OPERATOR_SECONDS = 200e-6
 _MANY_CALLS = 8
@@ -30,7 +31,7 @@ _NOT_THE_USERS = (OPTIMIZER.part, COMMUNICATION.part, WORKER_START.part)
 class Suspect(NamedTuple):
     sample: Sample  # Its seconds are over the whole run.
     usage: Usage | None = None  # from the trace
-    layer: str | None = None  # the class, where the time is in a library's layers
+    layer: str | None = None  # the class, where the time is in a library's layers or transforms
     is_repeated: bool = False  # The line calls one module many times.
 
 
@@ -127,9 +128,15 @@ def _is_slow(case: Case, usage: Usage, is_layer: bool) -> bool:
         return not is_layer and (
             usage.operator_calls >= _MANY_OPERATORS or usage.calls >= _MANY_CALLS
         )
-    if not _has_machine(case):
+    if not _has_machine(case) or _is_ordinary(usage):
         return False
     return (usage.share_of_roofline or 1.0) < (_POOR_PRODUCTS if usage.flops else _POOR_STREAMING)
+
+
+def _is_ordinary(usage: Usage) -> bool:
+    """A loss, an activation or the like is slow for its bytes everywhere, and has no cure."""
+    seconds = sum(x.seconds for x in usage.operators if name_family(x.name) in ORDINARY_FAMILIES)
+    return seconds > usage.operator_seconds / 3
 
 
 def _has_machine(case: Case) -> bool:

@@ -3,14 +3,17 @@
 import math
 
 from ...analysis.costs import STEADY
-from ...analysis.samples.loading import is_in_loader
+from ...analysis.samples.loading import is_in_loader, name_loading_part
 from ...analysis.samples.placement import Sample
 from ...analysis.timeline.labels import GLUE
 from ...inside.protocol import Stack
 from .case import Case
 from .effects import sum_phase
+from .images import is_image_work
 from .loaders import LoaderUse
 from .slow_compute import Suspect, list_slow_compute
+
+PANDAS = "pandas"
 
 
 def list_suspects(case: Case) -> list[Suspect]:
@@ -19,13 +22,13 @@ def list_suspects(case: Case) -> list[Suspect]:
         *_list_unsampled(case),
         *(x for phase in ("plotting", "logging", "checkpoint") for x in _weigh(case, phase)),
         *(x for x in _weigh(case, "validation") if x.part not in ("forward", "data")),
-        *(x for loader in case.loaders for x in _weigh_loading(case, loader)),
     ]
     if not case.loaders:
         samples += _weigh(case, "data")
     if not case.analysis.compute.lines:
         samples += [x for x in _weigh(case, "compute") if _is_not_torch(case, x)]
-    return [*map(Suspect, samples), *list_slow_compute(case)]
+    loading = [each for loader in case.loaders for each in _weigh_loading(case, loader)]
+    return [*map(Suspect, samples), *loading, *list_slow_compute(case)]
 
 
 def _weigh(case: Case, phase: str) -> list[Sample]:
@@ -39,14 +42,28 @@ def _weigh(case: Case, phase: str) -> list[Sample]:
     return [each._replace(seconds=each.seconds * scale) for each in samples]
 
 
-def _weigh_loading(case: Case, loader: LoaderUse) -> list[Sample]:
+def _weigh_loading(case: Case, loader: LoaderUse) -> list[Suspect]:
     """The wait is shared out by what the loader was doing, in the loop or in its workers."""
     whole = sum(each.seconds for each in loader.samples)
     if loader.settings.workers and case.costs.get(loader.wait, 0.0) < 4e-3 * case.iterations:
         return []  # That much is the handing over of batches, which a faster line would not save.
     scale = case.costs.get(loader.wait, 0.0) / (whole or math.inf)
-    inside = (x for x in loader.samples if _is_in_dataset(case, x.stack))
-    return [each._replace(seconds=each.seconds * scale) for each in inside]
+    named = ((each, _name_step(case, loader, each)) for each in loader.samples)
+    return [
+        Suspect(each._replace(seconds=each.seconds * scale), layer=name)
+        for each, name in named
+        if name or _is_in_dataset(case, each.stack)
+    ]
+
+
+def _name_step(case: Case, loader: LoaderUse, sample: Sample) -> str | None:
+    """pandas or a transform, which is one cause on however many lines."""
+    files = " ".join(file for file, _, _ in sample.stack).replace("\\", "/")
+    if "/pandas/core/" in files and "/pandas/io/" not in files:
+        return PANDAS
+    part = name_loading_part(sample.stack)
+    is_transform = any(each.startswith(f"{part}(") for each in loader.dataset.transforms)
+    return part if is_transform and not (loader.trial and is_image_work(case, sample)) else None
 
 
 def _is_in_dataset(case: Case, stack: Stack) -> bool:

@@ -66,6 +66,8 @@ class Compute:
                 return original(module, *args, **kwargs)
             if not (grad and training):
                 watch_pass(caller)
+                if loop.before_side_forward is not None:
+                    loop.before_side_forward(site)
             outer = clock.enter(site, MODULE)
             try:
                 return original(module, *args, **kwargs)
@@ -114,6 +116,7 @@ class Compute:
             if loop.counter.count < _DEVICE_SEARCH_ITERATIONS and loop.device_timer is None:
                 note_loss_device(outputs)
             loop.counter.has_new_gradients = True
+            loop.backwards += 1
             hook = watch_wait(outputs) if communication.has_ddp else None
             outer = clock.enter(site, PASS)
             loop.open_backward = {}

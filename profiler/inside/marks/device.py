@@ -39,7 +39,7 @@ class DeviceTimer:
         self._device = device
         self._stream = cuda.default_stream(device)
         # An event would become part of a graph that is being captured, and a query would spoil it.
-        self._is_capturing = cuda.is_current_stream_capturing
+        self.is_capturing: Callable[[], bool] = cuda.is_current_stream_capturing
         self._now = clock.now
         self._journal = clock.journal
         self._try_to_record = guard(self._record)
@@ -56,7 +56,7 @@ class DeviceTimer:
 
     def follow_stream(self) -> None:
         """Take the current stream as the training stream."""
-        stream = None if self._is_capturing() else self.find_side_stream()
+        stream = None if self.is_capturing() else self.find_side_stream()
         if stream is not None:
             self._stream = stream
             self.insist()
@@ -76,6 +76,9 @@ class DeviceTimer:
             self._try_to_record(now_ns)
         return now_ns
 
+    def synchronize(self) -> None:
+        self._cuda.synchronize(self._device)
+
     def insist(self) -> None:
         """Give the next mark an event of its own, however soon it comes."""
         self._due_ns = 0
@@ -85,7 +88,7 @@ class DeviceTimer:
         self._is_finished = True
         # After an error on the device, every call raises it again.
         with contextlib.suppress(RuntimeError):
-            if not self._is_capturing():
+            if not self.is_capturing():
                 self._drain()
         if self._queued:
             self._journal.note("warning", id="unfinished-device", message=_UNFINISHED)
@@ -94,7 +97,7 @@ class DeviceTimer:
             events.clear()
 
     def _record(self, now_ns: int) -> None:
-        if self._is_finished or self._is_capturing():
+        if self._is_finished or self.is_capturing():
             return
         self._collect()
         if len(self._queued) < _MOST_QUEUED:

@@ -35,6 +35,7 @@ class Loop:
         self.is_compiling: Callable[[], bool] = torch.compiler.is_compiling
         # Cheaper, and enough for calls that a compiler's later stages never make.
         self.is_traced: Callable[[], bool] = torch.compiler.is_dynamo_compiling
+        self.backwards = 0  # so far
         self.devices: set[str] = set()
         self.device_timer: DeviceTimer | None = None
         # While the trainer is inside a backward, this holds the autograd thread that may mark.
@@ -42,6 +43,7 @@ class Loop:
         # For a probe that watches the first few. Each is given the loss or the optimizer.
         self.before_backward: Callable[[Any], None] | None = None
         self.before_step: Callable[[Any], None] | None = None
+        self.before_side_forward: Callable[[int], None] | None = None  # It is given the site.
         self.after_pass: Callable[[], None] | None = None  # The function that held one returned.
         self._wake = wake
         self._training_code: set[CodeType] = set()

@@ -37,6 +37,11 @@ _CALLS = (
         "transformers.training_args:TrainingArguments.__post_init__",
         "load_best_model_at_end train_sampling_strategy eval_strategy evaluation_strategy",
     ),
+    (
+        "gradient_checkpointing_enable",
+        "transformers.modeling_utils:PreTrainedModel.gradient_checkpointing_enable",
+        "",
+    ),
     ("Accelerator", "accelerate.accelerator:Accelerator.__init__", ""),
     *(("Trainer", f"{each}.trainer.trainer:Trainer.__init__", "") for each in _LIGHTNINGS),
     *(

@@ -17,6 +17,7 @@ from .housekeeping import HousekeepingProbe
 from .memory import MemoryProbe
 from .modules import ModuleProbe
 from .shapes import ShapeProbe
+from .syncs import SyncProbe
 
 # By then the optimizer has its state, and the split of memory has settled.
 _SPLIT_ITERATIONS = 2
@@ -38,12 +39,14 @@ class Probes:
         self._modules = ModuleProbe(loop)
         self._calls = CallProbe(loop)
         self._clues = ClueProbe(loop)
+        self._syncs = SyncProbe(loop)
 
     def install(self) -> None:
         """torch has been imported. Nothing may ever train in this process."""
         for probe in (self._memory, self._fetches, self._graphs, self._housekeeping, self._calls):
             probe.install()
         self._clues.install()
+        self._syncs.install()
 
     def on_model(self, module: Any, site: int) -> None:
         """A module with weights is about to be called from a new site."""
@@ -64,6 +67,8 @@ class Probes:
         """An iteration's first update is about to happen, or the user has called `step()`."""
         if self._is_capturing and self._shapes.is_watching:
             self._shapes.end_iteration()
+        if self._is_capturing:
+            self._syncs.end_iteration(completed)
         if completed <= _SPLIT_ITERATIONS:
             with self._loop.clock.overhead():
                 self._memory.note_split(is_final=completed == _SPLIT_ITERATIONS)
@@ -76,6 +81,10 @@ class Probes:
                 self._modules.finish()
                 self._fetches.finish()
                 self._write()
+
+    def end_trace(self) -> None:
+        with self._loop.clock.overhead():
+            self._modules.finish()
 
     def on_tick(self) -> None:
         """Called a few times a second in the background thread, ahead of each flush."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import sys
 import weakref
-from threading import get_ident
 from typing import Any
 
 from ..marks.loop import Loop
@@ -72,14 +71,16 @@ class ModuleProbe:
         see_output = Patches(lambda _: None).guard(self._frozen.see)
 
         def wrapper(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if loop.is_compiling() or clock.thread != get_ident() or len(calls) >= _MOST_CALLS:
+            if loop.is_compiling() or not loop.may_mark() or len(calls) >= _MOST_CALLS:
                 return original(module, *args, **kwargs)
             if id(module) not in modules:
                 modules[id(module)] = weakref.ref(module)
                 self._callers[id(module)] = self._lines.find_user_line(sys._getframe())
             first, start_ns = sequence(), clock.now()
-            result = original(module, *args, **kwargs)
-            calls.append((id(module), start_ns, clock.now(), first, sequence()))
+            try:  # Checkpointing ends a recomputation by raising.
+                result = original(module, *args, **kwargs)
+            finally:
+                calls.append((id(module), start_ns, clock.now(), first, sequence()))
             see_output(module, args, result, sequence() != first)
             return result
 

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import sys
 from collections import Counter
 from types import FrameType
 from typing import Any
 
 from .. import frames
+from ..hiding.known import MASK
 from ..marks.loop import Loop
 from .batches import find_shape
 from .tokens import TokenProbe
 
 _MOST_ITERATIONS = 1000
 _MOST_BREAKS = 20
+_GUARD = re.compile(r"(?:[\d/]+: )?(.{1,160}?)\s*(?:#|\n|$)")
+_USER_LINE = re.compile(r'File "(.+)", line (\d+), in (\S+)')
+_VALUES = re.compile(
+    r"""(?<===) *[^\d\s].*|(?<=[ ,(\[])(?<!tensor )['"].*|\d{6,}"""
+)  # of the script's, in a guard
 
 Shape = tuple[int, ...]
 
@@ -29,7 +36,7 @@ class ShapeProbe:
         self._rows: list[tuple[int, Any, int]] = []  # iteration, shape, graphs compiled so far
         self._written = 0
         self._usual: Shape | None = None
-        self._breaks = 0
+        self._breaks = self._compiled = 0
 
     def see(self, batch: Any, batch_size: int | None = None) -> None:
         self._is_fetched = True
@@ -80,6 +87,8 @@ class ShapeProbe:
             if usual != self._usual:
                 self._usual = usual
                 journal.note("fact", name="input_shape", value=usual)
+        with contextlib.suppress(AttributeError, TypeError, RuntimeError):
+            self._write_recompiles()
         reasons = _read_dynamo("graph_break_reasons", [])[:_MOST_BREAKS]
         if len(reasons) != self._breaks:
             self._breaks = len(reasons)
@@ -89,6 +98,29 @@ class ShapeProbe:
                     for reason in reasons
                 ]
                 journal.note("fact", name="graph_breaks", value=stacks)
+
+    def _write_recompiles(self) -> None:
+        """From dynamo's own records. A reason is the guard, then the line that it came from."""
+        journal, found = self._loop.clock.journal, []
+        metrics = list(_read_dynamo("get_compilation_metrics", list)())
+        for each in (x for x in metrics if x.recompile_reason and len(metrics) != self._compiled):
+            guard = _GUARD.match(each.recompile_reason)
+            lines = _USER_LINE.findall(each.recompile_reason)
+            file, line, name = lines[-1] if lines else (each.co_filename, each.co_firstlineno, "")
+            text = guard[1] if guard else ""
+            value = {
+                "place": (file or "", int(line or 0), name or each.co_name or ""),
+                "guard": text if journal.keep_text else _VALUES.sub(MASK, text),
+                "seconds": sum(
+                    x.duration_us or 0 for x in metrics if x.compile_id == each.compile_id
+                )
+                / 1e6,
+                "is_refused": each.fail_type is not None,
+            }
+            found.append(value)
+        self._compiled = len(metrics)
+        if found:
+            journal.note("fact", name="recompiles", value=found)
 
 
 def count_graphs() -> int:

@@ -49,7 +49,7 @@ class RunFigures:
     def traced_iterations(self) -> int:
         """Those that the operators and the device's figures cover. An import disturbs none."""
         measured = self.analysis.measured
-        return len(measured.disturbed) or len(measured.traced.iterations if measured.traced else ())
+        return measured.traced_count or len(measured.traced.iterations if measured.traced else ())
 
     @property
     def device_seconds(self) -> float | None:

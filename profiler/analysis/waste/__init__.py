@@ -1,0 +1,1 @@
+"""Reads the audit for work that is done again, or whose result is hardly used."""

@@ -1,0 +1,60 @@
+"""What is found in an audit."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from ...store.facts import AuditSite, AuditStep
+from ..samples.lines import Frame
+from ..timeline.labels import Label
+
+# Done again: in every turn, on all of a growing input, within one turn, or for a sample.
+Repeat = Literal["run", "growth", "turn", "sample"]
+# Only part is read, or none; or it is made only to be summed, copied, or cut down to a sample.
+Unused = Literal["part", "unread", "reduced", "copied", "decoded"]
+
+
+class Piece(NamedTuple):
+    """One call that is wasted, wholly or in part."""
+
+    kind: Repeat | Unused
+    site: AuditSite
+    start_ns: int
+    end_ns: int
+    net_ns: int
+    has_gradient: bool
+    bytes: int
+    shape: list[int] = []
+    needed: float = 0.0  # the share of its result, or for `growth` of its input, that is
+    reader: Frame | None = None
+    calls: int = 0  # of its site, in the whole audit
+
+    @classmethod
+    def of(
+        cls, kind: Repeat | Unused, site: AuditSite, step: AuditStep, calls: int, needed: float = 0
+    ) -> "Piece":
+        times = step.start_ns, step.end_ns, step.net_ns
+        return cls(
+            kind, site, *times, step.has_gradient, step.bytes, step.shape, needed, None, calls
+        )
+
+
+@dataclass
+class Waste:
+    """The pieces of one kind in one function."""
+
+    kind: Repeat | Unused
+    label: Label  # a phase, or the wait for a loader
+    is_in_loader: bool
+    turns: int  # that were audited
+    shares: dict[Frame, float] = field(default_factory=dict)  # of the label's work, by line
+    saving: float = 0.0  # the share of the label's work that is not needed
+    pieces: list[Piece] = field(default_factory=list)
+
+    @property
+    def share(self) -> float:
+        return min(1.0, sum(self.shares.values()))
+
+    @property
+    def main(self) -> Piece:
+        place = max(self.shares, key=self.shares.__getitem__)
+        return max((x for x in self.pieces if x.site.place == place), key=lambda x: x.net_ns)

@@ -1,0 +1,115 @@
+"""Results of which little is read. What is read is followed backwards, from reader to maker."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...inside.audit import roles
+from ...store.facts import Audit, AuditOperator, AuditTurn
+from .records import Piece, Unused
+
+_MOST_NEEDED = 0.4
+_LEAST_INFLATION = 8  # of an operator's result over its inputs
+_LEAST_DECODED = 4  # times a sample's bytes
+_LEAST_BYTES = 2**16
+_BY_ROWS = ("linear", "matmul", "mm", "bmm")
+
+
+class _Demand(NamedTuple):
+    """On one operator's result."""
+
+    values: float = 1.0  # the share that is read
+    rows: float = 1.0
+    reader: AuditOperator | None = None  # that selects, sums or copies
+    end: str | None = None  # the role of the reader, if it is one that takes the result as it is
+
+    def join(self, other: "_Demand") -> "_Demand":
+        if not (self.rows and other.rows):
+            return self if self.rows else other
+        values, rows = min(1.0, self.values + other.values), min(1.0, self.rows + other.rows)
+        return _Demand(values, rows, self.reader, self.end if self.end == other.end else None)
+
+
+def find_in_loop(audit: Audit, turns: list[AuditTurn]) -> Iterator[Piece]:
+    operators = sorted((x for turn in turns for x in turn.operators), key=lambda x: -x.number)
+    demands: dict[int, _Demand] = {}
+    chains: dict[int, list[AuditOperator]] = defaultdict(list)  # by the reader's number, from it on
+    for operator in operators:
+        demand = demands.get(operator.number, _Demand(0, 0))
+        if not demand.rows and operator.is_trained_on is not False:
+            demand = _Demand()  # Native code may have read it unseen.
+        name = audit.sites[operator.site].name if operator.site >= 0 else ""
+        needed, demand = _follow(operator, demand)
+        if needed <= _MOST_NEEDED and operator.site >= 0:
+            yield _describe(audit, "part" if needed else "unread", operator, needed, demand.reader)
+        elif demand.end and demand.reader and operator.role != roles.VIEW:
+            chains[demand.reader.number].append(operator)
+        for maker, position, values in operator.inputs:
+            passed = _pass_on(operator, name, demand, position, values)
+            demands[maker] = demands[maker].join(passed) if maker in demands else passed
+    for reader, *makers in chains.values():
+        yield from _judge_chain(audit, reader, makers)
+
+
+def find_in_loading(audit: Audit, turn: AuditTurn) -> Iterator[Piece]:
+    for step in turn.steps:
+        if turn.sample_bytes and step.bytes >= max(
+            _LEAST_BYTES, _LEAST_DECODED * turn.sample_bytes
+        ):
+            yield Piece.of(
+                "decoded", audit.sites[step.site], step, 0, turn.sample_bytes / step.bytes
+            )
+
+
+def _follow(operator: AuditOperator, demand: _Demand) -> tuple[float, _Demand]:
+    """The share of the operator's own work that is needed, and its demand on its main input."""
+    role, values, rows = operator.role, operator.value_share, operator.row_share
+    if not demand.rows:
+        return 0.0, demand
+    reader, end = (operator, None) if values < 1 else (demand.reader, demand.end)
+    if role in (roles.VIEW, roles.POINTWISE, roles.SELECTION):
+        end = None if role == roles.SELECTION else end
+        return demand.values, _Demand(demand.values * values, demand.rows * rows, reader, end)
+    if role == roles.ROWWISE:
+        return demand.rows * rows, _Demand(demand.rows * rows, demand.rows * rows, reader)
+    if role == roles.PRODUCT:
+        return demand.values, _Demand(demand.rows, demand.rows, reader)
+    return 1.0, _Demand(1, 1, operator, role) if role in (
+        roles.REDUCTION,
+        roles.COPY,
+    ) else _Demand()
+
+
+def _pass_on(
+    operator: AuditOperator, name: str, demand: _Demand, position: int, values: int
+) -> _Demand:
+    if not demand.rows:
+        return demand
+    if operator.role == roles.POINTWISE:
+        # Past a residual connection lies the model's body, which nobody would run on some rows.
+        is_residual = "add" in name and sum(x[2] == values for x in operator.inputs) > 1
+        is_passed = values == operator.values and (demand.end is not None or not is_residual)
+    elif operator.role == roles.PRODUCT:
+        is_passed = position == 0 and name.strip("_") in _BY_ROWS
+    else:
+        is_passed = position == (operator.role == roles.COPY)
+    return demand if is_passed else _Demand()
+
+
+def _judge_chain(
+    audit: Audit, reader: AuditOperator, makers: list[AuditOperator]
+) -> Iterator[Piece]:
+    kind: Unused = "copied" if reader.role == roles.COPY else "reduced"
+    inflated = [x for x in makers if x.bytes >= max(_LEAST_BYTES, _LEAST_INFLATION * x.given_bytes)]
+    if makers and (kind == "copied" or inflated):
+        needed = min((x.given_bytes / x.bytes for x in inflated), default=1 / (1 + len(makers)))
+        yield from (_describe(audit, kind, each, needed, reader) for each in (reader, *makers))
+
+
+def _describe(
+    audit: Audit, kind: Unused, operator: AuditOperator, needed: float, reader: AuditOperator | None
+) -> Piece:
+    times = operator.start_ns, operator.start_ns + operator.net_ns, operator.net_ns
+    place = audit.sites[reader.site].place if reader else None
+    site, learns = audit.sites[operator.site], bool(operator.is_trained_on)
+    return Piece(kind, site, *times, learns, operator.bytes, [], needed, place)

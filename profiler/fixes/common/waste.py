@@ -1,0 +1,71 @@
+"""What the fixes of repeated and unused work share: which wastes count, and what a cure saves."""
+
+from collections.abc import Iterator
+
+from ...analysis.samples.placement import Sample
+from ...analysis.waste.records import Piece, Waste
+from ...inside.audit.record import LINE, OPERATOR
+from .case import Case
+from .effects import Effect, Estimate, keep, sum_phase
+from .loaders import LoaderUse
+from .overlap import lighten
+
+LEAST_GAIN = 1.12
+
+_MOST_CHARACTERS = 80
+_MOST_MEMORY = 0.25  # of the machine's, for a cache
+
+
+def list_wastes(case: Case, *kinds: str) -> Iterator[Waste]:
+    found = (each for each in case.audited.wastes if each.kind in kinds)
+    return (each for each in found if not each.is_in_loader or find_loader(case, each))
+
+
+def find_loader(case: Case, waste: Waste) -> LoaderUse | None:
+    return next((x for x in case.loaders if waste.is_in_loader and x.wait == waste.label), None)
+
+
+def stand_in(waste: Waste) -> Sample:
+    """To ask whether another finding explains it."""
+    return Sample(waste.label.phase, waste.label.part or "forward", (waste.main.site.place,), 0.0)
+
+
+def remove_share(case: Case, waste: Waste, saved: Estimate) -> Effect:
+    kept = Estimate(*(max(0.02, 1 - each) for each in saved))
+    loader = find_loader(case, waste)
+    return lighten(loader, kept) if loader else keep({waste.label.phase: kept})
+
+
+def describe_share(case: Case, waste: Waste) -> str:
+    if waste.is_in_loader:
+        share = case.costs.get(waste.label, 0.0) / case.seconds
+        return f"It takes {waste.share:.0%} of loading, and loading {share:.0%} of the run."
+    share = waste.share * sum_phase(case.costs, waste.label.phase) / case.seconds
+    passes = ", with its backward pass" * waste.main.has_gradient
+    return f"It takes {share:.0%} of the run, in {waste.label.phase}{passes}."
+
+
+def name_call(case: Case, piece: Piece) -> str:
+    """As the user wrote it, where that is known."""
+    site = piece.site
+    file, name = case.project.open(site.place[0]), site.name.rpartition(".")[2]
+    calls = file.calls_at(site.place[1], name) if file and name.isidentifier() else []
+    if file and len(calls) == 1:
+        return quote(" ".join(file.hide(file.text(calls[0]).encode()).split()))
+    if site.kind == LINE:
+        return quote(case.measured.code.source(site.place) or f"line {site.place[1]}")
+    return f"`{name.strip('_')}`" if site.kind == OPERATOR else f"`{site.name}`"
+
+
+def quote(code: str) -> str:
+    return f"`{code}`" if len(code) <= _MOST_CHARACTERS else f"`{code[:_MOST_CHARACTERS]}...`"
+
+
+def count_epochs(case: Case) -> float | None:
+    total, epoch = case.total_iterations, case.epoch_iterations
+    return total / epoch if total and epoch else None
+
+
+def fits_in_memory(case: Case, size: float | None) -> bool:
+    limits = case.usage.limits
+    return bool(size and limits and size < _MOST_MEMORY * limits.memory_bytes)

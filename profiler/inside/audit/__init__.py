@@ -1,0 +1,1 @@
+"""Watches a few iterations closely, for work that is done again or whose result is hardly used."""

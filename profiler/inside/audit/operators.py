@@ -1,0 +1,148 @@
+"""Sees torch's functions as Python calls them: their values, and which reads whose result.
+
+It is a torch function mode, which passes each call on unchanged. A dispatch mode would see more,
+but torch computes some results in another way under one.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import weakref
+from collections.abc import Callable
+from threading import get_ident
+from types import FrameType
+from typing import Any
+
+from ..disguise import hide_frame
+from . import roles
+from .record import LOADING, OPERATOR, Place, Record
+from .values import list_tensors, measure
+
+LEAST_NS = 50_000  # A quicker step is not worth a fingerprint.
+
+_MOST_NODES = 50_000
+_NO_READS = ("size", "dim", "numel", "stride", "__len__", "is_contiguous", "is_floating_point")
+_OPTIMIZERS = f"{os.sep}torch{os.sep}optim{os.sep}"
+_RELAYS = ("overrides.py", "_tensor.py", "functional.py", "_jit_internal.py")
+
+
+class Operators:
+    def __init__(self, record: Record, find_place: Callable[[FrameType], Place | None]) -> None:
+        self._record = record
+        self._find_place = find_place
+        self._thread = get_ident()
+        self._count = 0
+        self._made: dict[int, tuple[weakref.ref[Any], int]] = {}  # by a tensor's id, its operator
+        self._with_nodes: list[tuple[int, list[Any]]] = []  # autograd's number, and the row
+        self._mode = self._make_mode()
+
+    def push(self) -> None:
+        self._record.loop.torch._C._push_on_torch_function_stack(self._mode)
+
+    def remove(self) -> bool:
+        """Whether it was there. It is not while one of its calls is under way."""
+        native = self._record.loop.torch._C
+        modes = [
+            native._pop_torch_function_stack() for _ in range(native._len_torch_function_stack())
+        ]
+        for each in reversed(modes):
+            if each is not self._mode:
+                native._push_on_torch_function_stack(each)
+        return self._mode in modes
+
+    def add_reader(self, values: Any, role: str = roles.OTHER) -> None:
+        """Code that is not watched gets these, and may need all of them."""
+        turns = [each for each in self._record.turns if each.kind != LOADING]
+        if turns and (inputs := self._find_makers(list_tensors(values))):
+            self._count += 1
+            turns[-1].operators.append([self._count, -1, 0, 0, role, 1, 1, inputs, 0, 0, 0, None])
+
+    def keep_living(self) -> None:
+        """What the script still holds, it may read later."""
+        self.add_reader([each() for each, _ in self._made.values()], roles.KEPT)
+        self._made.clear()
+
+    def _make_mode(self) -> Any:
+        record, see = self._record, self._record.guard(self._see)
+
+        def wrapper(_: Any, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if record.turn is None or record.is_busy or get_ident() != self._thread:
+                return func(*args, **(kwargs or {}))
+            start, record.is_busy = record.now(), True
+            try:
+                result = func(*args, **(kwargs or {}))
+            finally:
+                record.is_busy = False
+            see(func, args, kwargs or {}, result, start, sys._getframe(1))
+            return result
+
+        base = record.loop.torch.overrides.TorchFunctionMode
+        return type("Audit", (base,), {"__torch_function__": hide_frame(wrapper)})()
+
+    def _see(
+        self, func: Any, args: Any, kwargs: Any, result: Any, start: tuple[int, int], at: FrameType
+    ) -> None:
+        record, name = self._record, getattr(func, "__name__", "")
+        if name in _NO_READS or (name == "__get__" and not list_tensors(result)):
+            return
+        with record.working():
+            end, turn = record.now(), record.turn
+            while at.f_back and at.f_code.co_filename.endswith(_RELAYS):
+                at = at.f_back
+            place = _OPTIMIZERS not in at.f_code.co_filename and self._find_place(at)
+            if turn is None or not place or not record.may_look:
+                self.add_reader((args, kwargs))
+                return
+            name = func.__self__.__name__ if name == "__get__" else name
+            site = record.site((name, place, at.f_code, at.f_lasti), OPERATOR, name, place)
+            inputs, outputs = list_tensors((args, kwargs)), list_tensors(result)
+            is_in_place = any(each is tensor for each in outputs for tensor in inputs)
+            is_in_place &= name.endswith("_") or bool(kwargs.get("inplace") or "out" in kwargs)
+            if end[1] - start[1] >= LEAST_NS and outputs and not is_in_place:
+                has_gradient = any(each.requires_grad for each in outputs)
+                record.add_step(site, (start, end), (args, kwargs), result, None, has_gradient)
+            if turn.kind != LOADING:
+                role = roles.OTHER, 1.0, 1.0
+                with contextlib.suppress(Exception):  # An odd call reads all of its input.
+                    role = roles.find_role(name, args, kwargs, result)
+                if is_in_place and len(inputs) > 1 and role[0] != roles.COPY:
+                    role, outputs = (roles.OTHER, 1.0, 1.0), []
+                row = [site, start[0], end[1] - start[1], *role]
+                turn.operators.append(self._link(row, inputs, outputs))
+                record.check_room()
+            if record.turn is None:
+                self.keep_living()
+
+    def _link(self, row: list[Any], inputs: list[Any], outputs: list[Any]) -> list[Any]:
+        self._count += 1
+        made, given = (sum(measure(x)[0] for x in each) for each in (outputs, inputs))
+        values = sum(each.numel() for each in outputs)
+        row = [self._count, *row, self._find_makers(inputs), values, made, given, None]
+        for each in outputs:
+            self._made[id(each)] = weakref.ref(each), self._count
+        if len(outputs) == 1 and (node := outputs[0].grad_fn) is not None:
+            self._with_nodes.append((node._sequence_nr(), row))
+        if row[4] == roles.BACKWARD and inputs:
+            reached = _list_nodes(inputs)
+            for number, each in self._with_nodes if reached else ():
+                each[-1] = each[-1] or number in reached
+            self._with_nodes = [x for x in self._with_nodes if not x[1][-1]]
+        return row
+
+    def _find_makers(self, tensors: list[Any]) -> list[tuple[int, int, int]]:
+        """For each that was seen made: its operator, its position here and its number of values."""
+        found: Any = ((self._made.get(id(x)), at, x) for at, x in enumerate(tensors))
+        return [(made[1], at, x.numel()) for made, at, x in found if made and made[0]() is x]
+
+
+def _list_nodes(losses: list[Any]) -> set[int]:
+    """The sequence numbers in their graph, or none if it is too large."""
+    waiting = [each.grad_fn for each in losses if each.grad_fn is not None]
+    seen = set(waiting)
+    while waiting and len(seen) < _MOST_NODES:
+        ahead = {node for node, _ in waiting.pop().next_functions if node is not None} - seen
+        seen |= ahead
+        waiting += ahead
+    return set() if waiting else {each._sequence_nr() for each in seen}

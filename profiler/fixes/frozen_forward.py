@@ -19,12 +19,12 @@ from .common.case import Case
 from .common.effects import Estimate, save
 from .common.loaders import LoaderUse
 from .common.loop import may_be_model
+from .common.waste import fits_in_memory, list_wastes
 from .fix import Change, Fix
 
 _LEAST_SHARE = 0.15
 _RANDOM = re.compile(r"(?i)rand|noise|augment|jitter|mixup|cutmix|dropout|choice|multinomial")
 _SHUFFLING = re.compile(r"Sampler|randperm|random_split")
-_MOST_MEMORY = 0.25  # of the machine's, for the outputs
 _HASH_SECONDS = Estimate(3e-9, 10e-9, 1.5e-9)  # for each value of the input
 _ROW_SECONDS = 10e-6
 _REMEMBER = '''\
@@ -56,7 +56,7 @@ def detect(case: Case) -> Iterator[Change]:
     if not loader or not samples or not parts or not case.epoch_iterations:
         return
     ledger, forward = case.analysis.compute.ledger, Label("compute", "forward")
-    if ledger is None or _draws_at_random(case, loader, parts[0].line):
+    if ledger is None or not _gives_the_same(case, loader, parts[0].line):
         return
     traced = float(np.median(case.measured.timeline.seconds[forward].loc[ledger.iterations]))
     part = min(1.0, sum(each.seconds for each in parts) / traced)
@@ -74,13 +74,13 @@ def detect(case: Case) -> Iterator[Change]:
     trade_off = f"The outputs are kept in memory{f': {units.size(size)}' if size else ''}."
     if varies := any(each.varies for each in parts):
         trade_off += " Its dropout or batch statistics would be fixed, as by `eval()`."
-    limits = case.usage.limits
-    fits = bool(size and limits and size < _MOST_MEMORY * limits.memory_bytes)
+    fits, seen = fits_in_memory(case, size), "no random change to its input was found"
+    seen = "the same samples gave the same outputs" if case.audited.is_replayed else seen
     yield Change(
         title="A frozen network computes the same outputs in every epoch",
         place=parts[0].line,
         evidence=f"{what} takes {cost / case.seconds:.0%} of the run. Its weights do not change, "
-        "nothing learns through it, and no random change to its input was found.",
+        f"nothing learns through it, and {seen}.",
         action="Compute its output for each sample once.",
         snippet=_write_snippet(case, parts),
         trade_off=trade_off,
@@ -118,6 +118,14 @@ def _lies_in(module: ModuleTime, frozen: Container[str], timed: dict[str, Module
         seen.add(module.caller)
         module = timed[module.caller]
     return any(name in frozen for name in seen)
+
+
+def _gives_the_same(case: Case, loader: LoaderUse, line: Frame | None) -> bool:
+    """A preview gave it one batch twice. Any other run can only look for randomness by name."""
+    if case.audited.is_replayed:
+        same = (x for x in list_wastes(case, "sample") if x.label.phase == "compute")
+        return sum(each.share for each in same) >= _LEAST_SHARE / 2
+    return case.audited.loads_alike is not False and not _draws_at_random(case, loader, line)
 
 
 def _draws_at_random(case: Case, loader: LoaderUse, line: Frame | None) -> bool:

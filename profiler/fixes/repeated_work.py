@@ -8,6 +8,7 @@ from .common.case import Case
 from .common.effects import Estimate
 from .common.waste import (
     LEAST_GAIN,
+    count_epoch_iterations,
     count_epochs,
     describe_share,
     fits_in_memory,
@@ -28,7 +29,7 @@ value = self.cache[index]"""
 
 
 def detect(case: Case, given: Given) -> Iterator[Change]:
-    for waste in list_wastes(case, "run", "turn", "sample"):
+    for waste in list_wastes(case, "run", "turn", "rows", "sample"):
         is_of_data_set = waste.kind == "sample" and waste.is_in_loader
         if not is_of_data_set and not given.explains(stand_in(waste)):
             yield from advise(case, waste)
@@ -38,14 +39,8 @@ def advise(case: Case, waste: Waste) -> Iterator[Change]:
     main, what, saving = waste.main, name_call(case, waste.main), waste.saving
     size = main.bytes
     if waste.kind == "sample":
-        settings = case.training_loader and case.training_loader.settings
-        epochs = case.recurrence("validation").times if waste.label.phase == "validation" else None
-        epochs = epochs or count_epochs(case)
-        if not settings or not settings.samples or not epochs:
-            return
-        size = (
-            main.bytes * settings.samples // (1 if waste.is_in_loader else settings.batch_size or 1)
-        )
+        epochs = count_epochs(case) or 1
+        size = round(main.bytes * main.calls / waste.turns * (count_epoch_iterations(case) or 0))
         saving *= max(0.0, 1 - 1 / epochs) * fits_in_memory(case, size)
     effect = remove_share(case, waste, Estimate(*(saving * each for each in _SAVED)))
     if not is_worthwhile(case, effect, LEAST_GAIN):
@@ -73,12 +68,16 @@ def _describe(waste: Waste) -> tuple[str, str]:
     if waste.kind == "sample":
         seen = "gave the same result when the same samples came again, as they do in every epoch"
         return seen, "Compute it once for each sample, and keep the result."
+    if waste.kind == "rows":
+        seen = f"is given a batch in which {1 - waste.main.needed:.0%} of the rows are copies"
+        cure = "Compute each different row once, and then expand or index the result."
+        return f"{seen}, and their results are copies too", cure
     if waste.is_in_loader:
         seen = (
             f"ran {times} for different samples, and kept giving a result that it had given before"
         )
         return seen, "Do it once, when the data set is made, or keep each result by its input."
-    turn = "iteration" if waste.label.phase in ("compute", "other") else "batch"
+    turn = "batch" if waste.label.phase == "validation" else "iteration"
     if waste.kind == "turn":
         seen = f"repeats a call of the same {turn}, with the same input and the same result"
         return seen, f"Compute it once in each {turn}, and pass the result on."

@@ -25,7 +25,7 @@ def _python_loops(case: Case, given: Given) -> Iterator[Change]:
     for found in find_slow_code(case, given):
         functions = (each[2].rpartition("<locals>.")[2] for each in found.main.sample.stack[::-1])
         kind = next((kinds[each] for each in functions if each in kinds), None)
-        if kind and found.is_python_loop:
+        if kind and found.is_python_loop and found.main.usage and found.main.usage.operator_calls:
             groups.setdefault(kind, []).append(found.change)
     for kind, changes in groups.items():
         yield replace(

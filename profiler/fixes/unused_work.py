@@ -25,14 +25,16 @@ _SAME = "None, but the last digits may change."
 
 
 def detect(case: Case, given: Given) -> Iterator[Change]:
-    for waste in list_wastes(case, "part", "unread", "reduced", "copied", "decoded"):
+    for waste in list_wastes(case, "part", "unread", "reduced", "copied", "sampled", "decoded"):
         effect = remove_share(case, waste, Estimate(*(waste.saving * each for each in _SAVED)))
         if given.explains(stand_in(waste)) or not is_worthwhile(case, effect, LEAST_GAIN):
             continue
         piece = max(waste.pieces, key=lambda x: (x.site.place != x.reader, x.bytes * x.net_ns))
-        piece = waste.main if waste.kind in ("unread", "decoded") else piece
+        piece = waste.main if waste.kind in ("unread", "sampled", "decoded") else piece
         place = piece.site.place
-        reader = _find_reader(case, place) if waste.is_in_loader else piece.reader
+        reader, is_indexed = (piece.reader, True) if piece.reader else _find_reader(case, place)
+        if waste.kind == "sampled" and not is_indexed:
+            continue
         title, seen, action, trade_off = _describe(waste, piece.needed, piece.bytes, piece.shape)
         where = f", at {case.locate(reader)}" if reader and reader[:2] != place[:2] else ""
         yield Change(
@@ -84,6 +86,14 @@ def _describe(waste: Waste, needed: float, size: int, shape: list[int]) -> tuple
             "Update those in place, as with `old.lerp_(new, rate)` or `old.mul_(a).add_(new)`.",
             _SAME,
         )
+    if waste.kind == "sampled":
+        return (
+            "A large array is made only to take a few values from it",
+            f"makes {made}, and its function returns {units.size(size * needed)} that is picked "
+            "from that",
+            "Pick the entries that are needed first, and copy or compute only those.",
+            "None.",
+        )
     dimensions = "x".join(map(str, shape))
     seen = f"decodes {made} for each sample of {units.size(size * needed)}"
     if waste.main.site.name == "chunk":
@@ -101,15 +111,18 @@ def _describe(waste: Waste, needed: float, size: int, shape: list[int]) -> tuple
     )
 
 
-def _find_reader(case: Case, place: Frame) -> Frame | None:
-    """The next line of the function that names what this one assigns."""
+def _find_reader(case: Case, place: Frame) -> tuple[Frame | None, bool]:
+    """The next line that names what this one assigns, and whether all such lines only index it."""
     if (found := case.project.statement_at(place)) is None:
-        return None
+        return None, False
     file, statement = found
     names = list_names([statement], ast.Store)
     later = (x for x in find(file.scope_of(statement), ast.Name) if x.lineno > statement.lineno)
-    line = min((each.lineno for each in later if each.id in names), default=None)
-    return (place[0], line, place[2]) if line else None
+    uses = [each for each in later if each.id in names]
+    if not uses:
+        return None, False
+    is_indexed = all(isinstance(file.parent(each), ast.Subscript) for each in uses)
+    return (place[0], min(each.lineno for each in uses), place[2]), is_indexed
 
 
 FIX = Fix("unused-work", "only what is used", "compute", detect_rest=detect)

@@ -100,9 +100,9 @@ class Schedule:
         elif self.stage == protocol.WINDOW_CLOSED and self._tracer.has_enough(completed):
             self._tracer.finish(in_iteration=not self._loop.counter.by_hand)
         if self._is_audit_due and not self._tracer.is_running:
-            self._is_audit_due = False
             self._on_traced()
-            self._audit.start(completed + 1)
+            if not self._start_audit(completed):
+                return
         if (
             self.stage != protocol.WINDOW_CLOSED
             or self._tracer.is_running
@@ -115,6 +115,16 @@ class Schedule:
             if self._rehearsal is not None:
                 self._record_stacks()
                 self._rehearsal.begin()
+
+    def _start_audit(self, completed: int) -> bool:
+        """A batch can be replayed only within one pass, so a rehearsal may wait for the next."""
+        rehearsal, is_early = self._rehearsal, completed < (self.goal or 0)
+        may_wait = is_early and not self._loop.is_distributed
+        if rehearsal and may_wait and rehearsal.is_near_end_of_pass(TURNS):
+            return False
+        self._is_audit_due = False
+        self._audit.start(completed + 1, rehearsal.list_iterators if rehearsal else None)
+        return True
 
     def _record_stacks(self) -> None:
         """Samples are placed by them, and a rehearsal knows a validation's calls by them."""

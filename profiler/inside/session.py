@@ -72,7 +72,7 @@ class Session:
         self.loop = Loop(torch, self._clock, self._counter, self._patches, wake)
         self._tracer = Tracer(self.loop)
         self._survey = Survey(self._clock)
-        self._audit = Audit(self.loop, may_replay=settings.rehearsal is not None)
+        self._audit = Audit(self.loop)
         self._rehearsal = settings.rehearsal and Rehearsal(
             self.loop,
             settings.rehearsal,

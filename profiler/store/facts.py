@@ -118,6 +118,7 @@ class AuditStep(Struct, frozen=True, array_like=True):
     shape: list[int]
     has_gradient: bool
     length: int  # of an input that is the last call's with one more item; else 0
+    distinct: float  # the share of a module's rows that are no copies of others
 
 
 class AuditOperator(Struct, frozen=True, array_like=True):
@@ -152,6 +153,7 @@ class Audit(Struct, frozen=True):
 
     sites: list[AuditSite]
     turns: list[AuditTurn]
+    is_replayed: bool
 
 
 class GradientSyncs(Struct, frozen=True):

@@ -18,7 +18,10 @@ from . import repeats, unused
 from .records import Piece, Waste
 
 # Where a call is wasted in two ways, the earlier of these has the better cure.
-_KINDS = ("run", "growth", "part", "unread", "reduced", "copied", "decoded", "turn", "sample")
+_KINDS = (
+    *("run", "growth", "part", "unread", "copied", "sampled", "decoded"),
+    *("turn", "rows", "sample", "reduced"),
+)
 _MOST_OF_LINE = 0.8  # A call that fills this much of its line gives the line its name.
 _BACKWARD = Label("compute", "backward")
 
@@ -38,7 +41,7 @@ def read_audits(measured: MeasuredProcess) -> Audited:
     known = [a.result == b.result for a, b in twins if None not in (a.result, b.result)]
     # Accelerate reads a batch ahead, so the two do not reach the turns that they were meant for.
     reads_ahead = measured.process.facts.get("framework") in ("accelerate", "transformers")
-    is_replayed = bool(twins) and measured.rehearsed is not None and not reads_ahead
+    is_replayed = any(each.is_replayed for each in audits) and not reads_ahead
     wastes = [
         waste
         for audit in audits
@@ -65,11 +68,15 @@ def _price_loop(measured: MeasuredProcess, audit: Audit, is_replayed: bool) -> I
     pieces = [
         *repeats.find_in_loop(audit, turns, is_replayed and is_training),
         *unused.find_in_loop(audit, turns),
+        *(piece for turn in turns for piece in unused.find_arrays(audit, turn)),
     ]
     wastes: dict[object, Waste] = {}
     for piece in _drop_overlaps([each for each in pieces if start_ns <= each.start_ns < end_ns]):
         found = label_between(measured.timeline, piece.start_ns, piece.end_ns)
-        if found is None or found.phase == "data" or not (is_training or found.phase != "compute"):
+        if found is None or (found.phase == "compute" and not is_training):
+            continue
+        # A replayed batch comes from its loader, and goes to the device, all the same.
+        if piece.kind == "sample" and (found.phase == "data" or piece.site.name in ("to", "cuda")):
             continue
         weight = 1 + backward / (forward or np.inf) * piece.has_gradient
         share = weight * piece.net_ns / 1e9 / (phases[found.phase] or np.inf)
@@ -115,7 +122,7 @@ def _drop_overlaps(pieces: list[Piece]) -> list[Piece]:
         for piece in _keep_outermost([each for each in pieces if each.kind == kind]):
             first, last = (bisect.bisect_left(starts, x) for x in (piece.start_ns, piece.end_ns))
             left_ns = piece.net_ns - sum(each.net_ns for each in taken[first:last])
-            if reach[first] < piece.end_ns and 2 * left_ns > piece.net_ns:
+            if reach[first] <= piece.start_ns and 2 * left_ns > piece.net_ns:
                 kept.append(piece._replace(net_ns=left_ns))
     return kept
 

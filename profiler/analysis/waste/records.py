@@ -7,10 +7,10 @@ from ...store.facts import AuditSite, AuditStep
 from ..samples.lines import Frame
 from ..timeline.labels import Label
 
-# Done again: in every turn, on all of a growing input, within one turn, or for a sample.
-Repeat = Literal["run", "growth", "turn", "sample"]
+# Done again: in every turn, on all of a growing input, within a turn or a batch, or for a sample.
+Repeat = Literal["run", "growth", "turn", "rows", "sample"]
 # Only part is read, or none; or it is made only to be summed, copied, or cut down to a sample.
-Unused = Literal["part", "unread", "reduced", "copied", "decoded"]
+Unused = Literal["part", "unread", "reduced", "copied", "sampled", "decoded"]
 
 
 class Piece(NamedTuple):
@@ -26,7 +26,7 @@ class Piece(NamedTuple):
     shape: list[int] = []
     needed: float = 0.0  # the share of its result, or for `growth` of its input, that is
     reader: Frame | None = None
-    calls: int = 0  # of its site, in the whole audit
+    calls: int = 0  # of its site, in all turns
 
     @classmethod
     def of(

@@ -9,6 +9,7 @@ from .records import Piece, Repeat
 # A call near the least time that is recorded may be missing from a turn.
 _NEARLY_ALL = 0.97
 _LEAST_DUPLICATES = 0.4
+_MOST_DISTINCT = 0.5
 _LEAST_BYTES = 1024  # A smaller result may come out the same by chance.
 _LEAST_USES = 4  # of each result in loading, where the input cannot be seen
 
@@ -25,6 +26,8 @@ def find_in_loop(audit: Audit, turns: list[AuditTurn], is_replayed: bool) -> Ite
             length = max(each.length for each in steps)
             yield from (Piece.of("growth", site, x, len(steps), 1 / length) for x in steps)
             continue
+        if all(each.distinct <= _MOST_DISTINCT for each in steps):
+            yield from (Piece.of("rows", site, x, len(steps), x.distinct) for x in steps)
         if not _is_steady(steps):
             continue
         is_known = all(each.given is not None for each in steps)
@@ -59,7 +62,7 @@ def find_in_loading(audit: Audit, turns: list[AuditTurn]) -> Iterator[Piece]:
             kind = "sample"
         else:
             continue
-        yield from (Piece.of(kind, site, x, len(steps)) for turn in calls for x in turn)
+        yield from (Piece.of(kind, site, x, sum(map(len, calls))) for turn in calls for x in turn)
 
 
 def _group(turns: list[AuditTurn]) -> dict[int, Calls]:

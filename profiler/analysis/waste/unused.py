@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...inside.audit import roles
+from ...inside.audit.record import FUNCTION, LINE
 from ...store.facts import Audit, AuditOperator, AuditTurn
 from .records import Piece, Unused
 
@@ -49,6 +50,18 @@ def find_in_loop(audit: Audit, turns: list[AuditTurn]) -> Iterator[Piece]:
             demands[maker] = demands[maker].join(passed) if maker in demands else passed
     for reader, *makers in chains.values():
         yield from _judge_chain(audit, reader, makers)
+
+
+def find_arrays(audit: Audit, turn: AuditTurn) -> Iterator[Piece]:
+    """Large arrays, which no operator saw, in a function that returns a small part of as much."""
+    seen = {audit.sites[each.site].place for each in turn.operators if each.site >= 0}
+    calls = [x for x in turn.steps if audit.sites[x.site].kind == FUNCTION and x.shape]
+    for step in turn.steps:
+        site = audit.sites[step.site]
+        if site.kind == LINE and site.place not in seen and step.bytes >= _LEAST_BYTES:
+            around = (x for x in calls if x.start_ns < step.start_ns and step.end_ns <= x.end_ns)
+            if (call := next(around, None)) and _LEAST_INFLATION * call.bytes <= step.bytes:
+                yield Piece.of("sampled", site, step, 0, call.bytes / step.bytes)
 
 
 def find_in_loading(audit: Audit, turn: AuditTurn) -> Iterator[Piece]:

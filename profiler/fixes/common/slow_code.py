@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ from .waste import quote
 
 _LEAST_SHARE = 0.1
 _MANY_RUNS = 8
+_MOST_IN_PLACE = 1 / 3
 _LEAST_SECONDS = 0.5e-3  # in an iteration. Less is the fixed cost of a few calls.
 
 
@@ -74,7 +75,15 @@ def find_slow_code(case: Case, given: Given) -> list[SlowCode]:
         if sum(each.sample.seconds for each in group) >= max(least, half) and _is_sure(case, group):
             taken |= members[unit]
             advice.append(_advise(case, unit, group))
+    advice = [each for each in advice if not _is_update_in_place(case, each)]
     return sorted(advice, key=lambda each: -each.change.stake)
+
+
+def _is_update_in_place(case: Case, found: SlowCode) -> bool:
+    """As of a moving average. It is the cheapest form that such work has."""
+    operators = _sum_operators(case, found.change.place)
+    is_in_place = bool(operators) and all(name.endswith("_") for name, _ in operators)
+    return is_in_place and found.change.stake < _MOST_IN_PLACE and found.change.phase != "compute"
 
 
 def _list_units(case: Case, stack: Stack, is_in_model: bool) -> list[_Unit]:
@@ -250,6 +259,8 @@ def _describe_spending(case: Case, main: Suspect, samples: list[Sample]) -> _Spe
             "Most of its time is outside any operator: in Python, or in its hooks.",
             "Remove the hooks that it does not need, or compile the model.",
         )
+    if operators := _sum_operators(case, case.user_frame(main.sample.stack)):
+        return _Spending(f"Its time goes on {', '.join(f'{x} ({y:.0%})' for x, y in operators)}.")
     if usage:
         samples = [
             x
@@ -269,6 +280,21 @@ def _describe_spending(case: Case, main: Suspect, samples: list[Sample]) -> _Spe
     return _Spending(
         f"{seconds[callee] / sum(seconds.values()):.0%} of its time goes on {callee}.",
     )
+
+
+def _sum_operators(case: Case, place: Frame | None) -> list[tuple[str, float]]:
+    """The main ones that the audit saw a line call, with their shares of the line's large ones."""
+    seconds: Counter[str] = Counter()
+    turns = 0
+    for audit in case.audited.audits:
+        for turn in audit.turns:
+            own = [x for x in turn.operators if x.site >= 0 and audit.sites[x.site].place == place]
+            turns += bool(own)
+            for each in own:
+                seconds[audit.sites[each.site].name] += each.net_ns
+    if (whole := seconds.total()) < _LEAST_SECONDS * 1e9 * max(1, turns):
+        return []
+    return [(x.strip("_") if x[:2] == "__" else x, y / whole) for x, y in seconds.most_common(3) if y > whole / 10]
 
 
 def _describe_operator(operator: OperatorWork, usage: Usage) -> str:

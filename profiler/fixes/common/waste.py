@@ -52,17 +52,22 @@ def name_call(case: Case, piece: Piece) -> str:
     calls = file.calls_at(site.place[1], name) if file and name.isidentifier() else []
     if file and len(calls) == 1:
         return quote(" ".join(file.hide(file.text(calls[0]).encode()).split()))
-    if site.kind == LINE:
-        return quote(case.measured.code.source(site.place) or f"line {site.place[1]}")
-    return f"`{name.strip('_')}`" if site.kind == OPERATOR else f"`{site.name}`"
+    line = quote(case.measured.code.source(site.place) or f"line {site.place[1]}")
+    called = name.strip("_") if site.kind == OPERATOR else site.name
+    return line if site.kind == LINE else f"`{called}`, in {line},"
 
 
 def quote(code: str) -> str:
     return f"`{code}`" if len(code) <= _MOST_CHARACTERS else f"`{code[:_MOST_CHARACTERS]}...`"
 
 
+def count_epoch_iterations(case: Case) -> int | None:
+    forecast = case.report.forecast
+    return case.epoch_iterations or (forecast.epoch_iterations if forecast and forecast.has_epochs else None)
+
+
 def count_epochs(case: Case) -> float | None:
-    total, epoch = case.total_iterations, case.epoch_iterations
+    total, epoch = case.total_iterations, count_epoch_iterations(case)
     return total / epoch if total and epoch else None
 
 

@@ -6,12 +6,14 @@ import re
 import sys
 import warnings
 from collections import Counter
+from collections.abc import Callable
 from threading import get_ident
 from typing import Any
 
 from ..marks.loop import Loop
 from ..probes.shapes import count_graphs
 from ..rehearsal import frame_slots
+from ..rehearsal.for_loops import LoopIterator
 from .calls import Calls
 from .record import SIDE, TRAINING, Record
 from .replay import Replay
@@ -24,9 +26,8 @@ _FILTER = ("ignore", None, Warning, re.compile(rf"{__package__}\.|torch\.overrid
 
 
 class Audit:
-    def __init__(self, loop: Loop, may_replay: bool) -> None:
+    def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self._may_replay = may_replay
         self._calls: Calls | None = None
         self._replay: Replay | None = None
         self._kind, self._turns, self._started_ns = TRAINING, 0, 0
@@ -39,13 +40,16 @@ class Audit:
     def is_running(self) -> bool:
         return self._calls is not None
 
-    def start(self, first_iteration: int) -> None:
+    def start(
+        self, first_iteration: int, list_loops: Callable[[], list[LoopIterator]] | None
+    ) -> None:
+        """Only a rehearsal gives `list_loops`, and only there is a batch replayed."""
         if self._start(TRAINING):
             self._loop.clock.journal.note("audit-start", first=first_iteration)
             self._loop.before_side_forward = self._loop.patches.guard(self._on_side_forward)
             self._loop.patches.on_restore(self.abandon)
-            if self._may_replay and self._calls:
-                self._replay = Replay(self._calls)
+            if list_loops is not None and self._calls:
+                self._replay = Replay(self._calls, list_loops)
                 self._replay.install()
 
     def on_boundary(self) -> None:

@@ -17,7 +17,7 @@ from ..probes.process import list_library_folders
 from .operators import LEAST_NS, Operators
 from .record import FUNCTION, LINE, LOADING, MODULE, Place, Record, Turn
 from .statements import Statement, map_statements, read_arguments, read_values
-from .values import fingerprint, list_tensors, measure, measure_chunk
+from .values import fingerprint, list_tensors, measure, measure_chunk, measure_distinct
 
 _MOST_WATCHES = 1000  # of one function or line, in a turn
 _MOST_CALLS = 500_000  # Every Python call is slowed a little.
@@ -151,7 +151,11 @@ class Calls:
             times = start, record.now()
             if times[1][1] - start[1] >= LEAST_NS and record.turn is turn:
                 has_gradient = any(each.requires_grad for each in list_tensors(result))
-                record.add_step(site, times, inputs, result, None, has_gradient, length)
+                is_module = kind == MODULE and record.may_look
+                rows = (
+                    measure_distinct((inputs["args"], inputs["kwargs"]), result) if is_module else 1
+                )
+                record.add_step(site, times, inputs, result, None, has_gradient, length, rows)
 
         start = record.now()
         return end

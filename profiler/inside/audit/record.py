@@ -46,6 +46,7 @@ class Record:
         self.turns: list[Turn] = []
         self.sites: dict[object, tuple[int, dict[str, Any]]] = {}
         self.is_busy = False  # with the audit's own work, or inside an operator
+        self.is_replayed = False  # The second and third turns were given one batch.
         self._own_ns = 0
         self._numbers: dict[int, int] = {}
 
@@ -107,8 +108,8 @@ class Record:
         size: tuple[int, list[int]] | None = None,
         has_gradient: bool = False,
         length: int = 0,
+        distinct: float = 1.0,
     ) -> None:
-        """`length` is that of an input which is the last call's with one more item."""
         if (turn := self.turn) is None or not self.may_look:
             return
         made = self.number(result, is_result=True)
@@ -116,7 +117,18 @@ class Record:
         (start_ns, first), (end_ns, last) = times
         size = size or measure(result)
         turn.steps.append(
-            (site, start_ns, end_ns, last - first, given, made, *size, has_gradient, length)
+            (
+                site,
+                start_ns,
+                end_ns,
+                last - first,
+                given,
+                made,
+                *size,
+                has_gradient,
+                length,
+                distinct,
+            )
         )
         self.check_room()
 
@@ -127,4 +139,5 @@ class Record:
 
     def describe(self) -> dict[str, Any]:
         turns = [vars(each) for each in self.turns if each.end_ns]
-        return {"sites": [site for _, site in self.sites.values()], "turns": turns}
+        sites = [site for _, site in self.sites.values()]
+        return {"sites": sites, "turns": turns, "is_replayed": self.is_replayed}

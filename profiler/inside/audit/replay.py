@@ -9,10 +9,12 @@ import select
 import signal
 import sys
 from collections.abc import Callable
+from functools import partial
 from threading import get_ident
 from typing import Any
 
 from ..patches import Function, Patches
+from ..rehearsal.for_loops import LoopIterator
 from .calls import Calls
 
 _ITERATOR = "torch.utils.data.dataloader:_BaseDataLoaderIter"
@@ -22,7 +24,8 @@ _MOST_SECONDS = 15.0
 class Replay:
     """The first fetch of the second turn and that of the third give the two batches."""
 
-    def __init__(self, calls: Calls) -> None:
+    def __init__(self, calls: Calls, list_loops: Callable[[], list[LoopIterator]]) -> None:
+        self._list_loops = list_loops
         self._calls = calls
         self._loop = calls.record.loop
         self._patches = Patches(lambda _: None)
@@ -41,6 +44,21 @@ class Replay:
 
     def on_turn(self) -> None:
         self._is_due = True
+        for each in self._list_loops()[-1:]:
+            each.exchange = self._exchange
+            self._patches.on_restore(partial(setattr, each, "exchange", None))
+
+    def _exchange(self, item: Any) -> Any:
+        """A loop with no loader may run over batches of indices."""
+        is_array = type(item).__name__ in ("Tensor", "ndarray") and item.ndim == 1
+        if not (self._is_due and is_array and "int" in str(item.dtype)):
+            return item
+        self._is_due = False
+        if self._batches is None:
+            self._batches = [item]
+        elif self._batches and len(self._batches[0]) == len(item):
+            item, self._calls.record.is_replayed = self._batches.pop(), True
+        return item
 
     def _wrap_indices(self, original: Function) -> Function:
         def wrapper(iterator: Any) -> Any:
@@ -72,7 +90,7 @@ class Replay:
                 self._batches = self._load(iterator, drawn[0], drawn[-1])
         if not self._batches or self._dataset != id(iterator._dataset):
             return []
-        self._is_due = False
+        self._is_due, self._calls.record.is_replayed = False, len(self._batches) == 1
         return [self._batches.pop(0)]
 
     def _load(self, iterator: Any, other: Any, indices: Any) -> list[Any]:

@@ -21,6 +21,7 @@ _MOST_PARTS = 2000  # of one value. A longer list or table is known by some of i
 _MOST_ENTRIES = 64
 _MOST_DEPTH = 8
 _SAMPLED_VALUES = 4096
+_LEAST_ROWS = 4
 _MOST_PICKLED_BYTES = 2**26
 _NAMED = (ModuleType, FunctionType, BuiltinFunctionType, type, enum.Enum)
 _PLAIN = (numbers.Number, str, bytes, range, slice, os.PathLike, type(None), type(...))
@@ -82,6 +83,22 @@ def measure_chunk(value: Any) -> tuple[int, list[int]]:
     if getattr(value, "compression", True) is None:
         return 0, []
     return math.prod(chunk) * value.dtype.itemsize, [*chunk]
+
+
+def measure_distinct(inputs: Any, result: Any) -> float:
+    """The share of a batch's rows that are not copies, both in the inputs and in the result."""
+    torch, outputs = sys.modules["torch"], list_tensors(result)[:1]
+    try:
+        if not _LEAST_ROWS <= (count := len(outputs[0])) <= _SAMPLED_VALUES:
+            return 1.0
+        given = [x.detach() for x in list_tensors(inputs) if x.shape[:1] == (count,)]
+        rows = [x.reshape(count, -1) for x in (*given, outputs[0].detach())]
+        *given, made = (x[:, :: 1 + x.shape[1] // _MOST_PARTS].cpu().double() for x in rows)
+        kinds, kind = torch.cat(given, 1).unique(dim=0, return_inverse=True)
+        example = made.new_zeros(len(kinds), made.shape[1]).index_copy_(0, kind, made)
+        return len(kinds) / count if example[kind].allclose(made, 1e-4, 1e-5) else 1.0
+    except Exception:
+        return 1.0
 
 
 def _package_of(value: Any) -> str:

@@ -60,6 +60,7 @@ class LoopIterator:
         self.position = 0
         self.is_busy = is_busy  # in the midst of giving an item
         self.before_next: Callable[[], None] | None = None
+        self.exchange: Callable[[Any], Any] | None = None  # gives the loop another item
         self.error: BaseException | None = None  # met while skipping, and raised in its turn
         self._loop = loop
 
@@ -77,6 +78,8 @@ class LoopIterator:
         item = next(self.inner)
         self.is_busy = False
         self.position += 1
+        if self.exchange is not None:
+            item = self.exchange(item)
         if self._loop.is_watched and (stride := self.shape.stride):
             if type(item) is int:
                 return watch(item, ((self._loop, stride),))

@@ -17,6 +17,7 @@ from . import endings, frame_slots, watched
 from .counters import Frames
 from .effort import Effort
 from .failure import Failure
+from .for_loops import LoopIterator
 from .jumps import Jumps
 from .level import Level
 from .nest import Nest
@@ -59,6 +60,15 @@ class Rehearsal:
     def is_steady(self) -> bool:
         """Whether the latest iterations show the loop's real pace, and no queue is draining."""
         return self._nest is None or self._nest.levels[0].is_steady
+
+    def is_near_end_of_pass(self, turns: int) -> bool:
+        counters = (*self._nest.loops[-1:], *self._nest.loaders) if self._nest else ()
+        return any((left := x.count_left()) is not None and left < turns for x in counters)
+
+    def list_iterators(self) -> list[LoopIterator]:
+        """Of the loops around the latest update, if no loader feeds them."""
+        loops = self._nest.loops if self._nest and not self._nest.loaders else ()
+        return [each.iterator for each in loops if each.iterator]
 
     def install(self) -> None:
         patches = self._loop.patches

@@ -52,7 +52,7 @@ def _name(finding: Finding) -> str:
 def _next_step(finding: Finding) -> str:
     fence = "`" * max(3, _longest_ticks(finding.fix) + 1)
     fix = "\n".join(map(plain, finding.fix.splitlines()))
-    return f"{_escape(finding.action or finding.title)}\n\n{fence}\n{fix}\n{fence}"
+    return _escape(finding.action or finding.title) + f"\n\n{fence}\n{fix}\n{fence}" * bool(fix)
 
 
 def _table(rows: text.Rows, figures: int, foreign: tuple[int, ...] = ()) -> str:

@@ -130,11 +130,11 @@ def _is_trained_on(file: SourceFile, keeper: ast.AST) -> bool:
         elif isinstance(node, ast.Call) and last_name(node.func) in _STORING:
             flows += [(_name_keeper(node.func), each) for each in node.args]
         elif isinstance(node, ast.Return):
-            flows.append((getattr(file.scope_of(node), "name", ""), node))
+            flows.append((f"{getattr(file.scope_of(node), 'name', '')}()", node))
     feeding: set[str] = set()
     sources: list[ast.AST] = [*file.calls("backward")]
     for source in sources:  # It grows.
-        names = {*list_paths(source), *(last_name(x.func) for x in find(source, ast.Call))}
+        names = {*list_paths(source), *(f"{last_name(x.func)}()" for x in find(source, ast.Call))}
         sources += [value for name, value in flows if name in names - feeding]
         feeding |= names
     return _name_keeper(keeper) in feeding

@@ -19,6 +19,7 @@ from .fix import Change, Fix, Given, Order
 
 # Indexing an array takes about a hundredth of the time that indexing a data frame does.
 _ARRAY_COST = Estimate(0.01, 0.1, 0.0)
+_DOMINANT = 0.5  # of loading
 _VARIES = " Loading the same samples twice gave other batches, so not all of it can be cached."
 
 
@@ -35,7 +36,9 @@ def detect(case: Case, given: Given) -> Iterator[Change]:
     for waste in (x for x in wastes if x.is_in_loader and not given.explains(stand_in(x))):
         title = "Each sample is prepared again in every epoch"
         changes += [replace(x, title=title) for x in repeated_work.advise(case, waste)]
-    changes += [_describe_step(case, each) for each in slow]
+    waited = sum(case.costs.get(each.wait, 0.0) for each in case.loaders) / case.seconds
+    steps = (x for x in slow if x.is_one_step and x.change.stake >= _DOMINANT * waited)
+    changes += [_describe_step(case, each) for each in steps]
     yield from (replace(each, key="", explains=None) for each in changes[:1])
 
 

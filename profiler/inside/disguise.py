@@ -6,7 +6,9 @@ import contextlib
 import functools
 import inspect
 import os
-from collections.abc import Callable
+import re
+import warnings
+from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -29,6 +31,19 @@ def hide_frame(wrapper: Function) -> Function:
     if isinstance(wrapper, FunctionType):
         wrapper.__code__ = _hide_code(wrapper.__code__, wrapper.__code__.co_filename)
     return wrapper
+
+
+@contextlib.contextmanager
+def ignoring_warnings(modules: str = "") -> Iterator[None]:
+    """`catch_warnings` would make Python forget which warnings it has shown, and repeat them."""
+    filters: Any = warnings.filters
+    filters.insert(0, entry := ("ignore", None, Warning, re.compile(modules), 0))
+    try:
+        yield
+    finally:
+        current: Any = warnings.filters
+        for each in (filters, current):
+            each[:] = [x for x in each if x is not entry]
 
 
 def imitate(wrapper: Function, original: Function, owner: Any, name: str) -> Function:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import get_ident
 from typing import Any
 
+from .disguise import ignoring_warnings
 from .hiding.trace import hide_trace
 from .journal import Journal
 from .marks.loop import Loop
@@ -187,8 +187,7 @@ def _silenced() -> Iterator[None]:
     """Kineto complains on stderr when it finds no GPU, which would pass for the script's error."""
     saved = os.dup(2)
     try:
-        with open(os.devnull, "w") as nowhere, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with open(os.devnull, "w") as nowhere, ignoring_warnings():
             os.dup2(nowhere.fileno(), 2)
             yield
     finally:

@@ -42,6 +42,7 @@ class SlowCode(NamedTuple):
     change: Change  # with the facts, and an action only where they show one
     main: Suspect  # the largest part of its hottest line
     samples: list[Sample]
+    is_one_step: bool  # a line, a layer or a transform, and not a loop or a function
     is_python_loop: bool
 
 
@@ -177,7 +178,7 @@ def _advise(case: Case, unit: _Unit, group: list[Suspect]) -> SlowCode:
     lines = {case.user_frame(each.stack) for each in samples}
     is_light = main.usage is not None and (main.is_repeated or not _is_in_operators(main.usage))
     is_light |= main.usage is not None and has_small_operators(main.usage)
-    return SlowCode(change, main, samples, is_light and (calls or 0) >= _MANY_RUNS)
+    return SlowCode(change, main, samples, unit.kind in ("line", "layer"), is_light and (calls or 0) >= _MANY_RUNS)
 
 
 def _is_in_operators(usage: Usage) -> bool:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 import sys
-import warnings
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from threading import get_ident
-from typing import Any
 
+from ..disguise import ignoring_warnings
 from ..marks.loop import Loop
 from ..probes.shapes import count_graphs
 from ..rehearsal import frame_slots
@@ -22,7 +21,7 @@ TURNS = 3
 
 _ENOUGH_NS = 5 * 10**9
 # A warning that the script has had once would come again, from the frames that a mode adds.
-_FILTER = ("ignore", None, Warning, re.compile(rf"{__package__}\.|torch\.overrides|<unknown>"), 0)
+_ADDED_FRAMES = rf"{__package__}\.|torch\.overrides|<unknown>"
 
 
 class Audit:
@@ -32,6 +31,7 @@ class Audit:
         self._replay: Replay | None = None
         self._kind, self._turns, self._started_ns = TRAINING, 0, 0
         self._thread = 0
+        self._quiet = ExitStack()
         self._side_calls: Counter[int] = Counter()  # by site, the training turns that made one
         self._in_turn: set[int] = set()
         self._side_site: int | None = None
@@ -78,9 +78,7 @@ class Audit:
             calls.stop()
         if self._replay is not None:
             self._replay.restore()
-        filters: Any = warnings.filters
-        if _FILTER in filters:
-            filters.remove(_FILTER)
+        self._quiet.close()
 
     def _fail(self, error: Exception) -> None:
         """An odd script costs the audit, and no more."""
@@ -98,9 +96,7 @@ class Audit:
         with loop.clock.overhead():
             self._calls, self._thread = Calls(Record(loop, self._fail)), get_ident()
             self._kind, self._turns, self._started_ns = kind, 0, loop.clock.now()
-            # `filterwarnings` would make Python forget which warnings it has shown.
-            filters: Any = warnings.filters
-            filters.insert(0, _FILTER)
+            self._quiet.enter_context(ignoring_warnings(_ADDED_FRAMES))
             # Compiled code is guarded on the modes that are set.
             self._calls.start(with_operators=not count_graphs())
         self._calls.begin_turn(kind)

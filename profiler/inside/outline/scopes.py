@@ -7,13 +7,13 @@ import dis
 import functools
 import inspect
 import sys
-import warnings
 from collections import ChainMap
 from collections.abc import Mapping
 from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from .. import frames
+from ..disguise import ignoring_warnings
 from .values import UNKNOWN, evaluate
 
 LOOPS = (ast.For, ast.While)
@@ -81,8 +81,7 @@ def _holds(node: Any, line: int) -> bool:
 @functools.lru_cache(maxsize=64)
 def _parse(file: str) -> ast.Module | None:
     try:
-        with open(file, "rb") as source, warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python has given them once already.
+        with open(file, "rb") as source, ignoring_warnings():  # Python has given them once.
             return ast.parse(source.read())
     except (OSError, SyntaxError, ValueError, RecursionError):
         return None

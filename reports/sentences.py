@@ -101,7 +101,7 @@ def rates(report: Report) -> list[str]:
         text = f"Compute runs at {flops(efficiency.flops_per_second)}/s"
         if efficiency.share_of_peak is not None:
             threads = efficiency.peak_threads
-            whose = "this machine's" if threads else "the card's published"
+            whose = "this machine's" if threads else "the card's"
             text += f": {percent(efficiency.share_of_peak)} of {whose} {efficiency.precision} peak"
             text += f" on {count(threads, 'thread')}" if threads else ""
         found.append(f"{text}.")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..store.records import Rehearsed
+from ..store.records import IMPORTED, Rehearsed
 from .job import JobShape, measure_job
 from .measured import MeasuredProcess
 from .periodic import OCCASIONAL as OCCASIONAL
@@ -46,6 +46,8 @@ def measure_costs(measured: MeasuredProcess) -> Costs:
     numbers = np.arange(1, timeline.iterations + 1)
     is_untraced = ~np.isin(numbers, list(measured.disturbed))
     is_calm = is_untraced & (numbers > 1)
+    if measured.process.launch.origin == IMPORTED:
+        is_calm = numbers > start
     # The first plot or validation fills caches that the later ones find ready.
     is_warm = is_untraced & (numbers > min(start, _WARM_UP_ITERATIONS))
     job, is_preview = measure_job(measured), measured.process.launch.preview
@@ -53,6 +55,10 @@ def measure_costs(measured: MeasuredProcess) -> Costs:
         is_calm &= (numbers > start) | (start >= timeline.iterations)
         seconds, recurring = _price_rehearsal(measured, measured.rehearsed, is_untraced)
         return Costs(seconds, steady.loc[start + 1 : stop], recurring, is_calm, job, [], True)
+    if (
+        measured.process.facts.get("synchronized") and stop > start
+    ):  # Only the window's split holds.
+        is_calm &= (numbers > start) & (numbers <= stop)
     labels, works = [label for label in timeline.labels if label != OVERHEAD], []
     table = timeline.seconds.to_numpy(float)
     if is_preview:

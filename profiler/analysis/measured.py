@@ -11,7 +11,7 @@ from ..store.notes import read_trial_notes
 from ..store.records import CAPTURED, IMPORTED, Skip, TraceEnd
 from ..store.run import Process
 from ..traces import Trace
-from .compute.device import device_times, imported_device_times
+from .compute.device import device_times, imported_device_times, split_off_communication
 from .compute.operators import Traced, place_trace, read_stored_trace
 from .rehearsed_job import RehearsedJob
 from .samples.lines import Code
@@ -26,6 +26,8 @@ from .timeline.splits import (
     traced_iterations,
 )
 from .timeline.timeline import Timeline, build_timeline
+
+_START_UP_RATIO = 1.5
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,9 @@ class MeasuredProcess:
         marks = self.process.read_marks()
         if self.process.launch.origin == IMPORTED and self._trace is not None:
             times_ns = imported_device_times(marks, self._trace)
-        elif len((lags := self.process.read_marks(".lags")).codes):
+            timeline = build_timeline(marks, self.process.sites, times_ns)
+            return split_off_communication(timeline, self._trace)
+        if len((lags := self.process.read_marks(".lags")).codes):
             # While the host is ahead of its device, the clock's time costs the run nothing.
             times_ns = device_times(marks, lags)
         else:
@@ -88,17 +92,20 @@ class MeasuredProcess:
     def bounds(self) -> tuple[int, int]:
         """The window's start and stop."""
         start, stop = choose_window(self.process, self.timeline.iterations)
-        return (1 if self._opens_on_backlog and stop > 1 else start), stop
+        return (1 if self._opens_oddly and stop > 1 else start), stop
 
     @property
-    def _opens_on_backlog(self) -> bool:
-        """Whether an imported trace's first step overlaps one that the trace holds only part of.
+    def _opens_oddly(self) -> bool:
+        """Whether an imported trace's first step holds a start-up, or overlaps an earlier step.
 
         Ranks are exempt, since they are compared with one another over the same steps.
         """
-        if self.process.launch.origin != IMPORTED or (self.process.about.world_size or 1) > 1:
+        launch, timeline = self.process.launch, self.timeline
+        if launch.origin != IMPORTED or len(launch.command) > 1:
             return False
-        return bool((self.timeline.times_ns[:1] > self.timeline.marks.times_ns[:1]).any())
+        first, *rest = timeline.seconds.sum(axis=1).tolist() or [0.0]
+        is_slow = bool(rest) and first > _START_UP_RATIO * max(rest)
+        return is_slow or bool((timeline.times_ns[:1] > timeline.marks.times_ns[:1]).any())
 
     @cached_property
     def disturbed(self) -> range:

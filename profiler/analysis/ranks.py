@@ -26,8 +26,7 @@ def describe_rank(measured: MeasuredProcess) -> Rank:
     communication = None
     if (process.about.world_size or 1) > 1:
         waits = (phase.parts.get(COMMUNICATION.part, 0.0) for phase in window.phases.values())
-        # In a trace the host does not wait for a collective; the device does.
-        communication = process.facts.get("device_communication_seconds", sum(waits))
+        communication = sum(waits)
     return Rank(
         rank=process.about.rank or 0,
         host=process.launch.machine.host,

@@ -232,7 +232,7 @@ class Efficiency(Struct, frozen=True):
     peak_flops_per_second: float | None  # for the run's mix of precisions
     share_of_peak: float | None = None
     precision: str | None = None  # that of most FLOPs, as fp32 or bf16
-    peak_threads: int | None = None  # None where the peak is a GPU's published one
+    peak_threads: int | None = None  # None for a device
 
 
 class Experiment(Struct, frozen=True):

@@ -222,11 +222,23 @@ def _busy_machine(measured: MeasuredProcess) -> str | None:
 def _untimed_device(measured: MeasuredProcess) -> str | None:
     devices = measured.process.facts.get("devices", [])
     untimed = [each for each in devices if not each.startswith(("cpu", "cuda", "meta"))]
+    if "synchronized" in measured.process.facts or measured.process.launch.origin == IMPORTED:
+        return None
     if not untimed:
         return None
     return (
         f"The device {untimed[0]} cannot be timed, so these are the host's times: its work counts "
         "for whichever phase waits for it."
+    )
+
+
+def _synchronized(measured: MeasuredProcess) -> str | None:
+    if not measured.process.facts.get("synchronized"):
+        return None
+    rest = " Outside the window, the split is by the host's times." * (measured.rehearsed is None)
+    return (
+        "To time this device, trainprof waited for it at each change of phase. So loading did not "
+        f"overlap its work there, as it may in a run of your own.{rest}"
     )
 
 
@@ -244,6 +256,7 @@ _CHECKS: dict[str, Callable[[MeasuredProcess], str | None]] = {
     "busy-machine": _busy_machine,
     "short-run": _short_run,
     "untimed-device": _untimed_device,
+    "synchronized": _synchronized,
     "no-loader": _no_loader,
     "phase-not-found": _phase_not_found,
     "no-validation": _no_validation,

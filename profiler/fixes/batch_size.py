@@ -11,6 +11,7 @@ from ..analysis.workload import measure_workload
 from .common.case import Case
 from .common.effects import PASSES, Estimate, save
 from .common.loader_edits import set_loaders
+from .device import idle_in_compute
 from .fix import Change, Fix
 
 # Traced, an operator on tensors of one element takes up to about this long: all of it dispatch.
@@ -75,7 +76,7 @@ def _describe_idle_device(case: Case) -> str | None:
     used = memory and memory.device
     if not used or not used.limit_bytes or not device or not device.span_seconds:
         return None
-    idle = (device.idle_seconds_by_phase or {}).get("compute", 0.0) / device.span_seconds
+    idle = idle_in_compute(case)
     if used.peak_bytes > _ROOMY * used.limit_bytes or idle < 1 - _BUSY:
         return None
     return (
@@ -116,4 +117,6 @@ def _sum_quickest(seconds: NDArray[np.float64], numbers: NDArray[np.int64], coun
     return float(min(calls.sum() for calls in each))
 
 
-FIX = Fix("batch-size", "larger batches", "compute", detect, eases=("compute",), alters_numbers=True)
+FIX = Fix(
+    "batch-size", "larger batches", "compute", detect, eases=("compute",), alters_numbers=True
+)

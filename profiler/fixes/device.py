@@ -34,10 +34,13 @@ def share_of_run(case: Case, traced_seconds: float) -> float:
 def _ordinary_seconds(case: Case) -> float:
     if case.report.origin == IMPORTED:  # The trace is the whole run.
         return case.report.whole_run.seconds
+    return count_traced_updates(case) * case.seconds / case.iterations
+
+
+def count_traced_updates(case: Case) -> int:
     end, marks = case.measured.process.notes_of(TraceEnd)[0], case.measured.timeline.marks
     codes = marks.codes[(marks.times_ns > end.anchor_ns) & (marks.times_ns <= end.end_ns)]
-    traced = np.sum(codes == protocol.STEP) or np.sum(codes == protocol.UPDATE) or 1
-    return float(traced * case.seconds / case.iterations)
+    return int(np.sum(codes == protocol.STEP) or np.sum(codes == protocol.UPDATE) or 1)
 
 
 def device_floor(case: Case) -> float:

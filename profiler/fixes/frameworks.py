@@ -48,6 +48,11 @@ _SWITCHES: dict[str, dict[str, tuple[str, Any]]] = {
         "accelerate": ("Accelerator", {"mixed_precision": "bf16"}),
         OWN_TRAINER: ("--amp", None),
     },
+    "float16": {
+        "lightning": (_TRAINER, {"precision": "16-mixed"}),
+        "transformers": (_ARGUMENTS, {"fp16": True}),
+        "accelerate": ("Accelerator", {"mixed_precision": "fp16"}),
+    },
     "no anomaly detection": {"lightning": (_TRAINER, {"detect_anomaly": False})},
     "compile": {"transformers": (_ARGUMENTS, {"torch_compile": True})},
     "fused optimizer": {"transformers": (_ARGUMENTS, {"optim": "adamw_torch_fused"})},

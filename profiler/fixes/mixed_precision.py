@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from .. import units
 from ..traces import measure_precision
-from .autocast import use_bfloat16
+from .autocast import use_16_bits
 from .common.case import Case
 from .device import find_device_trace, replay, share_of_run
 from .fix import Allowance, Change, Fix
@@ -35,12 +35,11 @@ def detect(case: Case) -> Iterator[Change]:
             f"make a step a further {units.factor(later)}x as fast."
         )
         effect, stake = None, 0.0
-    setting = use_bfloat16(case)
+    setting = use_16_bits(case)
     fix = setting.snippet
-    fix += "\n# Before Ampere, use float16 with a GradScaler."
-    lacks_tf32 = precision.fp32_seconds > precision.tf32_seconds
+    lacks_tf32 = precision.fp32_seconds > precision.tf32_seconds and case.has_bfloat16
     if lacks_tf32:
-        fix += '\n# Or, from Ampere on, just TF32: torch.set_float32_matmul_precision("high")'
+        fix += '\n# Or just TF32: torch.set_float32_matmul_precision("high")'
     yield Change(
         title="Matrix products and convolutions run in 32 bits",
         place=case.hottest_frame(case.samples("compute")),
@@ -49,7 +48,7 @@ def detect(case: Case) -> Iterator[Change]:
         snippet=fix,
         trade_off="The numbers change, so check that the model still converges.",
         allows=frozenset({Allowance.PRECISION}),
-        params={"tf32": lacks_tf32},
+        params={"tf32": lacks_tf32, "dtype": "bfloat16" if case.has_bfloat16 else "float16"},
         effect=effect,
         stake=stake,
         edit=setting.edit,

@@ -10,7 +10,7 @@ from ..changes.tree import SourceFile, find, find_argument
 from ..traces import tabulate_copies
 from .common.case import Case
 from .common.loader_edits import set_loaders
-from .device import find_device_trace, idle_in_compute, replay, share_of_run
+from .device import count_traced_updates, find_device_trace, idle_in_compute, replay, share_of_run
 from .fix import Change, Fix
 from .prediction import is_worthwhile
 
@@ -25,9 +25,7 @@ def detect(case: Case) -> Iterator[Change]:
     if traced is None:
         return
     copies = tabulate_copies(traced.work)
-    count = sum(each.calls for each in copies) / max(
-        1, len(traced.iterations) + bool(case.measured.disturbed)
-    )
+    count = sum(each.calls for each in copies) / count_traced_updates(case)
     is_piecemeal = count >= _MANY_COPIES
     slow = [each for each in copies if each.memory == "pageable" or is_piecemeal]
     copying = share_of_run(case, sum(each.device_seconds for each in slow))
@@ -40,11 +38,12 @@ def detect(case: Case) -> Iterator[Change]:
         return
     if effect and not is_worthwhile(case, effect, _LEAST_GAIN):
         effect = None
+    share = max(share, 1 - 1 / effect.gain.value) if effect else share
     loading = [x for x in case.measured.sampled.loop if x.phase in ("data", "compute")]
     place = case.hottest_call(loading, "to|cuda")
     setting = set_loaders(case, case.loaders[:1], pin_memory=True)
     can_pin = bool(case.loaders) and not is_piecemeal
-    fix = f'{setting.snippet}\nx = x.to("cuda", non_blocking=True)'
+    fix = f'{setting.snippet}\nx = x.to("{case.device_type}", non_blocking=True)'
     evidence = f"Copies from pageable memory, which block the host, take {share:.0%} of the run."
     if is_piecemeal:
         fix = f"# Keep samples on the CPU, and copy each batch once.\n{fix}"

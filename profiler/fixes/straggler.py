@@ -65,7 +65,6 @@ def _own_seconds(rank: Rank) -> dict[str, float]:
     """An iteration's phases, less the waiting for other ranks."""
     window = rank.window
     waits = {name: each.parts.get(COMMUNICATION.part, 0.0) for name, each in window.phases.items()}
-    waits["compute"] += (rank.communication_seconds or 0.0) - sum(waits.values())
     return {
         name: max(0.0, (each.seconds or 0.0) - waits[name]) / window.iterations
         for name, each in window.phases.items()

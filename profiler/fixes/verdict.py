@@ -35,19 +35,19 @@ def reach_verdict(case: Case, findings: list[Finding]) -> Verdict | None:
     operators = _gather_small(_to_shares(_name_operators(case.analysis)))
     share = seconds[bound] / sum(seconds.values())
     is_compute_bound = bound == "compute" and share >= _BOUND_SHARE
-    doubt = _doubt_compute(case) if is_compute_bound and not findings else ""
+    doubt = _doubt_compute(case) if is_compute_bound else ""
     is_healthy = is_compute_bound and not (findings or doubt) and case.report.complete
     if is_compute_bound:
         summary = f"The loop is compute-bound: compute takes {share:.0%} of it"
         summary += ", and nothing was found to fix." if is_healthy else "."
-        summary += f" No cause was found, though {doubt}." * bool(doubt)
+        summary += f" {'But' if findings else 'No cause was found, though'} {doubt}." * bool(doubt)
         summary += f" Compute is {_list(parts)}." if parts else ""
         summary += f" Its operators' time is {_list(operators)}." if operators else ""
     else:
         shares = _to_shares(seconds.items())
         summary = f"The loop is not compute-bound: it is {_list(shares)}."
     if not findings:
-        summary += _describe_rate(case.report.efficiency)
+        summary += _describe_rate(case.report.efficiency, case.is_on_device)
     return Verdict(bound, is_healthy, summary, parts, operators)
 
 
@@ -66,10 +66,11 @@ def _doubt_compute(case: Case) -> str:
     return ""
 
 
-def _describe_rate(efficiency: Efficiency | None) -> str:
+def _describe_rate(efficiency: Efficiency | None, is_on_device: bool) -> str:
     if efficiency is None or efficiency.share_of_peak is None:
         return ""
-    return f" Its arithmetic runs at {percent(efficiency.share_of_peak)} of this machine's peak."
+    whose = "the device's" if is_on_device else "this machine's"
+    return f" Its arithmetic runs at {percent(efficiency.share_of_peak)} of {whose} peak."
 
 
 def _name_operators(analysis: Analysis) -> Iterator[tuple[str, float]]:
@@ -86,7 +87,8 @@ def _name_operators(analysis: Analysis) -> Iterator[tuple[str, float]]:
     for name, call, part, seconds, module in zip(*columns, compute.owners, strict=True):
         family = name_family(call)
         # A graph's operators have names of their own, and a copy is no part of a product.
-        if family == "compiled code" or (family != "attention" and name_family(name) == "copies"):
+        is_apart = name_family(name) in ("copies", "communication")
+        if family == "compiled code" or (family != "attention" and is_apart):
             family = name_family(name)
         if part == "optimizer":
             family = _OPTIMIZER

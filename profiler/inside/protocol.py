@@ -42,6 +42,7 @@ CLOSE = "close"  # an iterator that was dropped early stops its workers
 FORWARD = "forward"
 BACKWARD = "backward"
 OPTIMIZER = "optimizer"
+GRAPH = "graph"  # the replay of a CUDA graph that holds an update
 ZERO_GRAD = "zero_grad"
 COMMUNICATION = "communication"
 ENVIRONMENT = "environment"  # a step of one, in reinforcement learning

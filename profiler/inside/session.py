@@ -21,6 +21,7 @@ from .marks.clock import Clock, measure_mark_ns
 from .marks.compute import Compute
 from .marks.environments import wrap_environments
 from .marks.frameworks import find_framework, wrap_frameworks
+from .marks.graphs import Graphs
 from .marks.iterations import IterationCounter
 from .marks.loading import Loading
 from .marks.loop import Loop
@@ -129,6 +130,7 @@ class Session:
             self._given.install()
             self._patches.on_restore(self._given.restore)
         Compute(loop, self._on_model).install()
+        Graphs(loop, self._end_instruments).install()
         self._probes.install()
         if self._rehearsal is not None:
             self._rehearsal.install()  # Its wrappers go beneath those that mark.
@@ -143,6 +145,11 @@ class Session:
             os.register_at_fork(after_in_child=lambda: (method := forked()) and method())
         if self._lacks_py_spy():
             self._start_ticking()
+
+    def _end_instruments(self) -> None:
+        """Either would wait for the device as it ended, and that would spoil a graph's capture."""
+        self._tracer.finish()
+        self._audit.finish()
 
     def _on_model(self, module: Any, site: int) -> None:
         self._probes.on_model(module, site)

@@ -65,7 +65,8 @@ class Tracer:
             return
         activities = [torch.profiler.ProfilerActivity.CPU]
         if loop.device_timer is not None:
-            activities.append(torch.profiler.ProfilerActivity.CUDA)
+            kind = loop.device_timer.device.type.upper()
+            activities += [x for x in torch.profiler.supported_activities() if x.name == kind]
         self._is_starting = True
         with _silenced():
             profile = torch.profiler.profile(activities=activities, record_shapes=True)

@@ -1,4 +1,4 @@
-"""Times torch on this processor. It is a script, run by the user's Python once the run is over.
+"""Times torch on this machine. It is a script, run by the user's Python once the run is over.
 
 It reads a request as JSON on stdin, and prints the answer as JSON.
 """
@@ -25,7 +25,10 @@ _STREAMED_BYTES = 2**26  # each of two arrays: more than most caches hold
 
 def _now() -> float:
     """One thread's own time leaves out other processes' turns, where it is counted finely."""
-    is_alone = sys.platform == "linux" and sys.modules["torch"].get_num_threads() == 1
+    torch = sys.modules["torch"]
+    if (device := torch.get_default_device().type) != "cpu":
+        getattr(torch, device).synchronize()
+    is_alone = sys.platform == "linux" and torch.get_num_threads() == 1 and device == "cpu"
     return time.process_time() if is_alone else time.perf_counter()
 
 
@@ -46,6 +49,9 @@ def measure_peak(torch: Any) -> dict[str, Any]:
         found = [_climb(make, torch, getattr(torch, name)) for make in (_multiply, _convolve)]
         if max(found):
             rates[precision] = max(found)
+    if torch.get_default_device().type == "cuda":
+        torch.backends.cuda.matmul.allow_tf32 = True
+        rates["tf32"] = _climb(_multiply, torch, torch.float32)
     source, target = torch.ones(2, _STREAMED_BYTES // 4)
     return {
         "threads": torch.get_num_threads(),
@@ -57,7 +63,7 @@ def measure_peak(torch: Any) -> dict[str, Any]:
 def _climb(make: Callable[..., tuple[Callable[[], object], int]], torch: Any, dtype: Any) -> float:
     """The rate at the first size that takes long enough, which suits any processor."""
     try:
-        for size in (64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096):
+        for size in (64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 8192):
             call, flops = make(torch, dtype, size)
             if time_best(call, 0) > _LONG_ENOUGH_SECONDS and time_best(call, 0.02) > 0.002:
                 break
@@ -124,6 +130,9 @@ def main() -> None:
     sys.path += request["paths"]
     torch = importlib.import_module("torch")
     torch.set_num_threads(request["threads"])
+    if request["device"] != "cpu":
+        torch.set_default_device(request["device"])
+        torch.backends.cudnn.allow_tf32 = False
     answer: dict[str, Any] = {}
     if not request["calls"]:
         started, used = time.perf_counter(), time.process_time()

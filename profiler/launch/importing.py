@@ -22,7 +22,7 @@ from ..store.records import (
     TraceEnd,
     WarningNote,
 )
-from ..traces import Timeline, Trace, keep_launched, measure_device, read_trace, split_steps
+from ..traces import Timeline, Trace, read_trace, split_steps
 from ..traces.files import read_blocks
 from .machine import describe_launch
 
@@ -92,9 +92,15 @@ def _store_trace(trace: Trace, about: ProcessNote, stem: Path) -> None:
     if timeline.source in _STEP_WARNINGS:
         notes.append(WarningNote("inferred-steps", _STEP_WARNINGS[timeline.source]))
     if len(trace.device):
-        notes.append(Fact("devices", ["cuda"]))
-    if (device := measure_device(keep_launched(trace, timeline.spans))) is not None:
-        notes.append(Fact("device_communication_seconds", device.exposed_communication_seconds))
+        notes.append(Fact("devices", [trace.backend]))
+    if trace.unread or (len(trace.runtime) and not len(trace.device)):
+        kinds = f" Events of these kinds were not read: {', '.join(trace.unread)}." * bool(
+            trace.unread
+        )
+        message = (
+            f"The trace may lack some or all of a device's work, so times may be the host's.{kinds}"
+        )
+        notes.append(WarningNote("unread-device", message))
     layout.write_notes(stem.with_suffix(".notes"), notes)
     layout.write_whole(stem.with_suffix(".marks"), pack_marks(marks))
 

@@ -45,14 +45,18 @@ class _Traced(NamedTuple):
     about: ProcessNote
     interpreter: Interpreter
     has_subnormals: bool
+    device: str
+    device_name: str | None
 
 
 def store_peak(launch: Path) -> None:
     """Called once the command has ended. What cannot be measured is only left unknown."""
     traced = _find_traced_process(launch)
-    peak = _find_peak(launch, traced.about, traced.interpreter) if traced else None
+    peak = _find_peak(launch, traced) if traced else None
     if traced is not None and peak is not None:
-        layout.write_json(launch / RATES, Rates(peak, _retime(traced, peak)))
+        layout.write_json(
+            launch / RATES, Rates(peak, _retime(traced, peak) if traced.device == "cpu" else [])
+        )
 
 
 def _retime(traced: _Traced, peak: Peak) -> list[Retimed]:
@@ -67,18 +71,22 @@ def _retime(traced: _Traced, peak: Peak) -> list[Retimed]:
     return _ask(traced.interpreter, peak.threads, calls).retimed if calls else []
 
 
-def _find_peak(launch: Path, about: ProcessNote, interpreter: Interpreter) -> Peak | None:
+def _find_peak(launch: Path, traced: _Traced) -> Peak | None:
+    about, interpreter = traced.about, traced.interpreter
     threads = max(1, min(interpreter.threads, round(count_usable_cores(psutil.Process()))))
-    processor = layout.read_json(launch / layout.LAUNCH, Launch).machine.processor
+    processor = (
+        traced.device_name or layout.read_json(launch / layout.LAUNCH, Launch).machine.processor
+    )
     key = repr((platform.node(), processor, about.torch, threads)).encode()
     file = _find_cache() / f"peak-{hashlib.sha256(key).hexdigest()[:16]}.json"
     cached = None
     with contextlib.suppress(ProfilerError):
         cached = layout.read_json(file, _Cached)
     if cached is None or cached.attempts_left > 0:
-        answer = _ask(interpreter, threads, [])
+        answer = _ask(interpreter, threads, [], traced.device)
         if answer.peak is not None:
-            cached = _keep_best(cached, answer.peak, answer.cores >= _CALM_SHARE * threads)
+            is_calm = answer.cores >= _CALM_SHARE * threads or traced.device != "cpu"
+            cached = _keep_best(cached, answer.peak, is_calm)
             with contextlib.suppress(OSError):
                 file.parent.mkdir(parents=True, exist_ok=True)
                 layout.write_json(file, cached)
@@ -92,21 +100,31 @@ def _find_cache() -> Path:
 
 
 def _find_traced_process(launch: Path) -> _Traced | None:
-    """One that trained on the processor. A GPU's peak is its published one."""
+    """One that trained on the processor, or on a device whose peak is not published."""
     for trace in sorted(launch.glob(f"*{layout.OPERATORS_SUFFIX}")):
         pid = trace.name.removesuffix(layout.OPERATORS_SUFFIX)
         notes = NoteReader(launch / f"{pid}.notes").read_new()
         facts = {note.name: note.value for note in notes if isinstance(note, Fact)}
         about = next((note for note in notes if isinstance(note, ProcessNote)), None)
         interpreter = convert_fact(facts.get("interpreter"), Interpreter)
-        if about and interpreter and facts.get("devices", ["cpu"]) == ["cpu"]:
-            return _Traced(trace, about, interpreter, "subnormals" in facts)
+        device = next((each for each in facts.get("devices", []) if each != "cpu"), "cpu")
+        name = facts.get("device_name")
+        if about and interpreter and (device == "cpu" or (name and not _is_published(name))):
+            return _Traced(trace, about, interpreter, "subnormals" in facts, device, name)
     return None
 
 
-def _ask(interpreter: Interpreter, threads: int, calls: list[dict[str, Any]]) -> _Answer:
+def _is_published(device_name: str) -> bool:
+    from ..traces import find_peaks
+
+    return find_peaks(device_name) is not None
+
+
+def _ask(
+    interpreter: Interpreter, threads: int, calls: list[dict[str, Any]], device: str = "cpu"
+) -> _Answer:
     """For the calls' times, or else for the peak. Nothing of the user's project is imported."""
-    request = {"paths": interpreter.paths, "threads": threads, "calls": calls}
+    request = {"paths": interpreter.paths, "threads": threads, "calls": calls, "device": device}
     try:
         output = subprocess.run(
             [interpreter.executable, "-I", "-B", OWN_FOLDER + "yardstick.py"],

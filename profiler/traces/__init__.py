@@ -1,5 +1,6 @@
 """Read torch.profiler traces and compute on them. Needs neither torch nor pandas."""
 
+from .collectives import Collectives, find_exposed, measure_collectives
 from .device import (
     DeviceIdle,
     DeviceTime,
@@ -16,12 +17,21 @@ from .phases import Span, find_phase_spans
 from .precision import Precision, measure_precision
 from .reader import read_trace
 from .replay import WHAT_IFS, Gain, Replay, Segment, build_replay
-from .runtime import Copies, Launches, Sync, measure_launches, tabulate_copies, tabulate_syncs
+from .runtime import (
+    Copies,
+    Launches,
+    Sync,
+    measure_launches,
+    tabulate_blocking,
+    tabulate_copies,
+    tabulate_syncs,
+)
 from .shapes import Input
 from .steps import Step, Timeline, split_steps
 
 __all__ = [
     "WHAT_IFS",
+    "Collectives",
     "Copies",
     "DeviceIdle",
     "DeviceTime",
@@ -43,9 +53,11 @@ __all__ = [
     "attribute_idle",
     "build_replay",
     "count_work",
+    "find_exposed",
     "find_peaks",
     "find_phase_spans",
     "keep_launched",
+    "measure_collectives",
     "measure_device",
     "measure_device_seconds",
     "measure_lags",
@@ -53,6 +65,7 @@ __all__ = [
     "measure_precision",
     "read_trace",
     "split_steps",
+    "tabulate_blocking",
     "tabulate_copies",
     "tabulate_kernels",
     "tabulate_operators",

@@ -21,7 +21,7 @@ class Kind(IntEnum):
     KERNEL = 4
     MEMCPY = 5
     MEMSET = 6
-    COMMUNICATION = 7  # An NCCL or RCCL kernel.
+    COMMUNICATION = 7  # A collective's kernel.
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +62,14 @@ class Trace:
     operators: Events
     annotations: Events  # record_function spans, on the host only.
     python: Events  # Present when recorded with_stack.
-    runtime: Events  # CUDA and HIP calls.
+    runtime: Events  # Calls to the device's runtime and driver.
     device: Events  # Kernels, copies and memsets.
     origin_ns: int  # The first event's start, on the recording machine's clock.
     rank: int | None
     world_size: int | None
     device_name: str | None
+    backend: str  # such as cuda or xpu
+    unread: tuple[str, ...]  # categories of events that are not known
 
     def read_inputs(self, row: int) -> Inputs | None:
         """What the operator in this row was called with. None if shapes were not recorded."""

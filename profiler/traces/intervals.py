@@ -56,6 +56,12 @@ class Intervals:
     def seconds(self) -> float:
         return sum_seconds(self.end_ns - self.start_ns)
 
+    def sum_before(self, instants_ns: Ints) -> Ints:
+        """For each instant, the nanoseconds of these that have passed by then."""
+        row = np.searchsorted(self.start_ns, instants_ns, side="right")
+        total_ns = np.append(0, np.cumsum(self.end_ns - self.start_ns))[row]
+        return np.asarray(total_ns - np.maximum(0, np.append(0, self.end_ns)[row] - instants_ns))
+
     def gaps(self) -> "Intervals":
         return Intervals(self.end_ns[:-1], self.start_ns[1:])
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .decoding import Arguments, Distribution, Event, decode_pieces, not_a_trace
 from .events import Events, Kind, Trace
-from .intervals import Ints
+from .intervals import Ints, pick
 
 # Both schemas' categories, in lower case. Left out on purpose: gpu_user_annotation and cuda_sync,
 # which lie on device streams but are not work.
@@ -19,18 +19,21 @@ _KINDS = {
     "operator": Kind.OPERATOR,
     "user_annotation": Kind.ANNOTATION,
     "python_function": Kind.PYTHON,
-    "cuda_runtime": Kind.RUNTIME,
-    "cuda_driver": Kind.RUNTIME,
-    "runtime": Kind.RUNTIME,
     "kernel": Kind.KERNEL,
     "gpu_memcpy": Kind.MEMCPY,
     "memcpy": Kind.MEMCPY,
     "gpu_memset": Kind.MEMSET,
     "memset": Kind.MEMSET,
+    "mtia_ccp_events": Kind.KERNEL,
+    "hpu_op": Kind.KERNEL,
+    "collective_comm": Kind.COMMUNICATION,
 }
+_RUNTIME = re.compile(r"(?:(\w+)_)?(?:runtime|driver)")  # of any backend
+_NO_WORK = re.compile(r"|trace|overhead|gpu_user_annotation|\w+_(sync|insight|profiler_range)")
+_COLLECTIVE_OPERATOR = r"^(_?c10d(_functional)?|symm_mem)::|^record_param_comms"
 # Old versions file annotations under operators, so only the name tells them apart.
 _ANNOTATION = re.compile(
-    r"ProfilerStep#|Optimizer\.|enumerate\(DataLoader\)|trainprof::|(nccl|gloo):|## "
+    r"ProfilerStep#|Optimizer\.|enumerate\(DataLoader\)|trainprof::|(nccl|gloo|xccl|hccl):|## "
     r"|(Distributed)?DataParallel\.forward"
 )
 _COMMUNICATION = re.compile(r"(void )?(nccl|rccl|msccl)")
@@ -61,7 +64,7 @@ def read_trace(path: str | os.PathLike[str]) -> Trace:
         # The file lists every device of the machine; a stream's pid says which one was used.
         device_id, _ = list(columns.threads)[np.bincount(device.thread).argmax()]
         device_name = device_names.get(device_id)
-    return Trace(
+    trace = Trace(
         names=tuple(columns.names),
         inputs=tuple(columns.inputs),
         operators=_sort(events, Kind.OPERATOR),
@@ -73,7 +76,14 @@ def read_trace(path: str | os.PathLike[str]) -> Trace:
         rank=distribution.rank,
         world_size=distribution.world_size,
         device_name=device_name,
+        backend=columns.backend or "cuda",
+        unread=tuple(sorted(columns.unread)),
     )
+    # A kernel that a collective launched is communication, whichever library it is from.
+    launchers = pick(trace.runtime_parents, trace.launches)
+    is_collective = np.append(trace.match(trace.operators, _COLLECTIVE_OPERATOR), False)[launchers]
+    device.kind[is_collective & (device.kind == Kind.KERNEL)] = Kind.COMMUNICATION
+    return trace
 
 
 class _Columns:
@@ -83,6 +93,8 @@ class _Columns:
         self.names: dict[str, int] = {}
         self.inputs: dict[bytes | None, int] = {}
         self.threads: dict[tuple[str, str], int] = {}
+        self.backend: str | None = None
+        self.unread: set[str] = set()  # categories that may be a device's work
         self.start_ns = array("q")
         self._duration_ns = array("q")
         self._correlation = array("q")
@@ -144,6 +156,11 @@ class _Columns:
         """The number of the event's source, or -1 if such events are not read."""
         kind = _classify(event)
         key = (event.cat, event.name, event.pid, event.tid)
+        category = (event.cat or "").lower()
+        if kind is None and not _NO_WORK.fullmatch(category):
+            self.unread.add(category)
+        elif runtime := _RUNTIME.fullmatch(category):
+            self.backend = self.backend or runtime[1]
         if kind is not None and key not in self._source_numbers:
             name = self.names.setdefault(event.name or "", len(self.names))
             # The old schema writes one thread's id now as a number, now as a string.
@@ -157,7 +174,12 @@ def _classify(event: Event[Any]) -> Kind | None:
     name = event.name or ""
     # torch.autograd.profiler without Kineto writes no categories.
     legacy = event.pid == "CPU functions"
-    kind = Kind.OPERATOR if legacy else _KINDS.get((event.cat or "").lower())
+    category = (event.cat or "").lower()
+    kind = Kind.OPERATOR if legacy else _KINDS.get(category)
+    if kind is None and _RUNTIME.fullmatch(category):
+        return Kind.RUNTIME
+    if kind is None and category.endswith("_kernel"):
+        kind = Kind.KERNEL
     if kind is Kind.OPERATOR and _ANNOTATION.match(name):
         return Kind.ANNOTATION
     if kind is Kind.KERNEL and _COMMUNICATION.match(name):

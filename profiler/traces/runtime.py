@@ -9,12 +9,13 @@ from .events import Events, Kind, Trace
 from .intervals import Ints, Mask, pick, sum_seconds
 from .phases import PhaseMap, Spans
 
-_LAUNCH = r"^(cuda|cu|hip)\w*Launch(?!HostFunc)"
+_LAUNCH = r"Launch(?!HostFunc)|^runFunction"
 _WAIT = (
     r"^(cuda|cu|hip)"
     r"(\w+Synchronize|Memcpy(2D|3D|Peer|DtoH|HtoD|WithStream)?)(_v\d+)?(_pt[sd][zs])?$"
+    r"|^(ur|pi)(QueueFinish|Events?Wait)|^ze\w+Synchronize|^(synchronizeStream|waitEvent)"
 )
-_TO_DEVICE = r"HtoD"
+_TO_DEVICE = r"HtoD|[HM]2D"
 
 
 class Sync(msgspec.Struct, frozen=True):
@@ -42,6 +43,28 @@ class Copies(msgspec.Struct, frozen=True):
     size_bytes: int | None
     device_seconds: float
     host_seconds: float | None  # In the calls that started them.
+
+
+class Blocking(msgspec.Struct, frozen=True):
+    """A runtime call that neither launches work nor asks to wait for it."""
+
+    name: str
+    calls: int
+    seconds: float
+    idle_seconds: float  # of those, with nothing on the device
+
+
+def tabulate_blocking(trace: Trace, spans: Spans) -> list[Blocking]:
+    """Within the spans, by falling idle time."""
+    is_other = ~(match_waits(trace) | trace.match(trace.runtime, _LAUNCH))
+    is_other &= PhaseMap.build(trace, spans).locate(trace.runtime.start_ns) >= 0
+    is_other[trace.launches[trace.launches >= 0]] = False
+    calls = trace.runtime[is_other & np.isin(trace.runtime.thread, trace.operators.thread)]
+    busy, table = trace.device.merge(), []
+    for name in np.unique(calls.name).tolist():
+        time = (own := calls[calls.name == name]).merge()
+        table.append(Blocking(trace.names[name], len(own), time.seconds, (time - busy).seconds))
+    return sorted(table, key=lambda row: -row.idle_seconds)
 
 
 def tabulate_syncs(trace: Trace, spans: Spans | None = None) -> list[Sync]:

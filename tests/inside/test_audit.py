@@ -26,7 +26,9 @@ def test_a_plain_run_prints_the_same_bit_for_bit(tmp_path):
     assert wrapped.stderr.count("UserWarning") == plain.stderr.count("UserWarning") == 2
     assert [each.turns[0].kind for each in audits] == ["training", "side"]
     assert "no-audit" not in [each.id for each in analysis.report.warnings]
-    assert analysis.report.whole_run.iterations == 24 - 3 - 3
+    used = analysis.report.instruments
+    assert used.audited_iterations == 3
+    assert analysis.report.whole_run.iterations == 24 - used.traced_iterations - 3
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,15 @@
 """The device's lag behind the host."""
 
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from ...store.run import Marks
-from ...traces import Trace, measure_lags
+from ...traces import Trace, find_exposed, measure_lags
+from ..timeline.labels import COMMUNICATION, OVERHEAD, Label
+from ..timeline.timeline import Timeline
 
 
 def device_times(marks: Marks, lags: Marks) -> NDArray[np.int64]:
@@ -29,3 +34,29 @@ def imported_device_times(marks: Marks, trace: Trace) -> NDArray[np.int64]:
     # at all reads as not measured.
     kept_ns = np.cumsum(np.diff(marks.times_ns, prepend=marks.times_ns[:1]) > 0, dtype=np.int64)
     return np.maximum.accumulate(times_ns - kept_ns) + kept_ns
+
+
+def split_off_communication(timeline: Timeline, trace: Trace) -> Timeline:
+    """Exposed collectives become the part `communication`, whichever phase queued them.
+
+    The host only launches them, so the clock's own stretches of that part are plain compute.
+    """
+    exposed = find_exposed(trace)
+    if not len(exposed):
+        return timeline
+    seconds, span = timeline.seconds.copy(), timeline.stretches(0, timeline.iterations)
+    plain = Label("compute")
+    if COMMUNICATION in timeline.labels and plain in timeline.labels:
+        seconds[plain], seconds[COMMUNICATION] = seconds[plain] + seconds[COMMUNICATION], 0.0
+    rows = np.repeat(seconds.index, np.diff(timeline.cuts))
+    inside = pd.Series(np.diff(exposed.sum_before(timeline.times_ns))[span] / 1e9)
+    moved = inside.groupby([rows, timeline.label_of[span]]).sum().unstack(fill_value=0)
+    labels = list(dict.fromkeys([*timeline.labels, COMMUNICATION]))
+    seconds[COMMUNICATION] = seconds.get(COMMUNICATION, 0.0)
+    for number, each in moved.reindex(seconds.index, fill_value=0.0).items():
+        label = labels[int(str(number))]
+        if label != OVERHEAD and label.phase != "validation":
+            source = plain if label == COMMUNICATION and plain in labels else label
+            seconds[source] = (seconds[source] - each).clip(lower=0.0)
+            seconds[COMMUNICATION] += each
+    return replace(timeline, labels=labels, seconds=seconds)

@@ -11,18 +11,16 @@ from ..measured import MeasuredProcess
 class Roofline:
     flops_per_second: dict[str, float]  # by precision
     bytes_per_second: float
-    threads: int | None  # None for a GPU, whose figures are the published ones
+    threads: int | None  # None for a device
 
 
 def find_roofline(measured: MeasuredProcess) -> Roofline | None:
     process, traced = measured.process, measured.traced
     if traced and len(traced.trace.device):
         card = find_peaks(process.facts.get("device_name") or traced.trace.device_name)
-        return Roofline(card.flops_per_second, card.bytes_per_second, None) if card else None
-    if process.facts.get("devices", ["cpu"]) != ["cpu"]:
+        if card:
+            return Roofline(card.flops_per_second, card.bytes_per_second, None)
+    if (rates := read_rates(process.stem.parent)) is None:
         return None
-    if rates := read_rates(process.stem.parent):
-        return Roofline(
-            rates.peak.flops_per_second, rates.peak.bytes_per_second, rates.peak.threads
-        )
-    return None
+    threads = rates.peak.threads if process.facts.get("devices", ["cpu"]) == ["cpu"] else None
+    return Roofline(rates.peak.flops_per_second, rates.peak.bytes_per_second, threads)

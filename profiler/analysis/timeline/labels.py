@@ -40,6 +40,7 @@ _COMPUTE_PARTS = {
     protocol.BACKWARD: "backward",
     protocol.OPTIMIZER: "optimizer",
     protocol.ZERO_GRAD: "optimizer",
+    protocol.GRAPH: "CUDA graph",
 }
 
 

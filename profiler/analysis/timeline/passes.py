@@ -27,6 +27,7 @@ _ROLE_OF_KIND = {
     protocol.FORWARD: FORWARD,
     protocol.BACKWARD: LEARN,
     protocol.OPTIMIZER: LEARN,
+    protocol.GRAPH: LEARN,
     **dict.fromkeys(protocol.CLAIMS, CLAIM),
 }
 _ROLE_OF_PHASE = {

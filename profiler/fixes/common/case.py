@@ -31,6 +31,7 @@ from ...store.facts import Call, convert_fact
 from ...store.folder import read_hashes
 from ...store.notes import read_given
 from ...store.records import Fact, Site
+from ...traces import find_peaks
 from .effects import Costs, sum_phase
 from .loaders import LoaderUse, find_loaders
 
@@ -142,6 +143,21 @@ class Case:
     def is_on_device(self) -> bool:
         devices = self.report.environment.devices
         return self.report.device is not None or any(each != "cpu" for each in devices)
+
+    @property
+    def device_type(self) -> str:
+        """Such as cuda or mps."""
+        kinds = (each.partition(":")[0] for each in self.report.environment.devices)
+        return next(
+            (each for each in kinds if each != "cpu"), "cuda" if self.is_on_device else "cpu"
+        )
+
+    @property
+    def has_bfloat16(self) -> bool:
+        """Whether the device computes in it. A card that is not known is taken to be recent."""
+        card = find_peaks(self.report.device.name) if self.report.device else None
+        noted = self.fact("has_bfloat16", bool)
+        return noted if noted is not None else card is None or "bf16" in card.flops_per_second
 
     @property
     def is_on_cuda(self) -> bool:

@@ -7,7 +7,7 @@ import re
 FAMILIES = [
     (family, re.compile(pattern, re.IGNORECASE))
     for family, pattern in (
-        ("communication", r"nccl|c10d|gloo"),
+        ("communication", r"nccl|c10d|gloo|param_comms"),
         ("convolution", r"conv(?!ert)"),
         ("attention", r"attention|flash"),
         ("recurrent layers", r"lstm|gru|rnn"),

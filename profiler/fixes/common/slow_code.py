@@ -178,7 +178,13 @@ def _advise(case: Case, unit: _Unit, group: list[Suspect]) -> SlowCode:
     lines = {case.user_frame(each.stack) for each in samples}
     is_light = main.usage is not None and (main.is_repeated or not _is_in_operators(main.usage))
     is_light |= main.usage is not None and has_small_operators(main.usage)
-    return SlowCode(change, main, samples, unit.kind in ("line", "layer"), is_light and (calls or 0) >= _MANY_RUNS)
+    return SlowCode(
+        change,
+        main,
+        samples,
+        unit.kind in ("line", "layer"),
+        is_light and (calls or 0) >= _MANY_RUNS,
+    )
 
 
 def _is_in_operators(usage: Usage) -> bool:
@@ -295,7 +301,11 @@ def _sum_operators(case: Case, place: Frame | None) -> list[tuple[str, float]]:
                 seconds[audit.sites[each.site].name] += each.net_ns
     if (whole := seconds.total()) < _LEAST_SECONDS * 1e9 * max(1, turns):
         return []
-    return [(x.strip("_") if x[:2] == "__" else x, y / whole) for x, y in seconds.most_common(3) if y > whole / 10]
+    return [
+        (x.strip("_") if x[:2] == "__" else x, y / whole)
+        for x, y in seconds.most_common(3)
+        if y > whole / 10
+    ]
 
 
 def _describe_operator(operator: OperatorWork, usage: Usage) -> str:

@@ -128,7 +128,9 @@ def _is_slow(case: Case, usage: Usage, is_layer: bool) -> bool:
         return not is_layer and (
             usage.operator_calls >= _MANY_OPERATORS or usage.calls >= _MANY_CALLS
         )
-    if not _has_machine(case) or _is_ordinary(usage):
+    # The work of an operator that is not torch's own cannot be counted.
+    is_custom = case.is_on_device and not any("::" in each.name for each in usage.operators[:1])
+    if is_custom or not _has_machine(case) or _is_ordinary(usage):
         return False
     return (usage.share_of_roofline or 1.0) < (_POOR_PRODUCTS if usage.flops else _POOR_STREAMING)
 

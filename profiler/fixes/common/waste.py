@@ -63,7 +63,9 @@ def quote(code: str) -> str:
 
 def count_epoch_iterations(case: Case) -> int | None:
     forecast = case.report.forecast
-    return case.epoch_iterations or (forecast.epoch_iterations if forecast and forecast.has_epochs else None)
+    return case.epoch_iterations or (
+        forecast.epoch_iterations if forecast and forecast.has_epochs else None
+    )
 
 
 def count_epochs(case: Case) -> float | None:

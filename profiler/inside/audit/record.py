@@ -59,7 +59,7 @@ class Record:
     def working(self) -> Iterator[None]:
         """On a device it waits first, so that a step is charged for the work that it queued."""
         loop, was_busy, self.is_busy = self.loop, self.is_busy, True
-        if loop.device_timer is not None and not loop.device_timer.is_capturing():
+        if loop.device_timer is not None:
             loop.device_timer.synchronize()
         started_ns = loop.clock.now()
         try:

@@ -21,13 +21,16 @@ _FIELDS = {"ph", "cat", "name", "pid", "tid", "ts", "dur", "args", "id", "bp", "
 _TEXT_ARGUMENTS = {"Input type", "Collective name", "dtype"}
 _VALUE = re.compile(r"([-+\d.,\[\] ]|(?<=[\d.])e|True|False|None|inf|nan)*")
 # The events of these categories are named by code, and never by a string of the script's.
-_OF_CODE = re.compile(r"kernel|(gpu_)?mem(cpy|set)|(cuda_)?runtime|cuda_(driver|sync)|python_\w+")
+_OF_CODE = re.compile(
+    r"([a-z\d]+_)?(kernel|runtime|driver|sync|insight)|(gpu_)?mem(cpy|set)|python_\w+"
+    r"|mtia_ccp_events|hpu_op|collective_comm"
+)
 _OPERATOR = re.compile(
     r"[\w.]+(::[\w.]+)+(<[\w:<>,&* ]+>)?|\w+Backward\d*|(triton|cpp)_\w*fused\w*|detach_?"
     r"|autograd::engine::evaluate_function: [\w:<>,&* ]+"
 )
 _TORCHS_OWN = re.compile(
-    rf"{ANCHOR}|trainprof::({'|'.join(PHASES)})|ProfilerStep#\d+|(nccl|gloo):\w+|FSDP::\w+"
+    rf"{ANCHOR}|trainprof::({'|'.join(PHASES)})|ProfilerStep#\d+|(nccl|gloo|xccl|hccl):\w+|FSDP::\w+"
     r"|Optimizer\.\w+#\w+\.\w+|enumerate\(DataLoader\)#\w+\.__next__|record_param_comms"
     r"|((FullySharded|Distributed)?DataParallel)\.\w+|CompiledFunction|TorchDynamo Cache Lookup"
     r"|Torch-Compiled Region(: [\d/_]+)?|## Call CompiledFxGraph \w+ ##|Pregraph bytecode"

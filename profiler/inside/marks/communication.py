@@ -11,7 +11,7 @@ from typing import Any
 from ..patches import Function
 from ..protocol import COMMUNICATION
 from .clock import CLAIM, PASS
-from .device import DeviceTimer
+from .device import EventTimer
 from .loop import Loop
 
 # FSDP makes its own calls through these too.
@@ -89,7 +89,9 @@ class Communication:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if loop.is_compiling() or clock.level >= CLAIM or not loop.may_mark():
                 return original(*args, **kwargs)
-            if loop.device_timer is not None and self._is_on_the_side(loop.device_timer):
+            if isinstance(loop.device_timer, EventTimer) and self._is_on_the_side(
+                loop.device_timer
+            ):
                 return original(*args, **kwargs)
             outer = self._enter()
             try:
@@ -99,7 +101,7 @@ class Communication:
 
         return wrapper
 
-    def _watch_side_stream(self, timer: DeviceTimer) -> bool:
+    def _watch_side_stream(self, timer: EventTimer) -> bool:
         """Whether a collective goes to a side stream, as FSDP's do, and so overlaps compute.
 
         It costs time only when the training stream comes to wait for an event of that stream.
@@ -128,20 +130,17 @@ class Communication:
 
     def _wrap_wait_event(self, original: Function) -> Function:
         loop, clock, timer = self._loop, self._loop.clock, self._loop.device_timer
-        assert timer is not None
+        assert isinstance(timer, EventTimer)
 
         def wrapper(stream: Any, /, event: Any) -> Any:
             if loop.is_compiling() or clock.level >= CLAIM or event not in self._side_events:
                 return original(stream, event)
             if not (timer.is_training_stream(stream) and loop.may_mark()):
                 return original(stream, event)
-            # The host is through in microseconds, however long the stream will wait.
-            timer.insist()
             outer = clock.enter_plainly(self._site, CLAIM)
             try:
                 return original(stream, event)
             finally:
-                timer.insist()
                 clock.leave(outer)
 
         return wrapper

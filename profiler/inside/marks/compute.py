@@ -183,6 +183,9 @@ class Compute:
 
     def _begin_step(self, optimizer: object, frame: FrameType) -> None:
         loop, clock = self._loop, self._clock
+        if loop.captured_steps is not None:
+            loop.captured_steps.append(id(optimizer))
+            return
         if loop.open_backward is not None and loop.is_inside_backward():
             self._hooked_optimizers.append(optimizer)
             if self._hooked_step is None and loop.may_mark():

@@ -1,4 +1,4 @@
-"""Follows how far a CUDA or ROCm device lags behind the host, and waits for it only at the end.
+"""Times an accelerator: CUDA and ROCm by events, and any other by waiting for it at the marks.
 
 An event goes into the training stream at each mark, and is read once it has passed. Analysis moves
 the mark to that moment, so queued work counts for the phase that queued it, not the one that waits.
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
 import time
 from collections import deque
 from collections.abc import Callable
@@ -17,8 +18,8 @@ from typing import Any
 from ..patches import Function
 from .clock import Clock
 
-# Marks closer together than this have next to no work between them, and share one event.
-_LEAST_GAP_NS = 30_000
+VARIABLE = "TRAINPROF_SYNCHRONIZE"
+
 # The driver holds the host back long before this, unless the device hangs.
 _MOST_QUEUED = 16_384
 _MOST_LAG_US = 2**32 - 1
@@ -31,22 +32,73 @@ _UNFINISHED = (
 )
 
 
+def open_timer(
+    torch: Any, device: Any, clock: Clock, guard: Callable[[Function], Function]
+) -> DeviceTimer | None:
+    """None if the device cannot be waited for. MPS's events can hang, and XPU's are slow."""
+    module = getattr(torch, device.type, None)
+    if device.type == "cuda" and not os.environ.get(VARIABLE):
+        return EventTimer(torch, device, clock, guard)
+    has_device = device.type not in ("cpu", "meta") and hasattr(module, "synchronize")
+    return DeviceTimer(torch, device, clock, guard) if has_device else None
+
+
 class DeviceTimer:
+    """Waits for the device at each mark, while the clock records stacks: so in the window."""
+
     def __init__(
-        self, cuda: Any, device: Any, clock: Clock, guard: Callable[[Function], Function]
+        self, torch: Any, device: Any, clock: Clock, guard: Callable[[Function], Function]
     ) -> None:
-        self._cuda = cuda
-        self._device = device
-        self._stream = cuda.default_stream(device)
-        # An event would become part of a graph that is being captured, and a query would spoil it.
-        self.is_capturing: Callable[[], bool] = cuda.is_current_stream_capturing
+        self.device = device
+        self.module = getattr(torch, device.type)  # such as `torch.cuda`
+        # An event would become part of a graph that is being captured, and a wait would spoil it.
+        self.is_capturing: Callable[[], bool] = getattr(
+            self.module, "is_current_stream_capturing", bool
+        )
+        self._accelerator = getattr(torch, "accelerator", None)
+        self._clock = clock
+        self._try_to_wait = guard(self.synchronize)
+
+    @property
+    def name(self) -> str:
+        named = getattr(self.module, "get_device_name", None)
+        return str(named(self.device) if named else self.device.type.upper())
+
+    def synchronize(self) -> None:
+        if self.is_capturing():
+            return
+        if self._accelerator is not None and self._accelerator.is_available():
+            self._accelerator.synchronize(self.device)
+        else:
+            self.module.synchronize()
+
+    def stamp(self) -> int:
+        """The time for a mark."""
+        if self._clock.recode is not None:
+            self._try_to_wait()
+        return self._clock.now()
+
+    def follow_stream(self) -> None:
+        """A wait is for all streams."""
+
+    def finish(self) -> None:
+        """Nothing is left to read."""
+
+
+class EventTimer(DeviceTimer):
+    """Follows how far the device lags behind the host, and waits for it only at the end."""
+
+    def __init__(
+        self, torch: Any, device: Any, clock: Clock, guard: Callable[[Function], Function]
+    ) -> None:
+        super().__init__(torch, device, clock, guard)
+        self._stream = self.module.default_stream(device)
         self._now = clock.now
         self._journal = clock.journal
         self._try_to_record = guard(self._record)
         self._queued: deque[tuple[Any, int]] = deque()
         self._spare: list[Any] = []
         self._passed: tuple[Any, int] | None = None  # the last event read, and when it passed
-        self._due_ns = 0
         self._is_finished = False
         # Destroying an event in a forked child aborts it. So the list of them all gets a reference
         # that neither the garbage collector nor the interpreter's exit will ever drop.
@@ -59,29 +111,20 @@ class DeviceTimer:
         stream = None if self.is_capturing() else self.find_side_stream()
         if stream is not None:
             self._stream = stream
-            self.insist()
 
     def is_training_stream(self, stream: Any) -> bool:
         return bool(stream == self._stream)
 
     def find_side_stream(self) -> Any:
         """The current stream, or None if that is the training stream."""
-        stream = self._cuda.current_stream(self._device)
+        stream = self.module.current_stream(self.device)
         return None if stream == self._stream else stream
 
     def stamp(self) -> int:
         """The time for a mark, with an event queued to go with it."""
         now_ns = self._now()
-        if now_ns >= self._due_ns:
-            self._try_to_record(now_ns)
+        self._try_to_record(now_ns)
         return now_ns
-
-    def synchronize(self) -> None:
-        self._cuda.synchronize(self._device)
-
-    def insist(self) -> None:
-        """Give the next mark an event of its own, however soon it comes."""
-        self._due_ns = 0
 
     def finish(self) -> None:
         """Wait for the events that are still queued, then destroy them all."""
@@ -104,10 +147,9 @@ class DeviceTimer:
             event = self._spare.pop() if self._spare else self._make_event()
             event.record(self._stream)
             self._queued.append((event, now_ns))
-            self._due_ns = now_ns + _LEAST_GAP_NS
 
     def _make_event(self) -> Any:
-        self._events.append(self._cuda.Event(enable_timing=True))
+        self._events.append(self.module.Event(enable_timing=True))
         return self._events[-1]
 
     def _drain(self) -> None:

@@ -13,9 +13,10 @@ from .. import frames
 from ..patches import Patches
 from ..protocol import RETURNED
 from .clock import FREE, Clock
-from .device import DeviceTimer
+from .device import DeviceTimer, EventTimer, open_timer
 from .iterations import IterationCounter
 
+_FIRST_WITH_BFLOAT16 = 8  # Ampere's compute capability. Earlier cards only emulate it.
 _NAMES_OF_VALIDATION = re.compile(r"_*(val|eval|test|score)")
 
 
@@ -35,6 +36,7 @@ class Loop:
         self.is_compiling: Callable[[], bool] = torch.compiler.is_compiling
         # Cheaper, and enough for calls that a compiler's later stages never make.
         self.is_traced: Callable[[], bool] = torch.compiler.is_dynamo_compiling
+        self.captured_steps: list[int] | None = None  # optimizers, while a graph is captured
         self.backwards = 0  # so far
         self.devices: set[str] = set()
         self.device_timer: DeviceTimer | None = None
@@ -82,19 +84,23 @@ class Loop:
         return backward.setdefault("thread", thread) == thread
 
     def note_device(self, device: Any) -> None:
-        """A model is on this device. The first CUDA device is timed from here on."""
+        """A model is on this device. The first accelerator is timed from here on."""
         if str(device) in self.devices:
             return
         clock = self.clock
         self.devices.add(str(device))
         clock.journal.note("fact", name="devices", value=sorted(self.devices))
-        if device.type == "cuda" and self.device_timer is None:
-            clock.journal.note(
-                "fact", name="device_name", value=self.torch.cuda.get_device_name(device)
-            )
-            timer = DeviceTimer(self.torch.cuda, device, clock, self.patches.guard)
-            self.device_timer, clock.stamp = timer, timer.stamp
-            clock.before_update = self.patches.guard(timer.follow_stream)
+        if self.device_timer or not (
+            timer := open_timer(self.torch, device, clock, self.patches.guard)
+        ):
+            return
+        self.device_timer, clock.stamp = timer, timer.stamp
+        clock.before_update = self.patches.guard(timer.follow_stream)
+        clock.journal.note("fact", name="device_name", value=timer.name)
+        clock.journal.note("fact", name="synchronized", value=not isinstance(timer, EventTimer))
+        if device.type == "cuda" and self.torch.cuda.is_initialized():
+            is_recent = timer.module.get_device_properties(device).major >= _FIRST_WITH_BFLOAT16
+            clock.journal.note("fact", name="has_bfloat16", value=is_recent)
 
     def note_loss_device(self, outputs: Any) -> None:
         """A model that is called inside a compiled function shows its device only by its loss."""

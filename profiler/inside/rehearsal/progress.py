@@ -83,7 +83,7 @@ class Progress:
         if (turns := plan()) <= 0 or self.loop.device_timer is None:
             return turns
         began = time.perf_counter_ns()
-        self.loop.torch.cuda.synchronize()
+        self.loop.device_timer.synchronize()
         seconds = (time.perf_counter_ns() - began) / 1e9
         level.add_wait(seconds)
         self.clock.own_seconds -= seconds

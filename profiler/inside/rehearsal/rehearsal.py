@@ -97,7 +97,7 @@ class Rehearsal:
             self._side_passes.on_forward(call, has_gradients)
             if self._seeds and not has_gradients:
                 self._seeds.on_side_forward()
-        elif kind == protocol.BACKWARD:
+        elif kind in (protocol.BACKWARD, protocol.GRAPH):
             self._side_passes.on_training()
         return call
 

@@ -21,6 +21,10 @@ Edit = Callable[[Durations, float], None]
 
 # The most that launching a CUDA graph costs the host for each kernel in it.
 _GRAPH_NODE_NS = 2000
+# In the host's time for one eager kernel. No real pair of runs has checked these, so the range runs
+# from half as much to twice.
+_CALLS_A_GRAPH, _CALLS_A_WEIGHT = 3, 0.1
+_LOSS = r"[Ll]oss|cross_entropy|LogSoftmaxBackward"
 
 
 def _plan_no_loader_wait(graph: Graph) -> Edit | None:
@@ -91,12 +95,36 @@ def _plan_hidden_communication(graph: Graph) -> Edit | None:
 
 
 def _plan_graph_model(graph: Graph) -> Edit | None:
-    """Autograd still hands each parameter its gradient outside the graphs."""
+    """The loss stays outside the graphs, and autograd still hands each parameter its gradient.
+
+    Each graph also costs the host about as much as a few eager kernels: `make_graphed_callables`
+    copies the inputs into static ones, goes through an autograd function, and detaches each output.
+    """
     trace = graph.trace
     if trace.match(trace.runtime, GRAPH_LAUNCH).any():
         return lambda _durations, _doubt: None
-    accumulating = graph.match_within(trace.find(trace.operators, ACCUMULATION))
-    return _plan_capture(graph, graph.match_stretches("forward", "backward") & ~accumulating)
+    eager = graph.match_within(trace.find(trace.operators, f"{ACCUMULATION}|{_LOSS}"))
+    passes = [graph.match_stretches(name) for name in ("forward", "backward")]
+    captured = (passes[0] | passes[1]) & ~eager
+    if (capture := _plan_capture(graph, captured)) is None:
+        return None
+    kernels = graph.match_launched(captured).sum()
+    weights = len(trace.find(trace.operators, ACCUMULATION))
+    starts = [np.flatnonzero(each & ~np.append(False, each[:-1])) for each in passes]
+
+    def edit(durations: Durations, doubt: float) -> None:
+        before_ns = durations.host_ns[captured].sum()
+        capture(durations, doubt)
+        counts = [
+            _CALLS_A_GRAPH,
+            _CALLS_A_GRAPH + _CALLS_A_WEIGHT * weights / max(1, len(starts[1])),
+        ]
+        calls = sum(count * len(rows) for count, rows in zip(counts, starts, strict=True))
+        call_ns = before_ns * min(1 / kernels * 2 ** (2 * doubt - 1), 1 / max(1, calls))
+        for count, rows in zip(counts, starts, strict=True):
+            durations.host_ns[rows] += count * call_ns
+
+    return edit
 
 
 def _plan_graph_step(graph: Graph) -> Edit | None:

@@ -17,7 +17,7 @@ from trainprof.profiler.changes.patches import make_readable
 from trainprof.profiler.verdict.comparison.assemble import Compared
 from trainprof.profiler.version import VERSION
 
-from . import charts, comparison_text, device_text, page_data, palette, sentences
+from . import charts, comparison_text, device_text, memory_text, page_data, palette, sentences
 from .forecast_text import describe_failure, describe_forecast, rough_duration
 from .roofline import draw_roofline
 
@@ -41,6 +41,7 @@ def render(analysis: Analysis) -> str:
         timelines=page_data.draw_timelines(analysis),
         rank_chart=page_data.draw_ranks(report.ranks, analysis.details.rank_seconds),
         roofline_chart=draw_roofline(analysis.details.roofline),
+        memory_columns=analysis.peak.list_columns() if analysis.peak else [],
         flame_views=[view.name for view in views],
         flames=page_data.pack_flames(views),
         functions=analysis.details.functions,
@@ -110,6 +111,7 @@ def _load_templates() -> jinja2.Environment:
         sentences=sentences,
         version=VERSION,
         device_text=device_text,
+        memory_text=memory_text,
         describe_failure=describe_failure,
         describe_forecast=describe_forecast,
     )

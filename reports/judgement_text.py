@@ -2,7 +2,7 @@
 
 from typing import IO
 
-from trainprof.profiler.units import duration, milliseconds, plain
+from trainprof.profiler.units import duration, milliseconds, plain, size
 from trainprof.profiler.verdict.trying.records import Judgement
 
 from .comparison_text import describe_phase_verdict
@@ -24,6 +24,9 @@ def print_judgement(judgement: Judgement, stream: IO[str]) -> None:
     if judgement.before_seconds and judgement.after_seconds and learning:
         before, after = map(duration, (judgement.before_seconds, judgement.after_seconds))
         say(f"It takes {after} instead of {before}, by {judgement.pairs} runs a side.")
+        if judgement.before_peak_bytes and judgement.after_peak_bytes:
+            before, after = map(size, (judgement.before_peak_bytes, judgement.after_peak_bytes))
+            say(f"Its memory peaks at {after} instead of {before}.")
         if not learning.differences:
             say(describe_learning(learning))
         else:

@@ -15,7 +15,7 @@ from trainprof.profiler.store.folder import REPORT
 from trainprof.profiler.store.records import IMPORTED
 from trainprof.profiler.units import NOT_MEASURED, milliseconds, percent, plain
 
-from . import device_text, sentences
+from . import device_text, memory_text, sentences
 from .forecast_text import describe_failure, describe_forecast
 from .palette import PHASE_COLOURS
 
@@ -78,6 +78,12 @@ def _list_blocks(report: Report, folder: Path, ascii_only: bool) -> Iterator[Ren
         yield Panel(Text(plain(failure), "bold red"), border_style="red")
     if memory := sentences.out_of_memory(report):
         yield Text(plain(memory), "bold red")
+        cures = (f"- {each}" for each in memory_text.list_cures(report.memory))
+        yield Text(
+            "\n".join(
+                map(plain, filter(None, [memory_text.describe_top_lines(report.memory), *cures]))
+            )
+        )
     yield Group(
         Text(sentences.headline(report), "bold"), sentences.extent(report), *sentences.rates(report)
     )
@@ -198,6 +204,8 @@ def _list_facts(report: Report) -> list[str]:
         *device_text.describe_device(report.device),
         sentences.rank_spread(report.ranks),
         sentences.memory_use(report.memory),
+        None if sentences.out_of_memory(report) else memory_text.describe_top_lines(report.memory),
+        memory_text.describe_fit(report.memory) if report.device else None,
     )
     return [fact for fact in facts if fact]
 

@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import torch
 
@@ -52,6 +53,7 @@ class SimulatedDevice:
             return
         replace(module, "default_stream", lambda device=None: self._default)
         replace(module, "get_device_name", lambda device=None: NAME)
+        replace(module, "get_device_properties", lambda device: SimpleNamespace(major=8))
         replace(module, "is_current_stream_capturing", lambda: self.is_capturing)
 
     def move_backward_to_thread(self, replace=setattr):

@@ -23,7 +23,15 @@ FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 FENCE = re.compile(r"^ *```\w*\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 # Of git, Docker and launchers, or examples of a secret.
 OTHER_PROGRAMS_FLAGS = {
-    *("--unsafe-paths", "--cap-add", "--token", "--pw", "--eval_interval", "--channels-last"),
+    *(
+        "--unsafe-paths",
+        "--cap-add",
+        "--token",
+        "--pw",
+        "--eval_interval",
+        "--eval_iters",
+        "--channels-last",
+    ),
     *("--nnodes", "--num_machines", "--config_file", "--num_nodes", "--no_ssh"),
 }
 

@@ -19,7 +19,8 @@ from .details import Details, gather_details
 from .estimate import EstimatedProcess
 from .forecast import make_forecast
 from .measured import MeasuredProcess
-from .memory.footprints import measure_memory
+from .memory.footprints import measure_memory, measure_peak
+from .memory.peak import Peak
 from .ranks import choose_main, choose_peers, describe_rank, find_missing_ranks
 from .rehearsal import describe_rehearsal, has_reached_end
 from .samples.lines import hottest_lines
@@ -47,6 +48,7 @@ class Analysis:
     peers: list[MeasuredProcess]  # every process that trained, by rank
     costs: Costs
     compute: Breakdown
+    peak: Peak | None  # of memory, in a traced iteration
 
     @cached_property
     def sampled(self) -> Sampled:
@@ -78,6 +80,7 @@ def analyse(repeat: Repeat) -> Analysis:
     ]
     costs, compute = measure_costs(measured), Breakdown(measured)
     rehearsal, sampled = describe_rehearsal(measured, costs.job), _price_samples(measured, costs)
+    peak = measure_peak(measured, compute)
     report = Report(
         origin=process.launch.origin,
         is_preview=process.launch.preview,
@@ -103,7 +106,7 @@ def analyse(repeat: Repeat) -> Analysis:
         kernels=tabulate_kernels(traced.trace, traced.phases) or None if traced else None,
         modules=compute.modules,
         module_kinds=compute.module_kinds,
-        memory=measure_memory(measured),
+        memory=measure_memory(measured, peak),
         instruments=Instruments(
             samples=sampled.count,
             dropped_samples=sampled.dropped,
@@ -113,7 +116,7 @@ def analyse(repeat: Repeat) -> Analysis:
         ),
         environment=_describe_environment(process),
     )
-    return Analysis(report, measured, peers, costs, compute)
+    return Analysis(report, measured, peers, costs, compute, peak)
 
 
 def _price_job(measured: MeasuredProcess, costs: Costs) -> dict[Label, float]:

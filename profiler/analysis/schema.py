@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from ..store.facts import DeviceCache
 from ..store.records import CAPTURED, Machine, ReportWarning
 from ..traces import Kernel, Operator
 
@@ -73,6 +74,39 @@ class MemorySplit(Struct, frozen=True):
     activations_bytes: int | None  # saved by one batch's forward pass for its backward pass
 
 
+class PeakLine(Struct, frozen=True):
+    """The tensors of one kind that one line made."""
+
+    where: str | None
+    kind: str  # weight, gradient, optimizer state, saved for backward, temporary or unexplained
+    bytes: int
+    layer: str | None = None  # These three are of the largest.
+    shape: list[int] | None = None
+    dtype: str | None = None
+    tensors: int | None = None
+
+
+class CardFit(Struct, frozen=True):
+    memory_bytes: int
+    largest_batch: int
+
+
+class Fit(Struct, frozen=True):
+    """The peak is `fixed_bytes + bytes_per_sample * batch`: the device's, or else the process's."""
+
+    fixed_bytes: int
+    bytes_per_sample: int
+    largest_batch: Ratio
+    batch_size: int  # of this run
+    cards: list[CardFit]
+
+
+class MemoryCure(Struct, frozen=True):
+    id: str
+    action: str
+    saved_bytes: int
+
+
 class OutOfMemory(Struct, frozen=True):
     memory: str  # `device` or `host`
     phase: str | None  # a phase, or `setup`
@@ -82,6 +116,7 @@ class OutOfMemory(Struct, frozen=True):
     source: str | None  # the text of that line
     requested_bytes: int | None
     message: str  # all of the above, in a sentence or two
+    cures: list[MemoryCure] = []
 
 
 class Memory(Struct, frozen=True):
@@ -90,6 +125,9 @@ class Memory(Struct, frozen=True):
     device: Footprint | None
     split: MemorySplit
     out_of_memory: OutOfMemory | None
+    peak_lines: list[PeakLine] | None = None  # of a traced iteration, or as the memory ran out
+    fit: Fit | None = None
+    cache: DeviceCache | None = None
 
 
 class OperatorWork(Struct, frozen=True):

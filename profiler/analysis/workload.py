@@ -1,5 +1,6 @@
 """How many samples and tokens an iteration takes in, and so how many a second."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -93,6 +94,15 @@ def measure_workload(measured: MeasuredProcess, peers: int, start: int, stop: in
         fullness=fullness,
         batch_tokens=sum(tokens) / len(tokens) if tokens else None,
     )
+
+
+def list_input_sizes(measured: MeasuredProcess) -> dict[int, int]:
+    """By iteration, the number of values in a sample of its input."""
+    rows = _read_rows(measured, "shapes", list[tuple[int, list[int], int]])
+    axis = measured.process.facts.get("batch_axis") or 0
+    return {
+        at: math.prod(shape) // max(1, shape[min(axis, len(shape) - 1)]) for at, shape, _ in rows
+    }
 
 
 def _read_rows(measured: MeasuredProcess, name: str, kind: type[list[T]]) -> list[T]:

@@ -26,7 +26,7 @@ _BUSY = 0.6
 def detect(case: Case) -> Iterator[Change]:
     loader = case.training_loader
     present = measure_workload(case.measured, 1, *case.measured.bounds).batch_size
-    if loader is None or not present or not _has_room(case):
+    if loader is None or not present or not case.has_memory_for(batch_size=present * _FACTOR):
         return
     if (loader.settings.batches or np.inf) < _LEAST_BATCHES * _FACTOR:
         return
@@ -60,15 +60,6 @@ def detect(case: Case) -> Iterator[Change]:
         stake=stake,
         is_planned=False,
     )
-
-
-def _has_room(case: Case) -> bool:
-    memory = case.report.memory
-    footprint = (memory.device or memory.process) if memory else None
-    if memory is None or footprint is None or footprint.limit_bytes is None:
-        return False
-    more = (_FACTOR - 1) * (memory.split.activations_bytes or footprint.peak_bytes)
-    return footprint.peak_bytes + 2 * more < footprint.limit_bytes
 
 
 def _describe_idle_device(case: Case) -> str | None:

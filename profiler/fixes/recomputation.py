@@ -22,7 +22,6 @@ from .prediction import is_worthwhile
 _SWITCH = r"(use_)?(grad|gradient|activation)_(checkpointing|ckpt)"
 _CACHE = "use_(kv_)?cache"
 _ENABLE = "gradient_checkpointing_enable"
-_MOST_USED = 0.5  # of the memory
 # Of the forward time of those layers. Checkpointing also slows their first pass, with its hooks.
 _SAVED = Estimate(1.1, 0.7, 1.6)
 _OPERATOR_SECONDS = 15e-6  # No operator gets faster than this by being given one token.
@@ -44,9 +43,9 @@ def _on_checkpointing(case: Case) -> Iterator[Change]:
     footprint = memory and (memory.device or memory.process)
     if not (names and footprint and footprint.limit_bytes and is_worthwhile(case, effect)):
         return
-    # The trace saw the layers' tensors made in both passes.
-    needed = sum(x.moved_bytes or 0 for x in [case.analysis.compute.of_layers(names)] if x) / 4
-    if footprint.peak_bytes + needed > _MOST_USED * footprint.limit_bytes:
+    # They move more than they keep, in three passes.
+    needed = sum(x.moved_bytes or 0 for x in [case.analysis.compute.of_layers(names)] if x) / 3
+    if not case.has_memory_for(more_bytes=needed):
         return
     place, edit = _turn_off(case)
     yield Change(

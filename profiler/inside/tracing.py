@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import os
 import sys
 import tempfile
@@ -22,6 +24,7 @@ MOST_ITERATIONS = 3
 _ENOUGH_NS = 5 * 10**9
 _MOST_NS = 60 * 10**9
 _MOST_CALLS = 2_000
+_LOG_LEVEL, _ERRORS_ONLY = "FLAGS_caffe2_log_level", 2
 _BLOCK_BYTES = 1 << 20
 _NOT_EXPORTED = (
     "torch.profiler's trace could not be read, so no operators were recorded. Check that TMPDIR "
@@ -46,6 +49,7 @@ class Tracer:
         self._first_iteration = 0
         self._anchor_ns = 0
         self._calls = 0
+        self._restore_log_level: Callable[[], object] = bool
 
     @property
     def is_running(self) -> bool:
@@ -69,7 +73,8 @@ class Tracer:
             activities += [x for x in torch.profiler.supported_activities() if x.name == kind]
         self._is_starting = True
         with _silenced():
-            profile = torch.profiler.profile(activities=activities, record_shapes=True)
+            options = {"record_shapes": True, "profile_memory": self._hush_allocator()}
+            profile = torch.profiler.profile(activities=activities, **options)
             profile.start()
         self._is_starting = False
         self._profile, self._first_iteration = profile, first_iteration
@@ -93,6 +98,7 @@ class Tracer:
         end_ns = clock.now()
         with clock.overhead(), _silenced():
             profile.stop()
+            self._restore_log_level()
             clock.journal.note(
                 "trace-end",
                 last=counter.count + in_iteration,
@@ -111,6 +117,17 @@ class Tracer:
             with _silenced():
                 profile.stop()
             profile.profiler = None
+        self._restore_log_level()
+
+    def _hush_allocator(self) -> bool:
+        """It would warn on the script's stderr of each thousandth block that predates the trace."""
+        try:
+            level = ctypes.c_int.in_dll(ctypes.CDLL(self._loop.torch._C.__file__), _LOG_LEVEL)
+        except (OSError, ValueError):
+            return False
+        self._restore_log_level = functools.partial(setattr, level, "value", level.value)
+        level.value = max(level.value, _ERRORS_ONLY)
+        return True
 
     def _count_call(self, code: int) -> int:
         """Cut the trace short if it runs into something long, such as a whole validation."""

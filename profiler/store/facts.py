@@ -84,6 +84,26 @@ class Failure(Struct, frozen=True):
     stack: Stack
 
 
+class Held(Struct, frozen=True):
+    """`held`: tensors that were alive as the memory ran out."""
+
+    place: tuple[str, int, str] | None
+    kind: str
+    layer: str | None
+    is_loss: bool
+    bytes: int
+    shape: list[int]  # of the largest
+    dtype: str
+
+
+class DeviceCache(Struct, frozen=True):
+    """`device_cache`: as the trace ended."""
+
+    cached_bytes: int  # reserved by the allocator, and not handed out
+    fragmented_bytes: int  # of those, between blocks that are in use
+    outside_bytes: int  # the context, and other processes
+
+
 class ModuleCalls(Struct, frozen=True):
     """`modules`."""
 

@@ -33,6 +33,10 @@ class Arguments(msgspec.Struct, gc=False):
     correlation: Any = None
     size_bytes: Any = msgspec.field(default=None, name="bytes")
     sequence: Any = msgspec.field(default=None, name="Sequence number")
+    address: Any = msgspec.field(default=None, name="Addr")
+    change_bytes: Any = msgspec.field(default=None, name="Bytes")
+    total_bytes: Any = msgspec.field(default=None, name="Total Allocated")
+    device_type: Any = msgspec.field(default=None, name="Device Type")
     # These stay text: few are distinct, and building their lists would be most of the reading.
     dims: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Dims")
     types: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input type")

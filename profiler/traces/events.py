@@ -53,6 +53,23 @@ class Events:
         return Intervals.merge(self.start_ns, self.end_ns)
 
 
+@dataclass(frozen=True, eq=False)
+class Allocations:
+    """The allocators' events, in order. They are there if memory was profiled."""
+
+    time_ns: Ints
+    address: Ints
+    size_bytes: Ints  # Below 0 for a block that is freed.
+    total_bytes: Ints  # Handed out after it.
+    is_on_device: Mask
+
+    def __len__(self) -> int:
+        return len(self.time_ns)
+
+    def __getitem__(self, rows: Mask | Ints) -> "Allocations":
+        return Allocations(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Trace:
     """One process's torch.profiler trace. What the file does not say is None."""
@@ -64,6 +81,7 @@ class Trace:
     python: Events  # Present when recorded with_stack.
     runtime: Events  # Calls to the device's runtime and driver.
     device: Events  # Kernels, copies and memsets.
+    allocations: Allocations
     origin_ns: int  # The first event's start, on the recording machine's clock.
     rank: int | None
     world_size: int | None

@@ -1,5 +1,6 @@
 """Turn a torch.profiler file of any schema into a Trace."""
 
+import contextlib
 import os
 import re
 from array import array
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .decoding import Arguments, Distribution, Event, decode_pieces, not_a_trace
-from .events import Events, Kind, Trace
+from .events import Allocations, Events, Kind, Trace
 from .intervals import Ints, pick
 
 # Both schemas' categories, in lower case. Left out on purpose: gpu_user_annotation and cuda_sync,
@@ -72,6 +73,7 @@ def read_trace(path: str | os.PathLike[str]) -> Trace:
         python=_sort(events, Kind.PYTHON),
         runtime=_sort(events, Kind.RUNTIME),
         device=device,
+        allocations=columns.list_allocations(first_ns),
         origin_ns=base_ns + first_ns,
         rank=distribution.rank,
         world_size=distribution.world_size,
@@ -96,6 +98,7 @@ class _Columns:
         self.backend: str | None = None
         self.unread: set[str] = set()  # categories that may be a device's work
         self.start_ns = array("q")
+        self._allocations = array("q")
         self._duration_ns = array("q")
         self._correlation = array("q")
         self._size_bytes = array("q")
@@ -106,6 +109,17 @@ class _Columns:
         self._sources: list[tuple[Kind, int, int]] = []
 
     def extend(self, events: list[Event[Any]]) -> None:
+        for each in (e for e in events if e.name == "[memory]"):
+            a = each.args or _NO_ARGUMENTS
+            with contextlib.suppress(TypeError, OverflowError, ValueError):
+                row = [
+                    int((each.ts or 0) * 1000),
+                    a.address,
+                    a.change_bytes,
+                    a.total_bytes,
+                    a.device_type,
+                ]
+                self._allocations += array("q", row)
         events = [e for e in events if e.ph == "X" and e.ts is not None and e.dur is not None]
         known = self._source_numbers
         numbers = [known.get((e.cat, e.name, e.pid, e.tid)) for e in events]
@@ -151,6 +165,11 @@ class _Columns:
             np.asarray(self._sequence),
             np.asarray(self._inputs),
         )
+
+    def list_allocations(self, origin_ns: int) -> Allocations:
+        time_ns, address, size, total, device = np.array(self._allocations).reshape(-1, 5).T
+        found = Allocations(time_ns - origin_ns, address, size, total, device != 0)
+        return found[np.argsort(time_ns, kind="stable")]
 
     def _add_source(self, event: Event[Any]) -> int:
         """The number of the event's source, or -1 if such events are not read."""

@@ -25,6 +25,7 @@ def import_trace(file, tmp_path):
 def test_a_real_step_has_its_length_and_its_exposed_communication(shared, tmp_path, name, cure):
     folder = shared / "faults" / "traces"
     expected = json.loads((folder / "expected.json").read_text())[f"{name}.json.gz"]
+    del expected["source"]
     report = import_trace(folder / f"{name}.json.gz", tmp_path)
     window, device, first = report["window"], report["device"], report["findings"][0]
     step_ms = 1e3 * window["seconds"] / window["iterations"]
@@ -34,7 +35,6 @@ def test_a_real_step_has_its_length_and_its_exposed_communication(shared, tmp_pa
         "step_ms": step_ms,
         "device_busy_ms_per_step": step_ms * device["busy_seconds"] / device["span_seconds"],
         "exposed_communication_ms_per_step": step_ms * exposed,
-        "source": expected["source"],
     } == pytest.approx(expected, rel=0.03)
     assert (first["id"], first["params"]["cure"]) == ("communication", cure)
     assert not report["verdict"]["is_healthy"]

@@ -97,6 +97,7 @@ def test_a_cure_is_foreseen_from_the_trace_before_it(recorded, name, what_if, sp
 
 def test_findings_promise_what_the_replay_gives(recorded):
     what_ifs = {
+        "communication": "hidden-communication",
         "host-sync": "no-host-sync",
         "launch-bound": "graph-model",
         "loader-workers": "no-loader-wait",
@@ -106,7 +107,7 @@ def test_findings_promise_what_the_replay_gives(recorded):
     seen = set()
     for name, (_, analysis) in recorded.items():
         for finding in analysis.report.findings:
-            if finding.speedup is not None:
+            if finding.speedup is not None and finding.params.get("cure") != "compress":
                 replayed = analysis.report.device.what_if[what_ifs[finding.id]]
                 assert finding.speedup.value == pytest.approx(replayed.value, rel=0.01), name
                 assert finding.speedup.high <= replayed.high + 1e-9, name

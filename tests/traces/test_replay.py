@@ -105,8 +105,14 @@ def test_streams_keep_the_order_that_a_slow_host_hid(make_replay):
 def test_graphs_remove_the_launching_that_they_cover(make_replay):
     events = [*launch(3, 3, 4), *launch(7, 7, 8)]
     replay = make_replay(events, [forward(0, 4), Span(4, 8, "compute", "optimizer")])
-    assert as_seconds(replay, "graph-model") == [4] * 3
+    assert as_seconds(replay, "graph-model") == [8] * 3  # One kernel is not worth a graph.
     assert as_seconds(replay, "graph-step") == [2] * 3
+
+
+def test_a_graphed_model_still_pays_for_a_few_calls(make_replay):
+    events = [each for n in range(1, 31) for each in launch(n, n, n + 1e-4)]
+    gain = make_replay(events, [forward(0, 30.001)]).predict("graph-model")
+    assert [30 / x for x in (gain.high, gain.likely, gain.low)] == pytest.approx([1.5, 3, 6], 0.02)
 
 
 @pytest.mark.parametrize(("size", "expected"), [(4096, 15.7 / 125), (8, 0.5)])

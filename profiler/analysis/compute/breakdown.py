@@ -104,6 +104,14 @@ class Breakdown:
         timed = self._timed.rows if self._timed else {}
         return [timed.get(number) for number in self._numbers.tolist()]
 
+    def name_layers(self, times_ns: Ints, sequences: Ints) -> list[str | None]:
+        """The innermost module at each instant, or that which made each backward node."""
+        if self._timed is None:
+            return [None] * len(times_ns)
+        numbers = pick(self._timed.module, self._timed.find_calls(times_ns, sequences))
+        names = {number: row.name for number, row in self._timed.rows.items()}
+        return [names.get(each) for each in numbers.tolist()]
+
     @cached_property
     def _timed(self) -> TimedModules | None:
         return time_modules(self.measured)

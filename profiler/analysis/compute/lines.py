@@ -16,7 +16,7 @@ def measure_lines(measured: MeasuredProcess, ledger: Ledger) -> dict[Frame, Usag
     if noted is None or not noted.events:
         return {}
     ledger = _keep_covered(ledger, noted.end_ns)
-    if not ledger.iterations:
+    if not ledger.iterations or ledger.rows.empty:
         return {}
     place, start_ns, sequence, _ = np.array(noted.events, np.int64).T
     place[(place < 0) | (place >= len(noted.places))] = -1

@@ -3,14 +3,18 @@
 import numpy as np
 
 from ...inside import protocol
-from ...store.facts import convert_fact
+from ...store.facts import DeviceCache, convert_fact
 from ...store.records import Fact, TraceStart
 from ...store.usage import Reading
+from ..compute.breakdown import Breakdown
 from ..measured import MeasuredProcess
 from ..samples.sampled import SETUP
 from ..schema import Footprint, Memory, MemorySplit
 from ..usage import Usage, iteration_at, label_between, read_usage, window_ns
+from .blocks import read_blocks
+from .cures import list_held
 from .out_of_memory import explain_out_of_memory
+from .peak import Peak
 
 # Allocators creep on after the real peak. Its phase is where it first came this near.
 _NEAR_PEAK = 0.98
@@ -24,7 +28,7 @@ _MARGIN_NS = 3 * 10**7
 _Point = tuple[int, int, int, int]
 
 
-def measure_memory(measured: MeasuredProcess) -> Memory | None:
+def measure_memory(measured: MeasuredProcess, peak: Peak | None) -> Memory | None:
     usage = read_usage(measured)
     readings, limits = usage.rows_of(Reading), usage.limits
     limit = limits.memory_bytes if limits else None
@@ -34,16 +38,37 @@ def measure_memory(measured: MeasuredProcess) -> Memory | None:
         for r in readings
         if r.workers_bytes
     ]
-    sizes = convert_fact(measured.process.facts.get("memory_split"), dict[str, int]) or {}
-    split = MemorySplit(*map(sizes.get, ("parameters", "gradients", "optimizer", "activations")))
-    memory = Memory(
-        process=_describe(measured, _without_tracing(measured, own), limit),
-        workers=_describe(measured, workers, limit),
-        device=_describe_device(measured),
-        split=split,
-        out_of_memory=explain_out_of_memory(measured, usage, split),
+    split, device = _read_split(measured), _describe_device(measured)
+    process = _describe(measured, _without_tracing(measured, own), limit)
+    in_workers = _describe(measured, workers, limit)
+    failure, footprint = (
+        explain_out_of_memory(measured, usage, split, in_workers),
+        device or process,
     )
-    return memory if own or sizes or memory.out_of_memory else None
+    lines = list_held(measured, split) if failure else peak.list_lines() if peak else None
+    fit = peak.find_fit(footprint) if peak and footprint and not failure else None
+    cache = convert_fact(measured.process.facts.get("device_cache"), DeviceCache)
+    memory = Memory(process, in_workers, device, split, failure, lines or None, fit, cache)
+    return memory if own or lines or failure or split.parameters_bytes is not None else None
+
+
+def measure_peak(measured: MeasuredProcess, compute: Breakdown) -> Peak | None:
+    """None unless a trace has the allocator's events."""
+    if (blocks := read_blocks(measured)) is None:
+        return None
+    # What is resident now, since the setup may have had a higher peak of its own.
+    end_ns = window_ns(measured)[1]
+    readings = [x for x in read_usage(measured).rows_of(Reading) if x.time_ns <= end_ns]
+    earlier = max(
+        (x.peak_bytes for x in readings if x.time_ns <= measured.timeline.edges_ns[0]), default=0
+    )
+    peaks = [x.peak_bytes if x.peak_bytes > earlier else x.resident_bytes for x in readings[-8:]]
+    return Peak(blocks, compute, _read_split(measured), max(peaks, default=None))
+
+
+def _read_split(measured: MeasuredProcess) -> MemorySplit:
+    sizes = convert_fact(measured.process.facts.get("memory_split"), dict[str, int]) or {}
+    return MemorySplit(*map(sizes.get, ("parameters", "gradients", "optimizer", "activations")))
 
 
 def storage_read_bytes(measured: MeasuredProcess) -> int | None:

@@ -13,13 +13,15 @@ from ...store.usage import Kills
 from ..measured import MeasuredProcess
 from ..samples.loading import LOADER_FILES
 from ..samples.sampled import SETUP
-from ..schema import MemorySplit, OutOfMemory
+from ..schema import Footprint, MemorySplit, OutOfMemory
 from ..timeline.labels import Label
 from ..usage import Usage
+from .cures import list_cures
 
 _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "PiB": 2**50}
 _REQUEST = re.compile(rf"allocate (\d+(?:\.\d+)?) ({'|'.join(_UNITS)})")
 _ON_DEVICE = re.compile(r"CUDA|HIP|MPS|XPU|CUBLAS|CUDNN")
+_LOSS = re.compile("cross_entropy|nll_loss|log_softmax|kl_div")
 _KILLED_BY_SIGNAL = 137
 
 # (file, function, label). The innermost frame that matches decides.
@@ -38,7 +40,7 @@ _LOOP_KINDS = (protocol.FETCH, protocol.FORWARD, protocol.BACKWARD, protocol.OPT
 
 
 def explain_out_of_memory(
-    measured: MeasuredProcess, usage: Usage, split: MemorySplit
+    measured: MeasuredProcess, usage: Usage, split: MemorySplit, workers: Footprint | None
 ) -> OutOfMemory | None:
     failure = _find_failure(measured, usage)
     if failure is None:
@@ -67,7 +69,11 @@ def explain_out_of_memory(
         message += f" It held {', '.join(held)}."
     source = frame and measured.code.source(frame)
     part = label.part or None
-    return OutOfMemory(memory, label.phase, part, iteration, where, source, requested, message)
+    is_at_loss = any(_LOSS.search(function) for _, _, function in failure.stack[-3:])
+    cures = list_cures(measured, requested or 0, is_at_loss, workers if memory == "host" else None)
+    return OutOfMemory(
+        memory, label.phase, part, iteration, where, source, requested, message, cures
+    )
 
 
 def _find_failure(measured: MeasuredProcess, usage: Usage) -> Failure | None:

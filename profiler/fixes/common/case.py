@@ -307,6 +307,15 @@ class Case:
         found = (self.project.call_in((frame,), name) for frame in reversed(self.backward_stack))
         return next(filter(None, found), None)
 
+    def has_memory_for(self, batch_size: int | None = None, more_bytes: float = 0.0) -> bool:
+        """Whether another batch size, or this much more, surely fits. Unknown counts as no."""
+        memory = self.report.memory
+        if memory is None or memory.fit is None:
+            return False
+        fit = memory.fit
+        samples = (batch_size or fit.batch_size) + more_bytes / max(1, fit.bytes_per_sample)
+        return samples <= fit.largest_batch.low
+
     def describe_growth(self) -> tuple[str, int | None]:
         """A sentence on how memory grows, if it does, and the bytes over the recorded run."""
         memory = self.report.memory

@@ -16,13 +16,13 @@ from types import FrameType
 from typing import Any
 
 from ..disguise import hide_frame
+from ..probes.held import list_nodes
 from . import roles
 from .record import LOADING, OPERATOR, Place, Record
 from .values import list_tensors, measure
 
 LEAST_NS = 50_000  # A quicker step is not worth a fingerprint.
 
-_MOST_NODES = 50_000
 _NO_READS = ("size", "dim", "numel", "stride", "__len__", "is_contiguous", "is_floating_point")
 _OPTIMIZERS = f"{os.sep}torch{os.sep}optim{os.sep}"
 _RELAYS = ("overrides.py", "_tensor.py", "functional.py", "_jit_internal.py")
@@ -125,7 +125,8 @@ class Operators:
         if len(outputs) == 1 and (node := outputs[0].grad_fn) is not None:
             self._with_nodes.append((node._sequence_nr(), row))
         if row[4] == roles.BACKWARD and inputs:
-            reached = _list_nodes(inputs)
+            nodes = list_nodes([each.grad_fn for each in inputs if each.grad_fn is not None])
+            reached = {each._sequence_nr() for each in nodes}
             for number, each in self._with_nodes if reached else ():
                 each[-1] = each[-1] or number in reached
             self._with_nodes = [x for x in self._with_nodes if not x[1][-1]]
@@ -135,14 +136,3 @@ class Operators:
         """For each that was seen made: its operator, its position here and its number of values."""
         found: Any = ((self._made.get(id(x)), at, x) for at, x in enumerate(tensors))
         return [(made[1], at, x.numel()) for made, at, x in found if made and made[0]() is x]
-
-
-def _list_nodes(losses: list[Any]) -> set[int]:
-    """The sequence numbers in their graph, or none if it is too large."""
-    waiting = [each.grad_fn for each in losses if each.grad_fn is not None]
-    seen = set(waiting)
-    while waiting and len(seen) < _MOST_NODES:
-        ahead = {node for node, _ in waiting.pop().next_functions if node is not None} - seen
-        seen |= ahead
-        waiting += ahead
-    return set() if waiting else {each._sequence_nr() for each in seen}

@@ -95,6 +95,8 @@ def measure_distinct(inputs: Any, result: Any) -> float:
         rows = [x.reshape(count, -1) for x in (*given, outputs[0].detach())]
         *given, made = (x[:, :: 1 + x.shape[1] // _MOST_PARTS].cpu().double() for x in rows)
         kinds, kind = torch.cat(given, 1).unique(dim=0, return_inverse=True)
+        if kinds.min() == kinds.max():  # Such data only stands in for the real.
+            return 1.0
         example = made.new_zeros(len(kinds), made.shape[1]).index_copy_(0, kind, made)
         return len(kinds) / count if example[kind].allclose(made, 1e-4, 1e-5) else 1.0
     except Exception:

@@ -85,6 +85,7 @@ class Probes:
     def end_trace(self) -> None:
         with self._loop.clock.overhead():
             self._modules.finish()
+            self._memory.note_traced()
 
     def on_tick(self) -> None:
         """Called a few times a second in the background thread, ahead of each flush."""

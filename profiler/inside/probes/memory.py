@@ -12,8 +12,9 @@ from typing import Any
 
 from .. import frames
 from ..marks.loop import Loop
+from .held import describe_held, list_nodes, list_saved, storage_of
 
-_MOST_NODES = 100_000
+_MOST_SHAPES = 1000
 _MOST_CHARACTERS = 400
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED"
@@ -81,12 +82,31 @@ class MemoryProbe:
 
     def weigh_graph(self, roots: list[Any]) -> None:
         """Count what these nodes and those below them have saved for the backward pass."""
-        weights = {_storage_of(each)[0] for each in self._list_weights()}
+        weights = {storage_of(each)[0] for each in self._list_weights()}
         # Before torch 2.7 or so, a saved tensor cannot be seen without running its unpack hook.
         if roots and hasattr(self._loop.torch._C._autograd.SavedTensor, "data"):
-            storages = dict(map(_storage_of, self._tensors_among(_list_saved(roots))))
+            names: dict[type, list[str]] = {}
+            saved = (each for node in list_nodes(roots) for each in list_saved(node, names))
+            storages = dict(map(storage_of, self._tensors_among(saved)))
             self._raise("activations", sum(n for at, n in storages.items() if at not in weights))
         self.note_split()
+
+    def note_traced(self) -> None:
+        """What the trace's memory events are read with."""
+        note, timer = self._loop.clock.journal.note, self._loop.device_timer
+        with contextlib.suppress(Exception):
+            shapes = {(*each.shape,) for each in self._list_weights()}
+            note("fact", name="weight_shapes", value=[*shapes][:_MOST_SHAPES])
+            if timer is not None:
+                counters = timer.module.memory_stats(timer.device)
+                free, total = timer.module.mem_get_info(timer.device)
+                reserved = counters["reserved_bytes.all.current"]
+                value = {
+                    "cached_bytes": reserved - counters["allocated_bytes.all.current"],
+                    "fragmented_bytes": counters["inactive_split_bytes.all.current"],
+                    "outside_bytes": max(0, total - free - reserved),
+                }
+                note("fact", name="device_cache", value=value)
 
     def read_device(self) -> None:
         # Other allocators keep no counters, and a CUDA error is raised again by every later call.
@@ -135,7 +155,10 @@ class MemoryProbe:
         held += [each for value in held if type(value) is tuple for each in value[:16]]
         self._is_settled = False
         self.note_split()
-        self.weigh_graph([each.grad_fn for each in self._tensors_among(held) if each.grad_fn])
+        roots = [each.grad_fn for each in self._tensors_among(held) if each.grad_fn]
+        self.weigh_graph(roots)
+        rows = describe_held(self._loop.torch, _living(self._models), roots, steps)
+        self._loop.clock.journal.note("fact", name="held", value=rows)
 
     def _raise(self, name: str, size_bytes: int) -> None:
         self._split[name] = max(self._split.get(name, 0), size_bytes)
@@ -156,40 +179,11 @@ class MemoryProbe:
         return (each for each in values if issubclass(type(each), self._loop.torch.Tensor))
 
     def _count_bytes(self, values: Iterable[Any]) -> int:
-        return sum(dict(map(_storage_of, self._tensors_among(values))).values())
+        return sum(dict(map(storage_of, self._tensors_among(values))).values())
 
 
 def _living(references: dict[int, weakref.ref[Any]]) -> list[Any]:
     return [each for reference in list(references.values()) if (each := reference()) is not None]
-
-
-def _storage_of(tensor: Any) -> tuple[int, int]:
-    """An identity that views share, and the size in bytes."""
-    try:
-        tensor = vars(tensor).get("_local_tensor", tensor)  # this rank's shard
-        if tensor.is_sparse:
-            tensor = tensor._values()
-        storage = tensor.untyped_storage()
-        return storage._cdata, 0 if tensor.is_meta else int(storage.nbytes())
-    except Exception:  # Lazy weights, and some subclasses, have no storage.
-        return 0, 0
-
-
-def _list_saved(roots: list[Any]) -> Iterator[Any]:
-    """Saved tensors as they are stored: unpacking one could recompute a checkpointed block."""
-    names: dict[type, list[str]] = {}
-    waiting, seen = list(roots), set(roots)
-    while waiting and len(seen) < _MOST_NODES:
-        node = waiting.pop()
-        if type(node) not in names:
-            names[type(node)] = [each for each in dir(node) if each.startswith("_raw_saved_")]
-        for name in names[type(node)]:
-            with contextlib.suppress(RuntimeError):  # freed by an earlier backward pass
-                saved = getattr(node, name)
-                yield from [each.data for each in (saved if type(saved) is tuple else (saved,))]
-        below = {each for each, _ in node.next_functions if each is not None} - seen
-        seen |= below
-        waiting += below
 
 
 def _first_line(error: BaseException) -> str:

@@ -98,8 +98,12 @@ def _judge(request: Request, runner: Runner, pages: Pages, started: float) -> Ju
         judgement = _describe(duel, memory.asks + 1, request.keep_changed)
         warnings += doubt_result(duel, profile.report)
     comparison = write_pages(job, profile, duel if after.runs else None, pages, warnings)
+    sides = (comparison.before, comparison.after) if comparison else ()
+    peaks = [each.peak_device_bytes or each.peak_memory_bytes for each in sides] or [None, None]
     return msgspec.structs.replace(
         judgement,
+        before_peak_bytes=peaks[0],
+        after_peak_bytes=peaks[1],
         phases=comparison.phases if comparison else {},
         functions=comparison.functions if comparison else None,
         next_steps=profile.report.findings[:_MOST_NEXT_STEPS],

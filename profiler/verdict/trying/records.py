@@ -22,6 +22,8 @@ class Judgement(Struct, frozen=True, kw_only=True):
     speedup: Ratio | None = None  # of the whole job's loop, with its 95% interval
     before_seconds: float | None = None
     after_seconds: float | None = None
+    before_peak_bytes: int | None = None  # of the device, or else of the process
+    after_peak_bytes: int | None = None
     pairs: int = 0  # of runs, with those that were remembered
     learning: Learning | None = None
     phases: dict[str, PhaseChange] = {}

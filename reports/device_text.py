@@ -21,6 +21,15 @@ _WHAT_IFS = {
     "mixed-precision": "fp32 kernels ran in 16 bits",
     "hidden-communication": "collectives overlapped compute",
 }
+CURES = {
+    "no-loader-wait": "More loader workers",
+    "no-host-sync": "Read values only when they are reported",
+    "pinned-copies": "Pin the batches, and copy without blocking",
+    "graph-model": 'Compile with mode="reduce-overhead"',
+    "graph-step": "Capture the step with torch.cuda.graph",
+    "mixed-precision": "Autocast",
+    "hidden-communication": "Start each exchange earlier",
+}
 _LEAST_GAIN = 1.05  # worth a place in the terminal
 _MOST_IN_A_LINE = 2
 

@@ -53,7 +53,7 @@ class Columns(NamedTuple):
 
 class FlameView(NamedTuple):
     name: str
-    scope: str  # whose rows in the function table its frames lead to
+    scope: str  # whose rows in the function table its frames lead to; one worker has none
     note: str
     tree: Flame
 
@@ -123,11 +123,12 @@ def _draw_columns(
 
 def list_flame_views(details: Details) -> list[FlameView]:
     notes = {scope: note for scope, (_, note) in _SCOPES.items()}
-    if "job" in details.flames:
-        notes["setup"] = "Widths are time until the first iteration is over."
     return [
         *(FlameView(name_scope(x), x, notes[x], tree) for x, tree in details.flames.items()),
-        *(FlameView(x.capitalize(), "workers", "", t) for x, t in details.worker_flames.items()),
+        *(
+            FlameView(x.capitalize(), "", "Widths are this worker's time.", t)
+            for x, t in details.worker_flames.items()
+        ),
     ]
 
 

@@ -20,14 +20,24 @@ from trainprof.profiler.analysis.schema import (
 from trainprof.profiler.store.records import ATTACHED, CAPTURED, IMPORTED
 from trainprof.profiler.units import count, duration, every, factor, percent, size
 
+from .forecast_text import rough_duration
+
 _OCCASIONAL = {
     "validation": "Validation",
     "plotting": "Plotting",
     "logging": "Logging",
     "checkpoint": "Checkpointing",
 }
+_OPERATOR_NAMES = {
+    "record_param_comms": "a collective between ranks",
+    "torch::autograd::AccumulateGrad": "storing a gradient",
+    "torch::distributed::reducer::mul_out": "scaling a gradient for DDP",
+    "torch.distributed.ddp.reducer::copy_bucket_to_grad": "copying a gradient from DDP's bucket",
+    "aten::_local_scalar_dense": "reading a tensor's value",
+}
 _LEAST_OCCASIONAL_SHARE = 0.005
 _LEAST_LINE_SHARE = 0.02  # of the loop
+_LEAST_PART_SHARE = 0.005
 _LEAST_SETUP_SHARE = 0.2
 _LONG_ENDING_SECONDS = 5.0
 _LINES_PER_PHASE = 2
@@ -172,7 +182,11 @@ def outlook(report: Report) -> str | None:
         if plan.seconds_per_start:
             gains.append(f"save {duration(plan.seconds_per_start)} at each start")
         if gains:
-            return f"{fixes} should {' and '.join(gains)}."
+            text = f"{fixes} should {' and '.join(gains)}."
+            if plan.job_seconds is None:
+                return text
+            left = rough_duration(plan.job_seconds)
+            return f"{text} With its setup, the job would then take about {left}."
     return report.verdict.summary if report.verdict else None
 
 
@@ -214,6 +228,14 @@ def list_phases(report: Report) -> list[str]:
         for name, phase in report.window.phases.items()
         if phase.seconds is None or any(split.phases[name].seconds for split in splits)
     ]
+
+
+def list_parts(phase: PhaseTime, whole_seconds: float) -> list[tuple[str, float]]:
+    """Those worth a row, and then what is left of the phase."""
+    least = _LEAST_PART_SHARE * whole_seconds
+    named = [x for x in phase.parts.items() if x[0] not in ("", "wait") and x[1] >= least]
+    rest = (phase.seconds or 0) - sum(seconds for _, seconds in named)
+    return named + [("the rest", rest)] * (bool(named) and rest >= least / 5)
 
 
 def _choose_whole_split(report: Report) -> tuple[str, Split]:
@@ -280,6 +302,12 @@ def choose_layers(report: Report) -> list[ModuleKind]:
     return [kind for kind in kinds if kind.share * compute >= _LEAST_LAYER_SHARE]
 
 
+def name_operator(name: str) -> str:
+    """torch's internal names, in words."""
+    name = name.removeprefix("autograd::engine::evaluate_function: ")
+    return _OPERATOR_NAMES.get(name, name)
+
+
 def shorten(where: str) -> str:
     """A long path gives way to its file's name."""
     return where if len(where) <= _LONGEST_PATH else where.replace("\\", "/").rpartition("/")[2]
@@ -312,15 +340,20 @@ def rank_spread(ranks: list[Rank]) -> str | None:
     lengths = [each.window.seconds / each.window.iterations for each in timed]
     text = f"{len(ranks)} ranks take {duration(min(lengths))} to {duration(max(lengths))}"
     text += " an iteration."
-    # An earlier version's import stored the whole trace's communication, in the window or not.
     waits = {
-        each.rank: min(1.0, each.communication_seconds / each.window.seconds)
+        each.rank: each.communication_seconds / each.window.seconds
         for each in timed
         if each.communication_seconds is not None
     }
     if len(waits) > 1 and any(waits.values()):
         least, most = min(waits, key=waits.__getitem__), max(waits, key=waits.__getitem__)
+        own = {
+            x.rank: x.window.seconds / x.window.iterations * (1 - waits.get(x.rank, 0))
+            for x in timed
+        }
+        slowest = max(own, key=own.__getitem__)
         text += (
+            f" Rank {slowest} is the slowest, with {duration(own[slowest])} of work of its own."
             f" Communication takes from {percent(waits[least])} (rank {least}) "
             f"to {percent(waits[most])} (rank {most})."
         )

@@ -190,7 +190,10 @@ def _tabulate_layers(report: Report) -> Table:
     table.add_column("Line", no_wrap=True, max_width=28)
     table.add_column("Mostly in", no_wrap=True, ratio=1)
     for kind in sentences.choose_layers(report):
-        names = ", ".join(each.name.removeprefix("aten::") for each in kind.main_operators)
+        names = ", ".join(
+            sentences.name_operator(each.name).removeprefix("aten::")
+            for each in kind.main_operators
+        )
         shares = percent(kind.share), percent(kind.share_of_peak)
         where = plain(sentences.shorten(kind.line or ""))
         table.add_row(plain(kind.kind), *shares, where, Text(plain(names), "dim"))

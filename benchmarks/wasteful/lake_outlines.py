@@ -37,7 +37,7 @@ class ShoreLoss(nn.Module):
 
     def forward(self, logits, masks, tile_ids):
         maps = []
-        for tile, mask in zip(tile_ids, masks):
+        for tile, mask in zip(tile_ids, masks, strict=True):
             shore = self.maps[tile] if tile in self.maps else signed_distance(mask)  # here
             if FIXED:
                 self.maps[tile] = shore

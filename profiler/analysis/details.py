@@ -1,6 +1,6 @@
 """What a run's page shows beyond its report: iterations in bins, flames, functions and layers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import pandas as pd
@@ -16,7 +16,8 @@ from .samples.functions import (
     tabulate_functions,
 )
 from .samples.lines import Code
-from .samples.sampled import Sampled
+from .samples.placement import Sample, scale_samples
+from .samples.sampled import SETUP, Sampled
 from .schema import Report
 from .timeline.bins import Bins, bin_run, split_ranks
 from .timeline.disturbance import Disturbance, measure_disturbance
@@ -56,6 +57,7 @@ def gather_details(
     report: Report, measured: MeasuredProcess, sampled: Sampled, compute: Breakdown
 ) -> Details:
     phases, code = measured.timeline.phase_seconds(), measured.code
+    sampled = replace(sampled, setup=_fill_setup(report, sampled.setup))
     start, stop = report.window.start, report.window.stop
     ranks = [each for each in report.ranks if each.window.iterations]
     workers = list(sampled.workers.items())[:_MOST_SINGLE_WORKERS]
@@ -74,6 +76,14 @@ def gather_details(
         tree=build_tree(report.modules or []),
         roofline=plot_roofline(compute),
     )
+
+
+def _fill_setup(report: Report, samples: list[Sample]) -> list[Sample]:
+    """So that they add up to the setup that the report gives. Sampling starts after it does."""
+    whole, seen = report.setup_seconds or 0.0, sum(each.seconds for each in samples)
+    if seen > whole:  # A rehearsal's also cover the first iteration.
+        return scale_samples(samples, {SETUP: whole})
+    return [*samples, Sample(SETUP, "", (), whole - seen)]
 
 
 def _list_functions(sampled: Sampled, code: Code) -> list[FunctionRow]:

@@ -53,6 +53,7 @@ class Plan(Struct, frozen=True):
     patch: str | None = None
     command: list[str] = []  # to run after the patch
     tune: list[str] | None = None  # the command that proves the edits that these two leave out
+    job_seconds: float | None = None  # the whole job with it, where there is a forecast
 
 
 class Footprint(Struct, frozen=True):

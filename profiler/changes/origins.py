@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .edits import NO_EDIT, Edit, add_argument, write_literal
+from .edits import NO_EDIT, Edit, add_argument, replace, write_literal
 from .project import Project
 from .settings import IN_CODE, Setting, list_bindings, list_settings, write_constant
 from .tree import SourceFile, find, find_argument, last_name
@@ -87,6 +87,8 @@ def set_argument(
     is_unpacked = any(each.arg is None for each in call.keywords)
     if given is None and not is_unpacked:
         return add_argument(file, call, name, write_literal(value))
+    if isinstance(given, ast.BinOp):  # None of its names stands for the whole.
+        return replace(file, given, write_literal(value))
     if present is _UNKNOWN:  # Only the name can tell.
         names = "|".join(map(re.escape, _list_names(given) if given else [name]))
         origin = _find_by_name(project, file, given, names)

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 
-from .. import units
 from ..traces import measure_precision
 from .autocast import use_16_bits
 from .common.case import Case
 from .device import find_device_trace, replay, share_of_run
 from .fix import Allowance, Change, Fix
 from .prediction import is_worthwhile
-
-_LEAST_LATER_GAIN = 1.1
 
 
 def detect(case: Case) -> Iterator[Change]:
@@ -23,18 +20,9 @@ def detect(case: Case) -> Iterator[Change]:
     if share < 0.2 or precision.half_seconds > precision.fp32_seconds + precision.tf32_seconds:
         return
     evidence = f"Their fp32 and TF32 kernels take {share:.0%} of the run."
-    effect, stake = replay(case, "mixed-precision"), share
+    effect = replay(case, "mixed-precision")
     if effect and not is_worthwhile(case, effect):
-        # Where the host sets the pace, shorter kernels gain nothing, and their casts cost it time.
-        graphs, both = replay(case, "graph-model"), replay(case, "graph-model", "mixed-precision")
-        later = both.gain.value / graphs.gain.value if graphs and both else 1.0
-        if later < _LEAST_LATER_GAIN:
-            return
-        evidence += (
-            " The host sets the pace, so 16 bits gain nothing yet. After CUDA graphs they would "
-            f"make a step a further {units.factor(later)}x as fast."
-        )
-        effect, stake = None, 0.0
+        return  # Where the host sets the pace, the casts cost more than shorter kernels gain.
     setting = use_16_bits(case)
     fix = setting.snippet
     lacks_tf32 = precision.fp32_seconds > precision.tf32_seconds and case.has_bfloat16
@@ -50,7 +38,7 @@ def detect(case: Case) -> Iterator[Change]:
         allows=frozenset({Allowance.PRECISION}),
         params={"tf32": lacks_tf32, "dtype": "bfloat16" if case.has_bfloat16 else "float16"},
         effect=effect,
-        stake=stake,
+        stake=share,
         edit=setting.edit,
     )
 

@@ -207,11 +207,24 @@ def _describe_plan(review: Review) -> Plan | None:
     if not any(each.change.effect for each in planned):
         return None
     edit, _ = review.make_safe_edit()
+    speedup = review.predict(planned)
+    at_start = sum(each.change.seconds_per_start or 0.0 for each in planned)
     return Plan(
         findings=list(dict.fromkeys(each.fix.id for each in planned)),
-        speedup=review.predict(planned),
-        seconds_per_start=sum(each.change.seconds_per_start or 0.0 for each in planned) or None,
+        speedup=speedup,
+        seconds_per_start=at_start or None,
+        job_seconds=_shorten_job(review.case, speedup.value, at_start),
         patch=write_diff(edit, project.directory, hides_text=True),
         command=project.launched.show(apply_to_command(edit, project.command)),
         tune=_write_proof(review.case, [each.fix for each in review.with_edits]),
     )
+
+
+def _shorten_job(case: Case, speedup: float, at_start: float) -> float | None:
+    """The speed-up is the loop's. The setup and the ending stay."""
+    forecast = case.report.forecast
+    if forecast is None or forecast.total_seconds is None or not forecast.total_iterations:
+        return None
+    whole = forecast.total_seconds.value
+    loop = min(whole, case.seconds / case.iterations * forecast.total_iterations)
+    return max(loop / speedup, whole - loop * (1 - 1 / speedup) - at_start)

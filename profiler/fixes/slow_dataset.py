@@ -69,6 +69,10 @@ def _describe_step(case: Case, found: SlowCode) -> Change:
         title="One step of loading dominates it",
         place=frame_of(*made) if made else found.change.place,
         evidence=found.change.evidence + _VARIES * (case.audited.loads_alike is False),
+        action="Give it smaller inputs, or do it for a whole batch at a time."
+        if case.audited.loads_alike is not None
+        else "Run `trainprof run --preview`, which sees whether its result can be cached.",
+        trade_off="It depends on your change.",
     )
 
 

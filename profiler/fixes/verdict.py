@@ -26,7 +26,9 @@ def reach_verdict(case: Case, findings: list[Finding]) -> Verdict | None:
         return None
     phases = (case.report.job or case.report.whole_run).phases
     seconds = {name: phases[name].seconds or 0.0 for name in PHASES}
-    if case.report.is_preview:  # Its record has the periodic work cut short, and out of turn.
+    if (
+        case.report.is_preview and not case.report.job
+    ):  # Its record has the periodic work cut short, and out of turn.
         seconds = {name: case.share(name) for name in PHASES}
     if not any(seconds.values()):
         return None
@@ -37,15 +39,20 @@ def reach_verdict(case: Case, findings: list[Finding]) -> Verdict | None:
     is_compute_bound = bound == "compute" and share >= _BOUND_SHARE
     doubt = _doubt_compute(case) if is_compute_bound else ""
     is_healthy = is_compute_bound and not (findings or doubt) and case.report.complete
+    # The headline is about the window, unless there is a job.
+    is_wider = (
+        not case.report.job and case.report.whole_run.iterations != case.report.window.iterations
+    )
+    subject = "Over the whole run, the loop" if is_wider else "The loop"
     if is_compute_bound:
-        summary = f"The loop is compute-bound: compute takes {share:.0%} of it"
+        summary = f"{subject} is compute-bound: compute takes {share:.0%} of it"
         summary += ", and nothing was found to fix." if is_healthy else "."
         summary += f" {'But' if findings else 'No cause was found, though'} {doubt}." * bool(doubt)
         summary += f" Compute is {_list(parts)}." if parts else ""
-        summary += f" Its operators' time is {_list(operators)}." if operators else ""
+        summary += f" In the trace, its operators' time is {_list(operators)}." if operators else ""
     else:
         shares = _to_shares(seconds.items())
-        summary = f"The loop is not compute-bound: it is {_list(shares)}."
+        summary = f"{subject} is not compute-bound: it is {_list(shares)}."
     if not findings:
         summary += _describe_rate(case.report.efficiency, case.is_on_device)
     return Verdict(bound, is_healthy, summary, parts, operators)

@@ -2,6 +2,7 @@
 
 const ROW_PIXELS = 22;
 const SPIRE_ROWS = 3;
+const PASSED_ON = 0.97; // of a frame's time, to one callee
 const LEAST_PIXELS = 3;
 const LEAST_LABELLED_PIXELS = 28;
 
@@ -15,6 +16,11 @@ function unpackTree(view, functions) {
     nodes.push(node);
   }
   return nodes;
+}
+
+function passesOn(node) {
+  const fills = (child) => ["before", "after"].every((side) => child[side] >= PASSED_ON * node[side]);
+  return node.depth > 1 && !node.isOwn && node.children.some(fills);
 }
 
 function signed(seconds) {
@@ -63,30 +69,36 @@ class FlameGraph {
     this.focus = node;
     hideTip();
     this.draw();
-    if (hadFocus) this.graph.children[node.depth]?.focus({ preventScroll: true });
+    if (hadFocus) this.graph.children[node.row]?.focus({ preventScroll: true });
   }
 
   // The time under the frames that match, with a match inside another counted once.
   findMatches(query) {
-    let seconds = 0;
+    const found = { before: 0, after: 0 };
     for (const node of this.nodes) {
       node.matches = Boolean(query) && `${node.name} ${node.file}`.toLowerCase().includes(query);
       node.isCounted = node.matches || node.parent?.isCounted;
-      if (node.matches && !node.parent?.isCounted) seconds += node[this.side];
+      for (const side in found) found[side] += node.matches && !node.parent?.isCounted ? node[side] : 0;
+      // Of a chain of a library's wrappers, only the first and the last get a row.
+      node.isHidden = !node.matches && node !== this.focus && passesOn(node) && passesOn(node.parent);
+      node.row = node.parent ? node.parent.row + !node.isHidden : 0;
     }
-    return seconds;
+    return found;
   }
 
   draw() {
     const query = this.search.value.trim().toLowerCase();
-    const seconds = this.findMatches(query);
-    const found = `${duration(seconds)}, ${percent(seconds / this.root[this.side])} of all`;
-    this.matched.textContent = !query ? "" : seconds ? found : "No match";
+    const { before, after } = this.findMatches(query);
+    const found = this.data.differential
+      ? `${duration(before)} before, ${duration(after)} after`
+      : `${duration(after)}, ${percent(after / this.root.after)} of all`;
+    this.matched.textContent = !query ? "" : before || after ? found : "No match";
     this.graph.classList.toggle("searching", Boolean(query));
     this.pixels = this.element.clientWidth;
 
     const frames = [];
     for (let node = this.focus.parent; node; node = node.parent) {
+      if (node.isHidden) continue;
       frames.unshift(this.makeFrame(node, 0, 1));
       frames[0].classList.add("above");
     }
@@ -100,10 +112,10 @@ class FlameGraph {
     }
     // A thin spire would leave the page mostly empty, so it is cut until it is zoomed into.
     const isLegible = ([node]) => node.matches || this.share(node) * this.pixels >= LEAST_LABELLED_PIXELS;
-    const legibleDepth = (placed.findLast(isLegible) ?? placed[0])[0].depth;
-    const rows = 1 + Math.min(placed.at(-1)[0].depth, legibleDepth + SPIRE_ROWS);
+    const lowest = (all) => Math.max(this.focus.row, ...all.map(([node]) => node.row));
+    const rows = 1 + Math.min(lowest(placed), lowest(placed.filter(isLegible)) + SPIRE_ROWS);
     for (const [node, left] of placed) {
-      if (node.depth < rows) frames.push(this.makeFrame(node, left, this.share(node)));
+      if (node.row < rows && !node.isHidden) frames.push(this.makeFrame(node, left, this.share(node)));
     }
     this.graph.replaceChildren(...frames);
     this.graph.style.height = `${rows * ROW_PIXELS}px`;
@@ -123,7 +135,7 @@ class FlameGraph {
     frame.classList.toggle("match", node.matches);
     frame.setAttribute("aria-label", node.name);
     frame.tabIndex = isLabelled ? 0 : -1;
-    frame.style.cssText = `left:${left * 100}%;width:${width * 100}%;top:${node.depth * ROW_PIXELS}px`;
+    frame.style.cssText = `left:${left * 100}%;width:${width * 100}%;top:${node.row * ROW_PIXELS}px`;
     if (this.data.differential) {
       const change = node.after - node.before;
       // A frame of a few samples easily doubles by chance, so small changes stay pale.

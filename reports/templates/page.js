@@ -50,7 +50,7 @@ function setUpColumns(figure) {
   const { labels, phases, seconds } = readData(figure);
   const plot = figure.querySelector(".plot");
   const cursor = plot.querySelector(".cursor");
-  plot.addEventListener("pointermove", (event) => {
+  const describe = (event) => {
     const box = plot.getBoundingClientRect();
     const column = Math.floor(((event.clientX - box.left) / box.width) * labels.length);
     const row = seconds[column];
@@ -62,8 +62,11 @@ function setUpColumns(figure) {
       row[at] ? [tipEntry(phase, duration(row[at]), phase)] : [],
     );
     showTip(event, make("b", "", tipEntry(labels[column], duration(total))), ...entries);
-  });
-  plot.addEventListener("pointerleave", () => {
+  };
+  plot.addEventListener("pointermove", describe);
+  plot.addEventListener("click", describe);
+  plot.addEventListener("pointerleave", (event) => {
+    if (event.pointerType === "touch") return; // A finger leaves as the tap ends.
     cursor.style.width = 0;
     hideTip();
   });
@@ -71,11 +74,15 @@ function setUpColumns(figure) {
 
 document.querySelectorAll(".columns").forEach(setUpColumns);
 addEventListener("scroll", hideTip, true);
+addEventListener("pointerdown", hideTip, true);
 
 // In a notebook's frame, following a link would load the notebook itself.
 for (const link of document.querySelectorAll('a[href^="#"]')) {
   link.addEventListener("click", (event) => {
+    if (location.protocol !== "about:") return;
     event.preventDefault();
-    document.getElementById(link.getAttribute("href").slice(1)).scrollIntoView();
+    const section = document.getElementById(link.getAttribute("href").slice(1));
+    section.scrollIntoView();
+    section.focus({ preventScroll: true });
   });
 }

@@ -36,11 +36,12 @@ class Listing {
     for (const each of this.headings) each.removeAttribute("aria-sort");
     heading.setAttribute("aria-sort", descends ? "descending" : "ascending");
     const text = (row) => row.cells[column].textContent.trim();
-    const value = (row) => Number(row.cells[column].dataset.value ?? -Number.MAX_VALUE);
+    const value = (row) => Number(row.cells[column].dataset.value ?? 0);
     const compare = isNumber
       ? (a, b) => value(a) - value(b)
       : (a, b) => text(a).localeCompare(text(b), undefined, { numeric: true });
-    this.rows.sort((a, b) => (descends ? compare(b, a) : compare(a, b)));
+    const isBlank = (row) => Number(!text(row));
+    this.rows.sort((a, b) => isBlank(a) - isBlank(b) || (descends ? compare(b, a) : compare(a, b)));
     this.draw();
   }
 

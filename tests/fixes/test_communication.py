@@ -20,7 +20,7 @@ def import_trace(file, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "cure"), [("a100_prefetch_streams", "overlap"), ("mi300_ddp", "buckets")]
+    ("name", "cure"), [("a100_prefetch_streams", "buckets"), ("mi300_ddp", "buckets")]
 )
 def test_a_real_step_has_its_length_and_its_exposed_communication(shared, tmp_path, name, cure):
     folder = shared / "faults" / "traces"

@@ -63,7 +63,8 @@ def test_a_cause_is_found_and_its_near_miss_is_not(reports, name, planted, near)
     assert finding is not None
     assert find(reports[near], name) is None
     assert [finding.where] == list_marked(name)
-    assert all([finding.title, finding.evidence, finding.action, finding.fix, finding.trade_off])
+    assert all([finding.title, finding.evidence, finding.action, finding.trade_off])
+    assert finding.fix or name == "slow-dataset"  # No cure is known until it is seen to repeat.
 
 
 def test_what_is_done_well_is_not_reported(reports):

@@ -20,7 +20,8 @@ def find_stop(t, ms=10, rate="100", steady_from=0, grows=True, is_distributed=Fa
     settings = CaptureSettings(
         str(t.folder), 0, trace=False, rehearsal=RehearsalSettings(grows_window=grows)
     )
-    schedule = Schedule(loop, settings, SimpleNamespace(is_running=False), rehearsal)
+    idle = SimpleNamespace(is_running=False)
+    schedule = Schedule(loop, settings, idle, list, idle, rehearsal)
     for completed in range(10_000):
         rehearsal.is_steady = completed >= steady_from
         schedule.advance(completed)

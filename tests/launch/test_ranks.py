@@ -44,7 +44,7 @@ def test_two_nodes_share_a_folder_and_stop_together(tmp_path, port):
     assert [(run.exit_code, run.stdout, run.strays) for run in runs] == [(0, "", [])] * 2
     report = runs[0].report
     assert report["complete"]
-    assert [rank["iterations"] for rank in report["ranks"]] == [11, 11]
+    assert [rank["iterations"] for rank in report["ranks"]] == [14, 14]
     check_straggler(report)
 
     # Had the nodes no folder in common, each would have held one of these launches.

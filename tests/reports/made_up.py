@@ -135,7 +135,10 @@ def change(analysis, **fields):
 def make_ranks(report, count):
     """Rank 5 is the straggler: it alone hardly waits."""
     [rank] = report.ranks
-    return [
-        structs.replace(rank, rank=n, communication_seconds=0.02 if n == 5 else 0.6 + n / 1e3)
-        for n in range(count)
-    ]
+
+    def make(number, waited):
+        compute = structs.replace(rank.window.phases["compute"], parts={"communication": waited})
+        window = structs.replace(rank.window, phases=rank.window.phases | {"compute": compute})
+        return structs.replace(rank, rank=number, communication_seconds=waited, window=window)
+
+    return [make(n, 0.02 if n == 5 else 0.6 + n / 1e3) for n in range(count)]

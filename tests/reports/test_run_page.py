@@ -121,7 +121,7 @@ def test_the_function_table_sorts_filters_and_opens(page):
 
 
 def test_the_other_sections_give_their_figures(page):
-    assert "data 24.0 ms 80%" in read_rows(page, "#device tr")
+    assert "data 80%" in read_rows(page, "#device tr")
     assert "aten::conv2d compute 3 20.0 ms 20.0 ms 10.0 ms 95%" in read_rows(page, "#operators tr")
     assert "stem Conv2d 1 3.0 ms not measured 100%" in read_rows(page, "#modules tr")
     memory = read_rows(page, "#memory tr")

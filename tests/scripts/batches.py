@@ -8,7 +8,7 @@ from torch.nn import functional
 from torch.nn.utils import rnn
 from torch.utils.data import DataLoader
 
-LENGTHS = [3, 5, 7, 9] * 12
+LENGTHS = [3, 5, 7, 9] * 15
 torch.manual_seed(0)
 
 
@@ -57,11 +57,11 @@ def load(collate):
 
 
 def draw(*shape):
-    return (torch.randint(50, shape) for _ in range(12))
+    return (torch.randint(50, shape) for _ in range(15))
 
 
 def swap():
-    """A profiler that records shapes holds weak references, which would make this raise."""
+    """The trace and the audit hold weak references, which would make this raise."""
     for batch in draw(4, 16):
         torch.utils.swap_tensors(batch.flip(0), batch)
         yield batch

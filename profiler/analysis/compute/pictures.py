@@ -41,6 +41,7 @@ class RooflinePlot(NamedTuple):
     roofline: Roofline
     points: list[Point]  # by falling time
     share: float  # of compute, in operators that multiply matrices
+    uncounted_share: float  # in more such operators, whose work the trace does not give
 
 
 def build_tree(modules: list[ModuleTime]) -> list[Branch]:
@@ -81,6 +82,7 @@ def plot_roofline(compute: Breakdown) -> RooflinePlot | None:
         return None
     whole = max(ledger.seconds, ledger.rows["seconds"].sum())
     rows = ledger.rows.assign(layer=[each.name if each else "" for each in compute.owners])
+    uncounted = float(rows["seconds"][rows["flops"].isna()].sum())
     rows = rows[(rows["flops"] > 0) & (rows["moved_bytes"] > 0) & (rows["seconds"] > 0)]
     groups = [group for _, group in rows.groupby(["name", "shapes", "precision"])]
     points = []
@@ -101,4 +103,4 @@ def plot_roofline(compute: Breakdown) -> RooflinePlot | None:
         )
     if not any(point.precision in ledger.roofline.flops_per_second for point in points):
         return None
-    return RooflinePlot(ledger.roofline, points, rows["seconds"].sum() / whole)
+    return RooflinePlot(ledger.roofline, points, rows["seconds"].sum() / whole, uncounted / whole)

@@ -93,7 +93,8 @@ def _descend(root: Flame, sample: Sample, code: Code) -> list[Flame]:
 
 
 def _without_relays(stack: Stack) -> list[Frame]:
-    return [frame for frame in stack if not _is_relay(frame)] or list(stack[-1:])
+    """The innermost stays, since the table of functions gives it its own time."""
+    return [*(frame for frame in stack[:-1] if not _is_relay(frame)), *stack[-1:]]
 
 
 def _is_relay(frame: Frame) -> bool:

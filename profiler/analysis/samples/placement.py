@@ -98,7 +98,7 @@ def merge_samples(samples: Iterable[Sample]) -> list[Sample]:
 
 
 def scale_samples(samples: list[Sample], seconds: Mapping[str, float]) -> list[Sample]:
-    """So that each phase's add up to its entry in `seconds`."""
+    """So that each phase's add up to its entry in `seconds`. One with none gets a blank one."""
     sampled: dict[str, float] = defaultdict(float)
     for sample in samples:
         sampled[sample.phase] += sample.seconds
@@ -106,7 +106,7 @@ def scale_samples(samples: list[Sample], seconds: Mapping[str, float]) -> list[S
         sample._replace(seconds=sample.seconds * seconds[sample.phase] / sampled[sample.phase])
         for sample in samples
         if sample.seconds and seconds.get(sample.phase)
-    ]
+    ] + [Sample(name, "", (), each) for name, each in seconds.items() if each and not sampled[name]]
 
 
 def _measure_slots(timeline: Timeline, process: Process, span: slice) -> dict[Slot, float]:

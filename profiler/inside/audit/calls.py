@@ -96,6 +96,9 @@ class Calls:
         name = code.co_qualname
         if not self.is_on or self._calls > _MOST_CALLS or name.startswith("_TorchDynamoContext."):
             self.stop()
+        elif name == "swap_tensors":  # It refuses a tensor that has a weak reference.
+            with record.working():
+                self.operators.keep_living()
         elif name in _FAST_PATHS and self._has_mode:
             return _Watch(self, frame, self._step_aside(frame))
         elif name in _FETCHES:

@@ -21,7 +21,7 @@ _Row = tuple[_Key, str | None, float]  # with its phase and seconds
 
 def compare_stacks(comparison: Comparison, before: Analysis, after: Analysis) -> Flame | None:
     """Both runs in one flame graph, if both were sampled."""
-    if not all(any(x.stack for x in each.measured.sampled.window) for each in (before, after)):
+    if not all(any(x.stack for x in each.sampled.loop) for each in (before, after)):
         return None
     return build_differential(
         _fit_samples(before, comparison, "before"),
@@ -34,13 +34,13 @@ def compare_stacks(comparison: Comparison, before: Analysis, after: Analysis) ->
 def _fit_samples(
     analysis: Analysis, comparison: Comparison, side: Literal["before", "after"]
 ) -> list[Sample]:
-    """The window's samples, with each phase's adding up to its figure in the comparison."""
+    """The loop's samples, with each phase's adding up to its figure in the comparison."""
     seconds = {
         name: ((phase.before_ms if side == "before" else phase.after_scaled_ms) or 0) / 1e3
         for name, phase in comparison.phases.items()
         if phase.counted
     }
-    return scale_samples(analysis.measured.sampled.window, seconds)
+    return scale_samples(analysis.sampled.loop, seconds)
 
 
 def compare_functions(aligned: AlignedRuns) -> list[TimeChange] | None:
@@ -56,14 +56,15 @@ def compare_functions(aligned: AlignedRuns) -> list[TimeChange] | None:
         for side in sides
         for run in side
         for phase in OCCASIONAL
-        if run.seconds[phase] and not run.figures.analysis.report.window.phases[phase].seconds
+        if run.seconds[phase]
+        and not any(x.phase == phase and x.stack for x in run.figures.analysis.sampled.loop)
     }
     return _rank(aligned, *([_list_functions(run, unsampled) for run in side] for side in sides))
 
 
 def _list_functions(run: AlignedRun, unsampled: set[str]) -> Iterator[_Row]:
     measured = run.figures.analysis.measured
-    samples = scale_samples(measured.sampled.window, run.seconds)
+    samples = scale_samples(run.figures.analysis.sampled.loop, run.seconds)
     for phase in run.seconds.keys() - unsampled:
         leaves = (each._replace(stack=each.stack[-1:]) for each in samples if each.phase == phase)
         for function in tabulate_functions(leaves, measured.code):

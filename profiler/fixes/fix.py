@@ -27,6 +27,7 @@ class Allowance(Enum):
     SCORES = "scores"  # Validation gives other scores, from less data.
     PRECISION = "precision"  # The numbers have fewer bits.
     PIXELS = "pixels"  # The images look the same, but are not. Their targets are.
+    MASKS = "masks"  # Batches have another shape, so dropout draws other masks.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -28,7 +28,7 @@ from . import frameworks
 from .common.case import Case
 from .common.effects import Effect, Estimate, chain, keep
 from .common.loader_edits import find_loader_call
-from .fix import Change, Fix
+from .fix import Allowance, Change, Fix
 from .frameworks import Setting
 from .prediction import is_worthwhile, predict
 
@@ -106,7 +106,8 @@ def detect(case: Case) -> Iterator[Change]:
             action="Pad each batch only to its own longest sample.",
             snippet=setting.snippet,
             trade_off="None, if the model and the loss ignore padding. Shapes now vary, which a "
-            "compiled model must allow for.",
+            "compiled model must allow for, and dropout draws other masks.",
+            allows=frozenset({Allowance.MASKS}),
             effect=trimmed,
             explains=_is_compute,
             edit=setting.edit,

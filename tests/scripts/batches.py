@@ -67,6 +67,13 @@ def swap():
         yield batch
 
 
+def swap_weights():
+    """The parameter that is watched for updates by hand has a weak reference too."""
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    train(model := Mixer(), swap())
+    model.double()
+
+
 SCENES = {
     "time_first": lambda: train(Recurrent(), draw(35, 20)),
     "no_loader": lambda: train(Mixer(), draw(6, 64)),
@@ -75,7 +82,7 @@ SCENES = {
     "packed": lambda: train(Recurrent(), load(lambda x: rnn.pack_sequence(x, False))),
     "categories": lambda: train(nn.Sequential(nn.Embedding(50, 4)), draw(32, 5)),
     "compiled": lambda: train(torch.compile(Mixer(), backend="eager"), draw(6, 64)),
-    "swapped": lambda: train(Mixer(), swap()),
+    "swapped": swap_weights,
 }
 SCENES[sys.argv[1]]()
 assert sys.gettrace() is None

@@ -29,6 +29,7 @@ class HandUpdates:
         self._has_changed_weights = False
         self._idle_backwards = 0
         self._check = loop.patches.guard(self._count_if_changed)
+        loop.patches.wrap("torch.utils:swap_tensors", self._wrap_swap)
 
     def retire(self) -> None:
         """An optimizer has stepped, and speaks for the updates from now on."""
@@ -89,6 +90,15 @@ class HandUpdates:
             if not loop.is_compiling() and loop.clock.before_call and loop.owns_thread():
                 self._check()
             return result
+
+        return wrapper
+
+    def _wrap_swap(self, original: Function) -> Function:
+        """A swap refuses a tensor that has a weak reference."""
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            self._parameter = lambda: None
+            return original(*args, **kwargs)
 
         return wrapper
 

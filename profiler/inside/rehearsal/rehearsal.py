@@ -15,6 +15,7 @@ from ..marks.loop import Loop
 from ..preloading import list_imported
 from . import endings, frame_slots, watched
 from .counters import Frames
+from .dropout import mute_dropout
 from .effort import Effort
 from .failure import Failure
 from .for_loops import LoopIterator
@@ -50,6 +51,7 @@ class Rehearsal:
         self._progress = Progress(loop, settings, is_tracing)
         self._side_passes = SidePasses(self._progress, partial(self._end, ended=0))
         self._failure = Failure()
+        self._mutes_dropout = settings.mutes_dropout
         self._jumps = settings.trial and Jumps(settings.trial)
         self._seeds = settings.trial and Seeds(self._progress)
         self.witness = settings.trial and Witness(self._progress)
@@ -78,6 +80,8 @@ class Rehearsal:
         if self._seeds and self.witness:
             self._seeds.install()
             self.witness.install()
+        if self._mutes_dropout:
+            mute_dropout(patches)
 
     def begin(self) -> None:
         """The window and the trace are over."""

@@ -31,6 +31,7 @@ class RehearsalSettings(NamedTuple):
     cuts_side_passes: bool = True
     cuts_passes: bool = True
     trial: TrialCuts | None = None
+    mutes_dropout: bool = False
 
     @classmethod
     def decode(cls, values: Sequence[Any]) -> RehearsalSettings:

@@ -79,6 +79,7 @@ class Runner:
     def __init__(self, job: Job, progress: Progress) -> None:
         self.job = job
         self.runs = 0
+        self.mutes_dropout = False  # in every trial
         self.describe_time_left: Callable[[], str] = str
         self._progress = progress
         self._libraries: list[str] = []
@@ -116,6 +117,8 @@ class Runner:
         self, change: Change, folder: Path, options: Options, seconds: float, is_trusted: bool
     ) -> tuple[Analysis, Conduct]:
         """If a command that `is_trusted` fails, the libraries' early import may be why."""
+        if self.mutes_dropout and options.rehearsal:
+            options = replace(options, rehearsal=options.rehearsal._replace(mutes_dropout=True))
         try:
             analysis, conduct = self._run(change, folder, replace(options, trace=False), seconds)
         except TrialFailedError as error:

@@ -16,7 +16,7 @@ from ...analysis.schema import Ratio
 from ...changes.commands import Command
 from ...changes.patches import apply_to_command, write_diff
 from ...errors import ProfilerError
-from ...fixes.fix import Change
+from ...fixes.fix import Allowance, Change
 from ...fixes.plan import Review, advise, review_run
 from ...store.folder import write_whole
 from ..trials.judge import Side, Trials, start_budget
@@ -81,6 +81,8 @@ def _plan(
     wanted = [each for each in candidates if each.outcome is None]
     warm_up = sum(each.change.warm_up_seconds for each in wanted)
     budget = start_budget(request.budget_seconds, started, warm_up)
+    # A flag of the user's own may set the rate of dropout, and that must show.
+    runner.mutes_dropout = not tries and any(Allowance.MASKS in x.change.allows for x in wanted)
     if wanted:
         runner.preload()
         progress.say(

@@ -118,9 +118,15 @@ main(standalone_mode=False)
     assert follow(project, turn(project, "compile", False)) == (["--no-compile"], {})
 
 
-def test_a_variable_of_the_environment_is_set_ahead_of_the_command():
-    code = "Loader(rows, workers=int(os.getenv('JOBS', 2)) + 0)\n"
+def test_a_variable_of_the_environment_is_set_ahead_of_the_command(monkeypatch):
+    monkeypatch.setenv("JOBS", "2")
+    code = "Loader(rows, workers=int(os.getenv('JOBS', 4)))\n"
     assert set_workers(code) == (["env", "JOBS=6"], {})
+
+
+def test_a_value_that_is_worked_out_from_settings_is_replaced_as_a_whole():
+    code = "CARDS = 2\nLoader(rows, workers=@)\n"
+    assert set_workers(code.replace("@", "CARDS * 1")) == ([], {"train.py": code.replace("@", "6")})
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ PRINTED, TRACKED = "the output", "the tracker"
 
 _MOST_BYTES = 2**24  # of a file's end
 _MOST_FILES = 2000
+_NOT_RESULTS = {"site-packages", "__pycache__"}  # Python writes there as it imports.
 _MOMENT = re.compile(
     r"\d{4}[-/_]?\d\d[-/_]?\d\d[-_T /]?\d\d[-:_]?\d\d(?:[-:_]?\d\d)?(?:[.,]\d+)?|\d{4}-\d\d-\d\d"
     r"|\b\d+:\d\d(?::\d\d)?(?:[.,]\d+)?\b|(?<![\d.])1\d{9}(?:\.\d+)?\b"
@@ -64,7 +65,7 @@ def read_outputs(
     files = sorted(each for each in root.rglob("*") if each.is_file() and not each.is_symlink())
     for file in files[:_MOST_FILES]:
         real = f"/{file.relative_to(root)}"
-        if real not in given and "/site-packages/" not in real:
+        if real not in given and _NOT_RESULTS.isdisjoint(Path(real).parts):
             outputs[_MOMENT.sub("TIME", show_path(real))] = _read_file(file)
     return outputs
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from PIL import Image
 
 from trainprof.trainer import prepare
-from trainprof.trainer.synthetic import generate_photos
+from trainprof.trainer.data.synthetic import generate_photos
 
 TARGET = 1.6
 

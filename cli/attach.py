@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from .usage import output_option, source_option, summarise, text_option
+from .options import output_option, source_option, summarise, text_option
 
 
 @click.command("attach")
@@ -24,7 +24,7 @@ def command(
     pid: int, seconds: float, no_source: bool, keep_text: bool, output: Path | None
 ) -> None:
     """Sample a job that is already running, and estimate its phases."""
-    from trainprof.profiler.launch.attachment import attach, check_attachable
+    from trainprof.profiler.launch.samplers.attachment import attach, check_attachable
     from trainprof.profiler.store.folder import default_folder, filling_run
 
     check_attachable(pid)

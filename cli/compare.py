@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from .usage import UsageError
+from .options import UsageError
 
 TOO_SLOW = 3  # exit code
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from .usage import output_option, summarise, text_option
+from .options import output_option, summarise, text_option
 
 
 @click.command("import")

@@ -8,7 +8,7 @@ import click
 from trainprof.profiler.errors import ProfilerError
 from trainprof.profiler.units import plain
 
-from .usage import UsageError
+from .options import UsageError
 
 
 @click.command("report")

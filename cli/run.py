@@ -11,7 +11,7 @@ from trainprof.profiler.errors import ProfilerError
 from trainprof.profiler.inside.rehearsal.settings import RehearsalSettings
 from trainprof.profiler.launch.options import Options, parse_assignments, parse_budget
 
-from .usage import (
+from .options import (
     UsageError,
     allow_option,
     output_option,

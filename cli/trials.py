@@ -10,7 +10,7 @@ import click
 
 from trainprof.profiler.launch.options import parse_budget
 
-from .usage import UsageError, allow_option, parsed_by, text_option, writable_option
+from .options import UsageError, allow_option, parsed_by, text_option, writable_option
 
 if TYPE_CHECKING:
     from trainprof.profiler.verdict.trials.runner import Job

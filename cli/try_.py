@@ -9,8 +9,8 @@ import click
 from trainprof.profiler.errors import ProfilerError
 from trainprof.profiler.launch.options import parse_arguments
 
+from .options import UsageError, parsed_by
 from .trials import print_result, start_job, trial_options
-from .usage import UsageError, parsed_by
 
 NOT_ACCEPTED = 3  # exit code
 

@@ -9,8 +9,8 @@ import click
 from trainprof.profiler.errors import ProfilerError
 from trainprof.profiler.launch.options import parse_arguments
 
+from .options import parsed_by, window_option
 from .trials import print_result, start_job, trial_options
-from .usage import parsed_by, window_option
 
 
 def _check_requests(names: tuple[str, ...]) -> tuple[str, ...]:

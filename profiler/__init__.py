@@ -8,7 +8,7 @@ from .errors import ProfilerError
 if TYPE_CHECKING:
     from .analysis.schema import Report
     from .api import Profile, ProfilerHook, profile
-    from .verdict.comparison.records import Comparison
+    from .verdict.comparison.comparison_result import Comparison
     from .workflows import compare, load_report
 
 __all__ = [

@@ -99,7 +99,7 @@ class Profile:
         return isinstance(error, _Captured)
 
     def _repr_html_(self) -> str | None:
-        from trainprof.reports.html import embed
+        from trainprof.reports.pages.html import embed
 
         return embed((self.folder / REPORT).read_text("utf-8")) if self.report else None
 

@@ -14,7 +14,7 @@ from .store.folder import write_whole
 from .store.records import CAPTURED
 from .store.run import open_run
 from .verdict.comparison.assemble import Compared, assemble
-from .verdict.comparison.records import Comparison
+from .verdict.comparison.comparison_result import Comparison
 from .verdict.trials.pages import Pages
 
 
@@ -57,7 +57,8 @@ def make_patch(folder: Path) -> tuple[str, list[str]]:
 
 
 def write_reports(folder: Path, analysis: Analysis) -> None:
-    from trainprof.reports import chrome_trace, html, speedscope
+    from trainprof.reports import chrome_trace, speedscope
+    from trainprof.reports.pages import html
 
     try:
         layout.write_whole(folder / layout.SPEEDSCOPE, speedscope.render(analysis))
@@ -95,7 +96,7 @@ def analyse_repeats(folder: Path) -> list[Analysis]:
 
 
 def write_html(path: Path, compared: Compared) -> None:
-    from trainprof.reports.html import render_comparison
+    from trainprof.reports.pages.html import render_comparison
 
     _write(path, render_comparison(compared))
 

@@ -15,7 +15,7 @@ from trainprof.profiler.units import (
     plain,
     size,
 )
-from trainprof.profiler.verdict.comparison.records import (
+from trainprof.profiler.verdict.comparison.comparison_result import (
     Comparison,
     Interval,
     PhaseChange,

@@ -3,7 +3,7 @@
 from typing import IO
 
 from trainprof.profiler.units import duration, milliseconds, plain, size
-from trainprof.profiler.verdict.trying.records import Judgement
+from trainprof.profiler.verdict.trying.try_result import Judgement
 
 from .comparison_text import describe_phase_verdict
 from .tables import print_table

@@ -4,7 +4,7 @@ import re
 
 from trainprof.profiler.analysis.schema import Finding
 from trainprof.profiler.units import plain
-from trainprof.profiler.verdict.comparison.records import Comparison
+from trainprof.profiler.verdict.comparison.comparison_result import Comparison
 
 from . import comparison_text as text
 

@@ -7,7 +7,7 @@ import msgspec
 
 from trainprof.profiler.analysis.assemble import Analysis
 from trainprof.profiler.analysis.samples.placement import Sample
-from trainprof.profiler.inside.protocol import PHASES
+from trainprof.profiler.inside.phases import PHASES
 from trainprof.profiler.version import VERSION
 
 

@@ -11,9 +11,9 @@ from rich.text import Text
 
 from trainprof.profiler.analysis.schema import Ratio
 from trainprof.profiler.units import count, duration, plain
-from trainprof.profiler.verdict.proof.records import Learning
-from trainprof.profiler.verdict.trying.records import Judgement
-from trainprof.profiler.verdict.tuning.records import Step, Trial, Tuning
+from trainprof.profiler.verdict.proof.trial_record import Learning
+from trainprof.profiler.verdict.trying.try_result import Judgement
+from trainprof.profiler.verdict.tuning.tune_result import Step, Trial, Tuning
 
 from .sentences import describe_ratio
 from .tables import print_table

@@ -8,7 +8,7 @@ from trainprof.profiler.inside import protocol
 
 SCRIPT = "/project/train.py"
 WINDOW = (2, 8)
-GLANCE_NS = 53 * MS + 1
+STACK_INTERVAL_NS = 53 * MS + 1
 
 
 def at(line, *beneath):
@@ -24,8 +24,8 @@ class FakeRehearsal(FakeTrainer):
         self.turns = []
 
     def run_line(self, line, ms, *beneath):
-        first_ns = self.now_ns + -self.now_ns % GLANCE_NS
-        for time_ns in range(first_ns, self.now_ns + ms * MS, GLANCE_NS):
+        first_ns = self.now_ns + -self.now_ns % STACK_INTERVAL_NS
+        for time_ns in range(first_ns, self.now_ns + ms * MS, STACK_INTERVAL_NS):
             self.journal.note("fact", name="glance", value=[time_ns, at(line)])
         self.sampled_ms[at(line, *beneath)] += ms
         self.spend(ms)

@@ -9,7 +9,7 @@ from trainprof.profiler.inside import protocol
 from trainprof.profiler.inside.journal import Journal
 from trainprof.profiler.inside.marks.clock import FREE, Clock
 from trainprof.profiler.inside.marks.iterations import IterationCounter
-from trainprof.profiler.launch.machine import describe_launch
+from trainprof.profiler.launch.resources.machine import describe_launch
 from trainprof.profiler.store import folder as layout
 from trainprof.profiler.store.records import ProcessNote
 

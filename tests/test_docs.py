@@ -12,9 +12,9 @@ from trainprof.cli import main
 from trainprof.profiler.analysis import schema
 from trainprof.profiler.fixes.registry import list_fixes
 from trainprof.profiler.store.records import AnyNote
-from trainprof.profiler.verdict.comparison import records as comparison
-from trainprof.profiler.verdict.trying import records as trying
-from trainprof.profiler.verdict.tuning import records as tuning
+from trainprof.profiler.verdict.comparison import comparison_result as comparison
+from trainprof.profiler.verdict.trying import try_result as trying
+from trainprof.profiler.verdict.tuning import tune_result as tuning
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"

@@ -5,7 +5,7 @@ from helpers import QUICK, TRAINPROF, profile_command
 
 from trainprof.profiler import ProfilerHook
 from trainprof.trainer import TrainConfig, train
-from trainprof.trainer.synthetic import generate_photos
+from trainprof.trainer.data.synthetic import generate_photos
 
 OPTIONS = {"size": 32, "batch_size": 4, "iterations": 12, "workers": 0, "validate_every": 3}
 OPTIONS |= {"plot_every": 4, "checkpoint_every": 6, "verbose_every": 2, "model": "squeezenet1_1"}

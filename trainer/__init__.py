@@ -10,8 +10,8 @@ from .errors import TrainerError
 
 if TYPE_CHECKING:
     from .config import TrainConfig
+    from .data.preparation import PrepareResult, prepare
     from .hooks import Hook, Progress
-    from .preparation import PrepareResult, prepare
     from .training import TrainResult, train
 
 __all__ = [
@@ -27,11 +27,11 @@ __all__ = [
 
 _MODULES = {
     "Hook": "hooks",
-    "PrepareResult": "preparation",
+    "PrepareResult": "data.preparation",
     "Progress": "hooks",
     "TrainConfig": "config",
     "TrainResult": "training",
-    "prepare": "preparation",
+    "prepare": "data.preparation",
     "train": "training",
 }
 

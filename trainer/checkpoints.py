@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from .catalog import Catalog
 from .config import TrainConfig, name_flag
 from .console import list_some, notify
+from .data.catalog import Catalog
+from .data.statistics import Scale
 from .errors import TrainerError
 from .files import replace_atomically
-from .statistics import Scale
 from .weights import read_tensors
 
 FORMAT = 1

@@ -11,11 +11,11 @@ from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
 from .config import TrainConfig
+from .data.loaders import Batch
+from .data.statistics import Scale
 from .devices import World, choose_precision
 from .errors import TrainerError
-from .loaders import Batch
 from .models import set_training_mode
-from .statistics import Scale
 
 
 class Learner:

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 import torch
 
 from .console import Table, notify
+from .data.loaders import Batch, fetch_batches, stop_workers
 from .errors import TrainerError
 from .hooks import Hooks, Progress
-from .loaders import Batch, fetch_batches, stop_workers
 from .run import Run
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from torch import nn
 
 from .checkpoints import find_image_scale
 from .config import TrainConfig
+from .data.statistics import IMAGENET, Scale
 from .errors import TrainerError
-from .statistics import IMAGENET, Scale
 from .weights import NO_WEIGHTS_REMEDY, find_weights_file, load_backbone, read_tensors
 
 _WITH_SIDE_HEADS = ("googlenet", "inception_v3")

@@ -9,17 +9,17 @@ from pathlib import Path
 import torch
 
 from . import checkpoints
-from .catalog import Catalog, scan_data
 from .config import DEFAULT_EPOCHS, TrainConfig
 from .console import list_some, notify
+from .data.catalog import Catalog, scan_data
+from .data.loaders import EpochSampler, ImageDataset, build_loader, build_transform
+from .data.statistics import IMAGENET, Scale, measure_images, measure_targets
 from .devices import World
 from .errors import TrainerError
 from .files import explain_write_failure, make_folder, replace_atomically
 from .hooks import Progress
 from .learner import Learner
-from .loaders import EpochSampler, ImageDataset, build_loader, build_transform
 from .models import build_model
-from .statistics import IMAGENET, Scale, measure_images, measure_targets
 
 _DEFAULT_OUTPUTS = Path("trainprof-models")
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..errors import ProfilerError
-from ..inside.protocol import PHASES
+from ..inside.phases import PHASES
 from ..store.private import make_runnable
 from ..store.records import ATTACHED, CAPTURED, Launch, ProcessNote, ReportWarning
 from ..store.run import Process, Repeat

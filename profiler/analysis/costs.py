@@ -7,17 +7,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..inside.phases import OCCASIONAL, STEADY
 from ..store.records import IMPORTED, Rehearsed
 from .job import JobShape, measure_job
 from .measured import MeasuredProcess
-from .periodic import OCCASIONAL as OCCASIONAL
 from .periodic import Work, price_preview
 from .rehearsed_job import RehearsedJob
 from .schema import Occasions
 from .timeline.labels import OVERHEAD, WAIT, WORKER_START, Label
 from .timeline.recurrence import Recurrence, find_recurrence
-
-STEADY = ("data", "compute", "other")
 
 _WARM_UP_ITERATIONS = 10  # at most
 _WARM_UP_RATIO = 2.0  # of the usual iteration

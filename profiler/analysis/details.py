@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from .compute.breakdown import Breakdown
-from .compute.pictures import Branch, RooflinePlot, build_tree, plot_roofline
+from .compute.model_charts import Branch, RooflinePlot, build_tree, plot_roofline
 from .measured import MeasuredProcess
 from .samples.flames import Flame, build_flame, gather_scopes
 from .samples.functions import (

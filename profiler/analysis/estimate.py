@@ -1,38 +1,19 @@
 """Estimates the phases of a job that was only sampled, from what its stacks show."""
 
-import re
 from collections import Counter
 from functools import cached_property
 
 from ..inside import protocol
+from ..inside.phases import CLAIMS, LIBRARY_FRAMES, PHASES, is_validation_name
 from ..inside.protocol import Stack
 from ..store.records import Samples
 from .measured import MeasuredProcess
-from .samples.loading import LOADER_FILES, name_loading_part
+from .samples.loading import name_loading_part
 from .samples.placement import Sample
 from .samples.sampled import Sampled
 from .samples.stacks import WORKER_ROOT, expand_stacks, from_worker_root
 from .schema import PhaseTime, Split, Window
 from .timeline.splits import sum_parts
-
-# (phase, part, pattern for a frame's `file:function`). The first row that a frame matches decides.
-_SIGNS = [
-    (phase, part, re.compile(pattern))
-    for phase, part, pattern in (
-        ("plotting", "", r"/(matplotlib|seaborn)/|torchvision/utils|add_(figure|images?)$"),
-        ("checkpoint", "", r"torch/serialization.*save$|/safetensors/.*save|save_checkpoint$"),
-        ("data", "", LOADER_FILES.pattern),
-        ("compute", "communication", r"torch/distributed/distributed_c10d"),
-        ("logging", "", r"/logging/__init__|/(tensorboardX?|wandb|mlflow|rich|loguru)/"),
-        ("logging", "", r"/tqdm/.*[:.](refresh|update|set_postfix|close)$"),
-        ("compute", "backward", r"torch/autograd/.*:(backward|grad)$"),
-        ("compute", "forward", r"torch/nn/"),
-        ("compute", "optimizer", r"torch/optim/(?!lr_scheduler)"),
-    )
-]
-_NAMES_OF_VALIDATION = re.compile(
-    r"(^|[._])(val(id\w*)?|eval\w*|test|score)($|[_.])", re.IGNORECASE
-)
 
 
 class EstimatedProcess(MeasuredProcess):
@@ -65,7 +46,7 @@ class EstimatedProcess(MeasuredProcess):
     def window(self) -> Window:
         total = sum(sample.seconds for sample in self.sampled.window)
         phases = {}
-        for phase in protocol.PHASES:
+        for phase in PHASES:
             samples = [each for each in self.sampled.window if each.phase == phase]
             seconds, named = sum((each.seconds for each in samples), 0.0), sum_parts(samples)
             phases[phase] = PhaseTime(seconds, seconds / total if total else None, None, named)
@@ -76,16 +57,16 @@ class EstimatedProcess(MeasuredProcess):
     @cached_property
     def whole_run(self) -> Split:
         """The rest of the run was not seen."""
-        return Split(0, 0.0, dict.fromkeys(protocol.PHASES, PhaseTime(None, None, None, {})))
+        return Split(0, 0.0, dict.fromkeys(PHASES, PhaseTime(None, None, None, {})))
 
 
 def estimate_phase(stack: Stack) -> tuple[str, str]:
     frames = [f"{file}:{function}".replace("\\", "/") for file, _, function in stack]
-    signs = (row[:2] for row in _SIGNS if any(map(row[2].search, frames)))
+    signs = (row[:2] for row in LIBRARY_FRAMES if any(map(row[2].search, frames)))
     phase, part = next(signs, ("other", ""))
-    if phase in protocol.CLAIMS or part in ("backward", "optimizer"):
+    if phase in CLAIMS or part in ("backward", "optimizer"):
         return phase, part
-    if any(_NAMES_OF_VALIDATION.search(name) for file, _, name in stack if "/torch/" not in file):
+    if any(is_validation_name(name) for file, _, name in stack if "/torch/" not in file):
         return "validation", {"data": "data", "compute": part}.get(phase, "metrics")
     return phase, name_loading_part(stack) if phase == "data" else part
 

@@ -3,23 +3,21 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from ..inside import protocol
 from ..inside.outline.outline import Periodic
-from ..inside.protocol import PHASES
+from ..inside.phases import OCCASIONAL, PHASES, STEADY
 from ..store.records import CAPTURED, Cut
 from ..units import count, duration, every
-from .costs import OCCASIONAL, STEADY, Costs
+from .costs import Costs
 from .job import JobShape
 from .measured import MeasuredProcess
+from .noise import measure_noise
 from .rehearsal import has_reached_end, is_lower_bound, measure_lead
 from .rehearsed_job import RehearsedJob
+from .resource_use import measure_crowding
 from .schema import Forecast, ForecastPhase, Range
 from .stages import list_stages
-from .usage import measure_crowding
 
-_BLOCKS = 5  # of the window, whose means show how steady the pace is
 # No window shows how a machine's pace wanders over hours, and rare work is timed only once.
 _LEAST_STEADY_ERROR = 0.05
 _OCCASIONAL_ERROR = 0.15
@@ -193,12 +191,8 @@ def _describe_period(periodic: Periodic) -> str:
 
 def _measure_error(costs: Costs) -> float:
     """Twice the standard error of an ordinary iteration's price, as a share of it."""
-    seconds = costs.steady.sum(axis=1).to_numpy(float)
-    if len(seconds) < 2 or not seconds.any():
-        return _OCCASIONAL_ERROR
-    means = [block.mean() for block in np.array_split(seconds, min(_BLOCKS, len(seconds)))]
-    error = 2 * float(np.std(means, ddof=1)) / math.sqrt(len(means)) / float(seconds.mean())
-    return min(0.9, math.hypot(error, _LEAST_STEADY_ERROR))
+    noise = measure_noise(costs.steady.sum(axis=1))
+    return min(0.9, math.hypot(noise.margin, _LEAST_STEADY_ERROR)) if noise else _OCCASIONAL_ERROR
 
 
 def _measure_start(measured: MeasuredProcess, costs: Costs) -> float:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from ..errors import ProfilerError
 from ..inside import protocol
+from ..inside.phases import OCCASIONAL, STEADY
 from ..launch.processes import is_alive
 from ..store.growing import GrowingProcess, GrowingRun
 from ..store.records import CAPTURED, Launch
 from .assemble import Analysis
-from .compute.device import device_times
-from .costs import OCCASIONAL, STEADY
+from .compute.device_lag import device_times
 from .schema import Finding, Split, Window
 from .timeline.labels import COMMUNICATION
 from .timeline.splits import split_iterations

@@ -11,7 +11,7 @@ from ..store.notes import read_trial_notes
 from ..store.records import CAPTURED, IMPORTED, Skip, TraceEnd
 from ..store.run import Process
 from ..traces import Trace
-from .compute.device import device_times, imported_device_times, split_off_communication
+from .compute.device_lag import device_times, imported_device_times, split_off_communication
 from .compute.operators import Traced, place_trace, read_stored_trace
 from .rehearsed_job import RehearsedJob
 from .samples.lines import Code

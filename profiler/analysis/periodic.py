@@ -14,12 +14,11 @@ from numpy.typing import NDArray
 
 from ..inside import protocol
 from ..inside.outline.outline import Periodic
+from ..inside.phases import OCCASIONAL
 from ..store.records import Cut, Site
 from .job import JobShape
 from .measured import MeasuredProcess
 from .timeline.labels import OVERHEAD, VALIDATION_FORWARD, WORKER_START, Label
-
-OCCASIONAL = ("validation", *protocol.CLAIMS)
 
 _EPOCH_END = -1  # as a cause. Any other is a place in the outline's periodic work.
 _WARM_UP_ITERATIONS = 10  # at most

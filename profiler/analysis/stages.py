@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..inside import protocol
+from ..inside.phases import PHASES
 from ..inside.protocol import Stack
 from .measured import MeasuredProcess
 from .rehearsed_job import RehearsedJob
@@ -64,7 +65,7 @@ def _sum_phases(
     measured: MeasuredProcess, by_label: NDArray[np.float64], seconds: float
 ) -> dict[str, float]:
     """Scaled to `seconds`: a skip at a stage's edge may be priced by turns beyond it."""
-    phases = dict.fromkeys(protocol.PHASES, 0.0)
+    phases = dict.fromkeys(PHASES, 0.0)
     for label, each in zip(measured.timeline.labels, by_label, strict=True):
         if each > 0:
             phases[label.phase] += float(each / by_label.sum() * seconds)

@@ -10,10 +10,10 @@ from ..store.records import ATTACHED, CUTS, IMPORTED, UNSURE, Loader, ReportWarn
 from ..units import duration
 from .measured import MeasuredProcess
 from .rehearsal import find_failure, locate_failure
+from .resource_use import measure_crowding
 from .samples.lines import guess_loading_function
 from .samples.placement import LEAST_STACKS
 from .timeline.labels import VALIDATION_FORWARD, WAIT, WORKER_START
-from .usage import measure_crowding
 
 LEAST_SAMPLES = 100
 _MOST_NOTED = 5

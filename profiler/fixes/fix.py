@@ -1,4 +1,4 @@
-"""What a fix is. Each module beside this one that defines `FIX` is one.
+"""What a fix is. Each module in the folders beside this file that defines `FIX` is one.
 
 The finding's text, its patch, its trial in `tune` and its follow-up in `compare` all come from the
 `Change` that the fix gives.

@@ -13,12 +13,12 @@ from ..changes.edits import NO_EDIT, Edit
 from ..changes.patches import apply_to_command, describe_edit, fit_together, is_sound, write_diff
 from ..inside.hiding.messages import describe_error
 from ..store.records import CAPTURED, ReportWarning
+from .bottleneck import reach_verdict
 from .common.case import Case
 from .common.effects import sum_phase
 from .fix import Change, Fix, Given
 from .prediction import predict
 from .registry import list_fixes
-from .verdict import reach_verdict
 
 T = TypeVar("T")
 

@@ -1,11 +1,12 @@
 """Turns effects into a speed-up of the training loop, with its range."""
 
-import numpy as np
+import math
 
+from ..analysis.noise import measure_noise
 from ..analysis.schema import Ratio
 from .common.case import Case
 from .common.effects import Effect, Outlook, chain
-from .device import WhatIf, device_floor, replay
+from .common.trace_gains import WhatIf, device_floor, replay
 
 # A fix moves more than it aims at, such as what the caches hold.
 _SIDE_EFFECTS = 1.02
@@ -14,7 +15,6 @@ _LEAST_KEPT = 0.01
 # However steady one run is, identical runs differ by this much, and their phases not in step.
 _LEAST_NOISE = 0.25
 _MOST_NOISE = 1.0
-_BLOCKS = 5
 
 
 def predict(case: Case, effects: list[Effect]) -> Ratio:
@@ -25,7 +25,7 @@ def predict(case: Case, effects: list[Effect]) -> Ratio:
     others = [each for each in effects if not isinstance(each, WhatIf)]
     effect = chain([what_if, *others] if what_if else others)
     # A replay's range is whole as it is.
-    noise, side_effects = (_measure_noise(case), _SIDE_EFFECTS) if others else (0.0, 1.0)
+    noise, side_effects = (_bound_drift(case), _SIDE_EFFECTS) if others else (0.0, 1.0)
 
     def speedup(outlook: Outlook, drift: float) -> float:
         kept = max(_LEAST_KEPT, sum(effect(case.costs, outlook).values()) / case.seconds)
@@ -44,14 +44,7 @@ def is_worthwhile(case: Case, effect: Effect, least: float = 1.04) -> bool:
     return predict(case, [effect]).value >= least
 
 
-def _measure_noise(case: Case) -> float:
-    """Twice the relative standard error of an iteration's compute, by the medians of long blocks.
-
-    Neighbouring iterations are slow together, so their own scatter would promise too much.
-    """
-    compute = case.phase_seconds("compute")[case.analysis.costs.is_calm]
-    if len(compute) < _BLOCKS or not compute.any():
-        return _MOST_NOISE / 2
-    means = np.array([np.median(block) for block in np.array_split(compute, _BLOCKS)])
-    error = 2 * means.std(ddof=1) / means.mean() / np.sqrt(_BLOCKS)
-    return float(min(_MOST_NOISE, np.hypot(error, _LEAST_NOISE)))
+def _bound_drift(case: Case) -> float:
+    """By what share compute may be faster or slower in another run."""
+    noise = measure_noise(case.phase_seconds("compute")[case.analysis.costs.is_calm])
+    return min(_MOST_NOISE, math.hypot(noise.margin, _LEAST_NOISE)) if noise else _MOST_NOISE / 2

@@ -25,7 +25,7 @@ def inject(encoded: str) -> None:
     settings = CaptureSettings.decode(encoded)
     patches = Patches(lambda error: _complain(error, settings))
     if settings.is_seeded:
-        from .trial import seed_generators
+        from .trials.first_seed import seed_generators
 
         seed_generators(patches)
     given = GivenProbe(settings.folder, settings.keep_text)

@@ -16,15 +16,9 @@ and its code is that work's nanoseconds.
 """
 
 import os
-import re
 
 # First on PYTHONPATH, it brings capture and the guard into a Python.
 HOOKS_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
-
-PHASES = ("data", "compute", "validation", "plotting", "logging", "checkpoint", "other")
-
-# These phases claim their time wherever it falls, inside validation too.
-CLAIMS = ("plotting", "logging", "checkpoint")
 
 EXIT = 0  # the innermost open call returned
 UPDATE = 1  # an iteration's first weight update is done
@@ -35,7 +29,7 @@ RETURNED = 5  # the function that held a side pass, or an update by hand, return
 RECOUNT = 6  # the updates so far changed no weight, and were not iterations after all
 FIRST_SITE = 16
 
-# The kinds of site. The names in CLAIMS are kinds too.
+# The kinds of site. The phases in `phases.CLAIMS` are kinds too.
 OPEN = "open"  # a DataLoader makes its iterator, and starts its workers
 FETCH = "fetch"
 CLOSE = "close"  # an iterator that was dropped early stops its workers
@@ -82,13 +76,15 @@ UNFINISHED = (
     "be incomplete. Check the script's latest checkpoint before you use it."
 )
 
+# The facts that hold a stack with its time: the user's lines, taken a few times a second all
+# through the run, and the stack of a plot, a log or a save.
+WHOLE_RUN_STACK, PERIODIC_STACK = "glance", "glimpse"
+
 # A span in the torch.profiler trace whose time is known on the phase clock too.
 ANCHOR = "trainprof anchor"
 
 SAMPLES_PER_SECOND = 100
 ENOUGH_SAMPLES = 120  # in a window
-
-NAMES_OF_LOADING = re.compile(r"batch|load|fetch|sample|data|read|next", re.IGNORECASE)
 
 # (file, line, function), outermost first.
 Stack = tuple[tuple[str, int, str], ...]

@@ -38,7 +38,7 @@ from .tracing import Tracer
 
 _TICK_SECONDS = 0.25
 _PROBED_ITERATIONS = 8
-_SAMPLES_PER_GLANCE = 5  # in a rehearsal
+_SAMPLES_PER_TIMED_STACK = 5  # in a rehearsal
 
 
 class Session:
@@ -267,12 +267,12 @@ class Session:
         if not samples and self._schedule.sampled_period != protocol.LATER:
             time.sleep(_TICK_SECONDS)
             return
-        step = 1 if samples else _SAMPLES_PER_GLANCE
+        step = 1 if samples else _SAMPLES_PER_TIMED_STACK
         for number in range(0, int(_TICK_SECONDS * protocol.SAMPLES_PER_SECOND), step):
             period = self._schedule.sampled_period
             thread = self._clock.thread or threading.main_thread().ident
             if samples and period is not None and thread is not None:
                 self._sampler.sample(thread, period)
-            if period == protocol.LATER and number and not number % _SAMPLES_PER_GLANCE:
-                self._probes.glance()
+            if period == protocol.LATER and number and not number % _SAMPLES_PER_TIMED_STACK:
+                self._probes.take_stack()
             time.sleep(step / protocol.SAMPLES_PER_SECOND)

@@ -26,7 +26,7 @@ from ..inside.guard.processes import PYTHON
 from ..inside.guard.settings import GUARD_VARIABLE, NATIVE, UNCONFINED, GuardSettings
 from ..store.notes import read_trial_notes
 from .command import count_settings
-from .py_spy import find_py_spy
+from .samplers.py_spy import find_py_spy
 
 STARTER = Path(__file__).parents[1] / "inside" / "guard" / "kernel" / "start.py"
 _SANDBOX_EXEC = "/usr/bin/sandbox-exec"

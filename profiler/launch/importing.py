@@ -24,7 +24,7 @@ from ..store.records import (
 )
 from ..traces import Timeline, Trace, read_trace, split_steps
 from ..traces.files import read_blocks
-from .machine import describe_launch
+from .resources.machine import describe_launch
 
 _STEP_WARNINGS = {
     "Optimizer.step": "The trace has no ProfilerStep, so iterations were told from its updates.",

@@ -20,11 +20,11 @@ from ..store.notes import read_notes
 from ..store.records import Failure, ReportWarning
 from . import processes
 from .command import environment_for, keep_hooks
+from .fork_client import Fork, Preloader
 from .guard import STARTER, refuse_unhooked
 from .jobs import find_job
 from .monitor import Monitor
 from .options import Options
-from .preloading import Fork, Preloader
 from .signals import SignalRelay
 
 _START_SECONDS = 0.1

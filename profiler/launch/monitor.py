@@ -30,16 +30,16 @@ from ..store.records import (
     Workers,
 )
 from .guard import explain_guard
-from .machine import describe_launch, list_gpus
 from .options import Options
-from .peak import store_peak
 from .processes import is_alive
 from .progress import ProgressMeter
-from .sampling import Sampling
-from .sampling_rate import Crowd, choose_job_rate, choose_rate
+from .resources.machine import describe_launch, list_gpus
+from .resources.machine_rates import store_peak
+from .resources.recorder import UsageRecorder
+from .resources.system import count_usable_cores
+from .samplers.sampling import Sampling
+from .samplers.sampling_rate import Crowd, choose_job_rate, choose_rate
 from .sources import store_sources
-from .usage import UsageRecorder
-from .usage_system import count_usable_cores
 
 _ALERT_POLL_SECONDS = 0.02
 # A poll costs about as much as a sample, and a full reading of usage as much again.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..errors import ProfilerError
-from ..inside.protocol import PHASES
+from ..inside.phases import PHASES
 from ..inside.rehearsal.settings import RehearsalSettings
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from ..inside import protocol
 from . import folder as layout
 from .notes import NoteReader
 from .records import AuditEnd, AuditStart, Launch, ProcessNote, Site, Stage, TraceEnd, TraceStart
+from .resource_log import SUFFIX, AnyRow, Reading
 from .run import Marks, unpack_blocks
-from .usage import SUFFIX, AnyRow, Reading
 
 RECENT_ITERATIONS = 100
 _MOST_MARKS = 400_000

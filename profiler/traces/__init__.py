@@ -1,7 +1,7 @@
 """Read torch.profiler traces and compute on them. Needs neither torch nor pandas."""
 
 from .collectives import Collectives, find_exposed, measure_collectives
-from .device import (
+from .device_activity import (
     DeviceIdle,
     DeviceTime,
     attribute_idle,
@@ -11,8 +11,8 @@ from .device import (
 )
 from .events import Trace
 from .flops import Work, count_work, measure_device_seconds
+from .gpu_rates import Peaks, find_peaks
 from .operators import Kernel, Operator, tabulate_kernels, tabulate_operators
-from .peaks import Peaks, find_peaks
 from .phases import Span, find_phase_spans
 from .precision import Precision, measure_precision
 from .reader import read_trace

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from .device import merge_kind
+from .device_activity import merge_kind
 from .events import Kind, Trace
 from .intervals import Intervals, count_between
 from .landmarks import find_landmarks

@@ -6,10 +6,10 @@ import msgspec
 import numpy as np
 
 from .events import Trace
+from .inferred_phases import Layer, infer_layers
 from .intervals import Intervals, Ints, count_between, pick
 from .landmarks import STEP, Landmarks, find_landmarks
 from .phases import Span
-from .timeline import Layer, infer_layers
 
 StepSource = Literal["ProfilerStep", "Optimizer.step", "whole trace"]
 

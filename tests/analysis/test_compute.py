@@ -8,7 +8,7 @@ from helpers import SCRIPTS, profile_in_turn
 
 from trainprof.profiler.analysis.workload import list_padded_batches
 from trainprof.profiler.workflows import analyse_folder
-from trainprof.reports import html
+from trainprof.reports.pages import html
 
 pytestmark = pytest.mark.xdist_group("compute")
 

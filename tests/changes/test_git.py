@@ -11,7 +11,7 @@ from trainprof.profiler.changes.git import read_commit, read_patch
 from trainprof.profiler.changes.patches import write_diff
 from trainprof.profiler.changes.tree import SourceFile
 from trainprof.profiler.errors import ProfilerError
-from trainprof.profiler.verdict.trying.memory import locate_memory
+from trainprof.profiler.verdict.trying.past_tries import locate_memory
 
 CODE = b"every = 1  # a secret\n"
 

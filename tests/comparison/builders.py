@@ -6,8 +6,9 @@ from pathlib import Path
 from trainprof.profiler.inside import protocol
 from trainprof.profiler.inside.journal import Journal
 from trainprof.profiler.inside.marks.clock import Clock
+from trainprof.profiler.inside.phases import CLAIMS
 from trainprof.profiler.store import folder as layout
-from trainprof.profiler.store import usage
+from trainprof.profiler.store import resource_log
 from trainprof.profiler.store.records import Launch, Machine
 
 _MOMENTS = itertools.count()
@@ -104,14 +105,14 @@ def record(
             trainer.call(
                 protocol.FORWARD, ms["validation"], "eval", module=1, grad=False, training=False
             )
-        for phase in protocol.CLAIMS:
+        for phase in CLAIMS:
             if ms.get(phase):
                 trainer.call(phase, ms[phase])
         now, read = trainer.time_ns, iteration * storage_bytes
-        readings.append(usage.Reading(now, now, 2**29, 2**29, 0, None, 0, None, 0, read))
+        readings.append(resource_log.Reading(now, now, 2**29, 2**29, 0, None, 0, None, 0, read))
     note("stage", name=protocol.HALTED if stopped else protocol.ENDED, time_ns=trainer.time_ns)
     trainer.journal.flush()
-    usage.append_rows(Path(trainer.journal.stem + usage.SUFFIX), readings)
+    resource_log.append_rows(Path(trainer.journal.stem + resource_log.SUFFIX), readings)
     return folder
 
 

@@ -16,7 +16,7 @@ from trainprof.cli import main
 from trainprof.profiler import compare, load_report
 from trainprof.profiler.analysis.schema import Finding
 from trainprof.profiler.store.records import ReportWarning
-from trainprof.profiler.verdict.comparison.records import FindingChanges, TimeChange
+from trainprof.profiler.verdict.comparison.comparison_result import FindingChanges, TimeChange
 from trainprof.reports.markdown import render_comparison
 
 HOSTILE = "<img src=x> [bold]a|b\\|c `d` *e* [f](http://g) @h #1 \x1b[2J\n```\n# i"

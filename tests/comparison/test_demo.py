@@ -12,11 +12,11 @@ from click.testing import CliRunner
 from helpers import trainprof
 
 from trainprof.cli import main
-from trainprof.cli.demo_flowers import Archive, fetch_photos
-from trainprof.cli.demo_setup import Setup, apply_finding
+from trainprof.cli.demo.flowers import Archive, fetch_photos
+from trainprof.cli.demo.slow_setup import Setup, apply_finding
 from trainprof.profiler import ProfilerError, compare
 from trainprof.profiler.analysis.schema import Finding
-from trainprof.trainer.synthetic import generate_photos
+from trainprof.trainer.data.synthetic import generate_photos
 
 
 def test_the_demo_applies_its_findings_and_compares(tmp_path):

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from trainprof.profiler.analysis.usage import Load, Usage
+from trainprof.profiler.analysis.resource_use import Load, Usage
 from trainprof.profiler.changes.project import Frame
-from trainprof.profiler.fixes import slow_operator
 from trainprof.profiler.fixes.common.case import Case
+from trainprof.profiler.fixes.compute import slow_operator
 from trainprof.profiler.store.rates import Retimed
-from trainprof.profiler.store.usage import Reading
+from trainprof.profiler.store.resource_log import Reading
 
 pytestmark = pytest.mark.xdist_group("patched")
 MIB = 2**20

@@ -7,7 +7,7 @@ import sys
 import pytest
 from helpers import SCRIPTS, execute, list_warnings, load_report, trainprof
 
-from trainprof.profiler.fixes import communication
+from trainprof.profiler.fixes.gpu import communication
 from trainprof.profiler.traces import read_trace
 from trainprof.profiler.traces.events import Kind
 

@@ -8,8 +8,8 @@ import pytest
 from changes.projects import make_project
 
 from trainprof.profiler.changes.tree import find
-from trainprof.profiler.fixes.common.obstacles import find_obstacle
-from trainprof.profiler.fixes.frameworks import find_follower
+from trainprof.profiler.fixes.common.frameworks import find_follower
+from trainprof.profiler.fixes.periodic.obstacles import find_obstacle
 
 SCRIPT = """\
 import os, shutil, sys, torch

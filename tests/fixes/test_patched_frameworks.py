@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 from fixes.patching import Workshop, proves
 
-from trainprof.profiler.fixes.frameworks import set_interval
+from trainprof.profiler.fixes.common.frameworks import set_interval
 from trainprof.profiler.store.facts import Call
 
 UPDATES, ACCUMULATED = 23, 4

@@ -14,7 +14,7 @@ from trainprof.profiler.fixes.registry import list_fixes
 from trainprof.profiler.inside import protocol
 from trainprof.profiler.inside.journal import pack_marks
 from trainprof.profiler.inside.probes.housekeeping import CLEANUP
-from trainprof.profiler.store import usage
+from trainprof.profiler.store import resource_log
 from trainprof.profiler.store.records import Fact, Launch, Loader, Machine, ProcessNote, Site
 from trainprof.profiler.store.run import Process, Repeat
 
@@ -60,7 +60,7 @@ def make_report(tmp_path):
                 marks += [protocol.UPDATE, now] if code == STEP else []
         (tmp_path / "1.marks").write_bytes(pack_marks(marks))
         (tmp_path / "1.usage").unlink(missing_ok=True)
-        usage.append_rows(tmp_path / "1.usage", list(rows))
+        resource_log.append_rows(tmp_path / "1.usage", list(rows))
         launch = Launch(
             repeat=1,
             command=[],
@@ -88,10 +88,10 @@ def validate(every, *more):
 
 def use_cores(limit, trainer, idle):
     readings = [
-        usage.Reading(t * 10**9, t * 10**9, GIB, GIB, trainer * t, None, 0, 0, idle * t, 0)
+        resource_log.Reading(t * 10**9, t * 10**9, GIB, GIB, trainer * t, None, 0, 0, idle * t, 0)
         for t in range(60)
     ]
-    return [usage.Limits(limit, 8 * GIB), *readings]
+    return [resource_log.Limits(limit, 8 * GIB), *readings]
 
 
 def fetching(cpu, queued=0.0):
@@ -255,7 +255,7 @@ def test_facts_of_the_wrong_type_count_as_absent(make_report):
     assert list_ids(make_report(facts=dict.fromkeys(names, "?"))) == []
 
 
-@pytest.mark.parametrize(("rows", "is_reported"), [([usage.Kills(1)], True), ([], False)])
+@pytest.mark.parametrize(("rows", "is_reported"), [([resource_log.Kills(1)], True), ([], False)])
 def test_a_kill_is_laid_to_memory_only_if_the_kernel_counted_one(make_report, rows, is_reported):
     stack = [["/train.py", 7, "main"], ["/site-packages/torch/autograd/graph.py", 1, "backward"]]
     facts = {"peak_stack": stack, "memory_split": {"parameters": GIB}}

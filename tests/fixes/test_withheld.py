@@ -7,12 +7,12 @@ import pytest
 from changes.projects import apply, make_project
 
 from trainprof.profiler.changes import edits
-from trainprof.profiler.fixes import pin_memory
 from trainprof.profiler.fixes.fix import Allowance
+from trainprof.profiler.fixes.gpu import pin_memory
 from trainprof.profiler.fixes.plan import advise
 from trainprof.profiler.fixes.registry import list_fixes
 from trainprof.profiler.workflows import make_patch
-from trainprof.reports import html
+from trainprof.reports.pages import html
 
 pytestmark = pytest.mark.xdist_group("patched")
 

@@ -14,7 +14,7 @@ from simulated_device import CARD, NAME, Layer, Result, SimulatedDevice
 from torch import distributed
 
 from trainprof.profiler.inside import compiler, protocol
-from trainprof.profiler.inside.marks import device as timing
+from trainprof.profiler.inside.marks import device_timer as timing
 from trainprof.profiler.inside.marks.compute import Compute
 from trainprof.profiler.inside.marks.loop import Loop
 from trainprof.profiler.inside.patches import Patches

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from helpers import SCRIPTS, TRAINPROF, execute, list_warnings, load_report
 
-from trainprof.profiler.fixes.autocast import FLOAT16
+from trainprof.profiler.fixes.compute.autocast import FLOAT16
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional
 
 from trainprof.profiler.inside.patches import Patches
-from trainprof.profiler.inside.rehearsal.dropout import mute_dropout
+from trainprof.profiler.inside.trials.dropout import mute_dropout
 
 
 @pytest.fixture

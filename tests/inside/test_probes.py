@@ -10,8 +10,8 @@ from trainprof.profiler.inside.hiding.messages import hide_message
 from trainprof.profiler.inside.journal import Journal
 from trainprof.profiler.inside.probes.datasets import describe_dataset
 from trainprof.profiler.inside.probes.memory import MemoryProbe
-from trainprof.profiler.launch.usage_system import apply_cgroups
-from trainprof.profiler.store.usage import Limits
+from trainprof.profiler.launch.resources.system import apply_cgroups
+from trainprof.profiler.store.resource_log import Limits
 
 
 def make(kind, **fields):

@@ -9,9 +9,9 @@ import pytest
 from helpers import LOOPS, list_warnings, load_report, trainprof
 
 from trainprof.profiler.analysis.estimate import estimate_phase
-from trainprof.profiler.launch.py_spy import remedy
-from trainprof.profiler.launch.sampling import Sampling
-from trainprof.profiler.launch.sampling_rate import SamplingRate
+from trainprof.profiler.launch.samplers.py_spy import remedy
+from trainprof.profiler.launch.samplers.sampling import Sampling
+from trainprof.profiler.launch.samplers.sampling_rate import SamplingRate
 
 JOB = """
 import torch

@@ -13,7 +13,8 @@ from trainprof.profiler import compare, load_report
 from trainprof.profiler.launch.importing import find_traces, import_traces
 from trainprof.profiler.store.folder import create_run
 from trainprof.profiler.workflows import analyse_folder
-from trainprof.reports import html, terminal
+from trainprof.reports import terminal
+from trainprof.reports.pages import html
 
 # Imported by a released version, which timed it by the host, and so never remade. The host queues a
 # step in 4 ms, 1 ms of it loading. The GPU needs 20 ms, and begins with a backlog of 10 ms.

@@ -4,7 +4,7 @@ import pytest
 
 from trainprof.profiler import ProfilerError
 from trainprof.profiler.launch.jobs import find_job
-from trainprof.profiler.launch.machine import describe_launch
+from trainprof.profiler.launch.resources.machine import describe_launch
 from trainprof.profiler.store.folder import create_launch, create_run
 
 # The variables and the command of node number {n}.

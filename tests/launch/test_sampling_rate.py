@@ -5,9 +5,10 @@ import pytest
 
 from trainprof.profiler.inside import protocol
 from trainprof.profiler.inside.rehearsal.settings import RehearsalSettings, TrialCuts
-from trainprof.profiler.launch import monitor, sampling
+from trainprof.profiler.launch import monitor
 from trainprof.profiler.launch.options import Options
-from trainprof.profiler.launch.sampling_rate import (
+from trainprof.profiler.launch.samplers import sampling
+from trainprof.profiler.launch.samplers.sampling_rate import (
     Crowd,
     SamplingRate,
     choose_job_rate,

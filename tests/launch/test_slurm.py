@@ -9,7 +9,7 @@ from helpers import Launch, profile_command, python
 
 from trainprof.profiler import ProfilerError
 from trainprof.profiler.launch.jobs import find_job, name_shared_folder
-from trainprof.profiler.launch.machine import describe_launch
+from trainprof.profiler.launch.resources.machine import describe_launch
 from trainprof.profiler.store.folder import create_launch, create_run, write_json
 
 LISTENER = """

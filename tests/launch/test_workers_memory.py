@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from trainprof.profiler.launch import usage
-from trainprof.profiler.store.usage import SUFFIX, Reading, read_rows
+from trainprof.profiler.launch.resources import recorder
+from trainprof.profiler.store.resource_log import SUFFIX, Reading, read_rows
 
 MIB = 2**20
 WALK_NS, POLL_NS = 10**7, 2 * 10**8
@@ -38,12 +38,12 @@ def test_workers_are_weighed_often_only_while_they_grow(tmp_path, monkeypatch, s
     clock = SimpleNamespace(
         perf_counter_ns=lambda: worker.now_ns, thread_time_ns=lambda: worker.cpu_ns
     )
-    monkeypatch.setattr(usage, "time", clock)
-    monkeypatch.setattr(usage.system, "read_storage_bytes", lambda _: None)
-    recorder = usage.UsageRecorder(tmp_path)
+    monkeypatch.setattr(recorder, "time", clock)
+    monkeypatch.setattr(recorder.system, "read_storage_bytes", lambda _: None)
+    usage = recorder.UsageRecorder(tmp_path)
     for size in sizes:
         worker.bytes, worker.now_ns = size * MIB, worker.now_ns + POLL_NS
-        recorder.poll({os.getpid(): [worker]}, is_captured=False, least_seconds=0)
+        usage.poll({os.getpid(): [worker]}, is_captured=False, least_seconds=0)
     rows = read_rows(tmp_path / f"{os.getpid()}{SUFFIX}")
 
     assert [x.workers_bytes // MIB for x in rows if type(x) is Reading and x.workers_bytes] == read

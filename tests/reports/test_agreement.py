@@ -11,7 +11,7 @@ from trainprof.profiler.store.folder import create_run
 from trainprof.profiler.store.run import open_run
 from trainprof.profiler.verdict.comparison.assemble import assemble
 from trainprof.profiler.workflows import analyse_folder
-from trainprof.reports import html
+from trainprof.reports.pages import html
 
 from .looking import frame, read_rows
 

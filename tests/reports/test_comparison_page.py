@@ -5,7 +5,7 @@ from msgspec import structs
 
 from trainprof.profiler.analysis.schema import Efficiency, ModuleTime
 from trainprof.profiler.verdict.comparison.assemble import assemble
-from trainprof.reports import html
+from trainprof.reports.pages import html
 
 from .looking import HOSTILE, frame, read_rows, width
 from .made_up import change, make_analysis, record

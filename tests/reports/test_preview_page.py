@@ -9,7 +9,8 @@ from msgspec import structs
 from trainprof.profiler.analysis.assemble import analyse
 from trainprof.profiler.analysis.schema import LateFailure, Rehearsal
 from trainprof.profiler.store.run import open_run
-from trainprof.reports import html, terminal
+from trainprof.reports import terminal
+from trainprof.reports.pages import html
 
 from .made_up import change
 

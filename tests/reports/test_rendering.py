@@ -12,8 +12,8 @@ from helpers import execute
 
 from trainprof.profiler import units
 from trainprof.profiler.analysis.timeline.timeline import Timeline
-from trainprof.profiler.inside.protocol import PHASES
-from trainprof.reports import html
+from trainprof.profiler.inside.phases import PHASES
+from trainprof.reports.pages import html
 
 
 def test_a_page_names_nothing_outside_itself(analysis):
@@ -51,7 +51,7 @@ def test_the_users_matplotlib_style_is_neither_felt_nor_changed(analysis):
 )
 def test_any_backend_in_the_environment_is_borne_and_pyplot_stays_out(backend, is_kept):
     code = (
-        "import os, sys, trainprof.reports.charts, matplotlib;"
+        "import os, sys, trainprof.reports.pages.charts, matplotlib;"
         "print(os.environ['MPLBACKEND'], 'matplotlib.pyplot' in sys.modules);"
         "print(dict.get(matplotlib.rcParams, 'backend'))"
     )

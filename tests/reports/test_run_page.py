@@ -8,7 +8,7 @@ from msgspec import structs
 
 from trainprof.profiler.analysis.samples.lines import Code
 from trainprof.profiler.analysis.schema import Experiment, OutOfMemory
-from trainprof.reports import html
+from trainprof.reports.pages import html
 
 from .looking import HOSTILE, frame, read_rows, width
 from .made_up import FINDINGS, MEMORY, change, make_analysis, make_ranks, record

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from trainprof.profiler import ProfilerError, load_report
 from trainprof.profiler.inside import protocol
-from trainprof.profiler.launch.py_spy import parse_raw
+from trainprof.profiler.launch.samplers.py_spy import parse_raw
 
 ACTIONS = {
     "open": lambda t: t.open(ms=1),

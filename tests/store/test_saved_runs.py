@@ -15,7 +15,7 @@ WATCH = """
 import sys
 from pathlib import Path
 from trainprof.profiler.workflows import analyse_folder, write_reports
-import trainprof.reports.html, trainprof.reports.speedscope, trainprof.reports.chrome_trace
+import trainprof.reports.pages.html, trainprof.reports.speedscope, trainprof.reports.chrome_trace
 watched = ("open", "subprocess.Popen", "os.system", "os.exec", "pickle.find_class")
 sys.addaudithook(lambda event, details: event in watched and print(event, details[0]))
 write_reports(Path(sys.argv[1]), analyse_folder(Path(sys.argv[1])))

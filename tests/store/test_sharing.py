@@ -16,7 +16,7 @@ from trainprof.profiler import compare
 from trainprof.profiler.changes.commands import Command
 from trainprof.profiler.inside import protocol
 from trainprof.profiler.launch.importing import import_traces
-from trainprof.profiler.launch.machine import describe_launch
+from trainprof.profiler.launch.resources.machine import describe_launch
 from trainprof.profiler.launch.sources import store_sources
 from trainprof.profiler.store import folder as layout
 from trainprof.profiler.store.records import ProcessNote

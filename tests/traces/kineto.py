@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from trainprof.profiler.traces.device import merge_kind
+from trainprof.profiler.traces.device_activity import merge_kind
 from trainprof.profiler.traces.events import Kind, Trace
 from trainprof.profiler.traces.intervals import Intervals, pick
 from trainprof.profiler.traces.landmarks import FETCH, STEP

@@ -3,7 +3,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from trainprof.trainer import TrainConfig
-from trainprof.trainer.synthetic import generate_photos
+from trainprof.trainer.data.synthetic import generate_photos
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from trainprof.trainer import TrainerError
-from trainprof.trainer.catalog import scan_data
+from trainprof.trainer.data.catalog import scan_data
 
 
 def touch(root, *names):

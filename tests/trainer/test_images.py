@@ -3,7 +3,7 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from trainprof.trainer import TrainerError
-from trainprof.trainer.images import load_image, load_resized
+from trainprof.trainer.data.images import load_image, load_resized
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import torchvision
 from safetensors.torch import save_file
 
 from trainprof.trainer import TrainConfig, TrainerError, train
+from trainprof.trainer.data.statistics import IMAGENET
 from trainprof.trainer.models import build_model
-from trainprof.trainer.statistics import IMAGENET
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 

@@ -8,9 +8,10 @@ from PIL import Image
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-from trainprof.trainer import TrainerError, preparation, prepare
-from trainprof.trainer.catalog import scan_data
-from trainprof.trainer.images import load_image
+from trainprof.trainer import TrainerError, prepare
+from trainprof.trainer.data import preparation
+from trainprof.trainer.data.catalog import scan_data
+from trainprof.trainer.data.images import load_image
 
 OUT = Path("out")
 

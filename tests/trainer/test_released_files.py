@@ -12,7 +12,8 @@ import torch
 from click.testing import CliRunner
 
 from trainprof.cli import main
-from trainprof.trainer import Progress, prepare, statistics
+from trainprof.trainer import Progress, prepare
+from trainprof.trainer.data import statistics
 
 RELEASED = Path(__file__).parents[1] / "fixtures/trainer-format-1"
 

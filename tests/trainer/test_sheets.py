@@ -3,8 +3,8 @@ import unicodedata
 import pytest
 
 from trainprof.trainer import TrainerError
-from trainprof.trainer.sheets import read_sheet
-from trainprof.trainer.targets import read_targets
+from trainprof.trainer.data.sheets import read_sheet
+from trainprof.trainer.data.targets import read_targets
 
 
 @pytest.fixture

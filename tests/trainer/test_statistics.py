@@ -3,9 +3,9 @@ import os
 import numpy as np
 import pytest
 
-from trainprof.trainer import statistics
-from trainprof.trainer.images import load_resized
-from trainprof.trainer.statistics import Scale, measure_images, measure_targets
+from trainprof.trainer.data import statistics
+from trainprof.trainer.data.images import load_resized
+from trainprof.trainer.data.statistics import Scale, measure_images, measure_targets
 
 
 @pytest.fixture

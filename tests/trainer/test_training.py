@@ -8,11 +8,11 @@ import torch
 from PIL import Image
 
 from trainprof.trainer import Hook, TrainerError, train
-from trainprof.trainer.catalog import Split, scan_data
+from trainprof.trainer.data.catalog import Split, scan_data
+from trainprof.trainer.data.loaders import EpochSampler, ImageDataset, build_transform
+from trainprof.trainer.data.statistics import Scale
+from trainprof.trainer.data.synthetic import generate_photos
 from trainprof.trainer.devices import World
-from trainprof.trainer.loaders import EpochSampler, ImageDataset, build_transform
-from trainprof.trainer.statistics import Scale
-from trainprof.trainer.synthetic import generate_photos
 
 
 class Recorder(Hook):

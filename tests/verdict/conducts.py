@@ -3,7 +3,7 @@
 import math
 
 from trainprof.profiler.verdict.proof.reading import PRINTED, read_text
-from trainprof.profiler.verdict.proof.records import Conduct, Sketch, Training, Update
+from trainprof.profiler.verdict.proof.trial_record import Conduct, Sketch, Training, Update
 
 LENGTH, EPOCH = 100, 10
 

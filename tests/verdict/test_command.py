@@ -14,7 +14,7 @@ from guarding import read_tree
 from helpers import execute, find_text, load_report, trainprof
 
 from trainprof.cli import main
-from trainprof.profiler.verdict.tuning.records import Tuning
+from trainprof.profiler.verdict.tuning.tune_result import Tuning
 from trainprof.reports.tuning_text import print_tuning
 
 # Groups are handed out first, and the longest test must not be left to run alone at the end.

@@ -13,7 +13,7 @@ from trainprof.profiler.fixes.fix import Allowance
 from trainprof.profiler.verdict.proof.checkpoints import read_leaves
 from trainprof.profiler.verdict.proof.proof import prove
 from trainprof.profiler.verdict.proof.reading import read_text
-from trainprof.profiler.verdict.proof.records import Output
+from trainprof.profiler.verdict.proof.trial_record import Output
 
 
 def judge(after, *allows, before=None, rerun=None, numbers=()):

@@ -11,7 +11,7 @@ import pytest
 
 from trainprof.profiler.changes.edits import Edit
 from trainprof.profiler.fixes.fix import Allowance, Change
-from trainprof.profiler.launch.preloading import count_program
+from trainprof.profiler.launch.fork_client import count_program
 from trainprof.profiler.verdict.trials.judge import Duel, Side, Trials, start_budget
 from trainprof.profiler.verdict.trials.runner import Job, Runner
 

@@ -13,7 +13,7 @@ from guarding import read_tree
 from helpers import execute, find_text, trainprof
 
 from trainprof.cli import main
-from trainprof.profiler.verdict.trying.records import Judgement
+from trainprof.profiler.verdict.trying.try_result import Judgement
 from trainprof.reports.judgement_text import print_judgement
 
 pytestmark = pytest.mark.xdist_group("try")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...store.rates import read_rates
-from ...traces.peaks import find_peaks
+from ...traces.gpu_rates import find_peaks
 from ..measured import MeasuredProcess
 
 

@@ -5,12 +5,12 @@ import numpy as np
 from ...inside import protocol
 from ...store.facts import DeviceCache, convert_fact
 from ...store.records import Fact, TraceStart
-from ...store.usage import Reading
+from ...store.resource_log import Reading
 from ..compute.breakdown import Breakdown
 from ..measured import MeasuredProcess
+from ..resource_use import Usage, iteration_at, label_between, read_usage, window_ns
 from ..samples.sampled import SETUP
 from ..schema import Footprint, Memory, MemorySplit
-from ..usage import Usage, iteration_at, label_between, read_usage, window_ns
 from .blocks import read_blocks
 from .cures import list_held
 from .out_of_memory import explain_out_of_memory

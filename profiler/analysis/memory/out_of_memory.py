@@ -6,16 +6,16 @@ import numpy as np
 
 from ... import units
 from ...inside import protocol
+from ...inside.phases import find_library_phase
 from ...inside.protocol import Stack
 from ...store.facts import Failure, convert_fact
 from ...store.records import Site
-from ...store.usage import Kills
+from ...store.resource_log import Kills
 from ..measured import MeasuredProcess
-from ..samples.loading import LOADER_FILES
+from ..resource_use import Usage
 from ..samples.sampled import SETUP
 from ..schema import Footprint, MemorySplit, OutOfMemory
 from ..timeline.labels import Label
-from ..usage import Usage
 from .cures import list_cures
 
 _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "PiB": 2**50}
@@ -24,18 +24,6 @@ _ON_DEVICE = re.compile(r"CUDA|HIP|MPS|XPU|CUBLAS|CUDNN")
 _LOSS = re.compile("cross_entropy|nll_loss|log_softmax|kl_div")
 _KILLED_BY_SIGNAL = 137
 
-# (file, function, label). The innermost frame that matches decides.
-_PLACES = [
-    (re.compile(file), re.compile(function), label)
-    for file, function, label in (
-        (LOADER_FILES.pattern, "", Label("data")),
-        (r"torch/autograd/", r"backward|^grad$", Label("compute", "backward")),
-        (r"torch/optim/", r"wrapper|step$", Label("compute", "optimizer")),
-        (r"torch/nn/modules/module", r"_call_impl$", Label("compute", "forward")),
-        (r"matplotlib/", "", Label("plotting")),
-        (r"torch/serialization|safetensors/", "save", Label("checkpoint")),
-    )
-]
 _LOOP_KINDS = (protocol.FETCH, protocol.FORWARD, protocol.BACKWARD, protocol.OPTIMIZER)
 
 
@@ -97,12 +85,7 @@ def _find_failure(measured: MeasuredProcess, usage: Usage) -> Failure | None:
 def _locate(measured: MeasuredProcess, stack: Stack) -> tuple[Label, int]:
     """The phase comes from the stack, since the clock's calls were all left as the error rose."""
     timeline = measured.timeline
-    found = [
-        label
-        for file, _, function in stack
-        for file_pattern, function_pattern, label in _PLACES
-        if file_pattern.search(file.replace("\\", "/")) and function_pattern.search(function)
-    ]
+    found = [Label(*x) for file, _, function in stack if (x := find_library_phase(file, function))]
     # A transform or a recomputed block is a module too, but a closure's passes are not the step's.
     label = next((each for each in found if each.part != "optimizer"), found[0] if found else None)
     latest = _latest_call(measured)

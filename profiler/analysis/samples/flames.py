@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ...inside.protocol import PHASES, Stack
+from ...inside.phases import PHASES
+from ...inside.protocol import Stack
 from .job_placement import ENDING
 from .lines import Code, Frame
 from .placement import Sample

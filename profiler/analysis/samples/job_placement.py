@@ -13,21 +13,21 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ...inside import protocol
+from ...inside.phases import STEADY
 from ...inside.protocol import SETUP, Stack
 from ...store.records import Rehearsed
 from ...store.run import Process
 from ..rehearsed_job import RehearsedJob
 from .placement import Sample, fill_slot, merge_samples
 from .slots import Slot, SlotFinder, list_slots
-from .stacks import Stacks, read_glances
+from .stacks import Stacks, read_whole_run_stacks
 
 LOOP, ENDING = "loop", "ending"
 
 _SCOPES = (LOOP, SETUP, ENDING)
-_STEADY = ("data", "compute", "other")
 # A stretch this much longer than the brief ones of its slot is taken to hold other code.
 _LONG_RATIO, _LONG_SECONDS = 3, 0.005
-# How likely a line is in a cell, if glances caught it only in others.
+# How likely a line is in a cell, if timed stacks caught it only in others.
 _UNLIKELY = 1e-4
 # More would bend the shares to the noise in the samples.
 _FITTING_ROUNDS = 8
@@ -39,7 +39,7 @@ class _Cell(NamedTuple):
     scope: str
     sampled_seconds: float  # of the rehearsal
     job_seconds: float
-    glances: Counter[tuple[str, int] | None]  # how many caught each line in it; under None, all
+    lines_seen: Counter[tuple[str, int] | None]  # how many caught each line in it; under None, all
 
 
 def place_job_samples(
@@ -81,7 +81,7 @@ def _list_cells(job: RehearsedJob, process: Process, traced: range) -> list[_Cel
     rows, weights = np.append(job.rows, timeline.iterations + 1), np.append(job.weights, 1)
 
     places = np.arange(count + 1)
-    is_steady = np.array([slot.label.phase in _STEADY for slot in slots])[slot_of]
+    is_steady = np.array([slot.label.phase in STEADY for slot in slots])[slot_of]
     updates = np.flatnonzero(np.isin(timeline.marks.codes, (protocol.UPDATE, protocol.STEP)))
     first, last = updates[[0, -1]] if len(updates) else (0, count)
     scopes = np.zeros(count + 1, np.intp)
@@ -104,10 +104,10 @@ def _list_cells(job: RehearsedJob, process: Process, traced: range) -> list[_Cel
         _Cell(slots[slot_of[at]], _SCOPES[scopes[at]], float(sampled[n]), float(real[n]), Counter())
         for n, at in enumerate(examples)
     ]
-    for time_ns, stack in read_glances(process):
+    for time_ns, stack in read_whole_run_stacks(process):
         place = int(np.searchsorted(timeline.marks.times_ns, time_ns, side="right")) - 1
         if 0 <= place <= count and not is_traced[place]:
-            cells[cell_of[place]].glances.update({None, *(frame[:2] for frame in stack)})
+            cells[cell_of[place]].lines_seen.update({None, *(frame[:2] for frame in stack)})
     return cells
 
 
@@ -123,7 +123,7 @@ def _share_out(
     pairs = []
     for row, stack in enumerate(stacks):
         numbers = [number for slot in finder.find(stack) for number in by_slot[slot]]
-        odds = _weigh_by_glances(stack, [cells[number] for number in numbers])
+        odds = _weigh_by_timed_stacks(stack, [cells[number] for number in numbers])
         pairs += [(row, number, each) for number, each in zip(numbers, odds, strict=True)]
     if not pairs:
         return []
@@ -133,13 +133,13 @@ def _share_out(
     return [(stacks[row], n, float(x)) for (row, n, _), x in zip(pairs, shares, strict=True)]
 
 
-def _weigh_by_glances(stack: Stack, cells: list[_Cell]) -> list[float]:
-    """By the innermost line that glances caught, other than those that lead to the slots."""
+def _weigh_by_timed_stacks(stack: Stack, cells: list[_Cell]) -> list[float]:
+    """By the innermost line that timed stacks caught, other than those that lead to the slots."""
     leading = {frame[:2] for cell in cells for each in cell.slot[1:] for frame in each}
     for frame in reversed(stack):
-        caught = [cell.glances[frame[:2]] for cell in cells]
+        caught = [cell.lines_seen[frame[:2]] for cell in cells]
         if any(caught) and frame[:2] not in leading:
-            shares = (n / (x.glances[None] or 1) for n, x in zip(caught, cells, strict=True))
+            shares = (n / (x.lines_seen[None] or 1) for n, x in zip(caught, cells, strict=True))
             return [share or _UNLIKELY for share in shares]
     return [1.0] * len(cells)
 

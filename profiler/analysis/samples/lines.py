@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...inside.protocol import NAMES_OF_LOADING, Stack
+from ...inside.phases import NAMES_OF_LOADING
+from ...inside.protocol import Stack
 from ...store.facts import convert_fact
 from ...store.run import Process
 from ..schema import Callee, Line

@@ -2,12 +2,12 @@
 
 import re
 
+from ...inside.phases import LOADER_FILES
 from ...inside.protocol import Stack
 
 READ, DECODE, COLLATE, IDLE = "read", "decode", "collate", "idle"
 WAITING = "waiting for workers"
 LOADER = "the loader itself"
-LOADER_FILES = re.compile(r"torch/utils/data/|torchdata/stateful_dataloader/")
 
 # (part, file, function). The innermost frame that matches decides.
 _LIBRARY_PARTS = [

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from ...inside.protocol import SAMPLES_PER_SECOND, Stack
+from ...inside.protocol import SAMPLES_PER_SECOND, WHOLE_RUN_STACK, Stack
 from ...store.facts import convert_fact
 from ...store.records import Fact, OwnSamples, Samples, ThreadSamples, Workers
 from ...store.run import Process
@@ -17,10 +17,10 @@ class Stacks(NamedTuple):
     dropped: int  # torn by reading a process that was not paused
 
 
-def read_glances(process: Process) -> list[tuple[int, Stack]]:
+def read_whole_run_stacks(process: Process) -> list[tuple[int, Stack]]:
     """The user's frames at a few known times."""
-    noted = (fact.value for fact in process.notes_of(Fact) if fact.name == "glance")
-    return [glance for value in noted if (glance := convert_fact(value, tuple[int, Stack]))]
+    noted = (fact.value for fact in process.notes_of(Fact) if fact.name == WHOLE_RUN_STACK)
+    return [stack for value in noted if (stack := convert_fact(value, tuple[int, Stack]))]
 
 
 def read_worker_stacks(process: Process, period: str) -> dict[tuple[int, int], Stacks]:

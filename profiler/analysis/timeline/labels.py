@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ...inside import protocol
+from ...inside.phases import CLAIMS
 from ...store.records import Site
 from .cycles import Pattern
 from .passes import CLAIM, END, FETCH, FORWARD, LEARN, LOADING, OPEN, VALIDATE, Call, judge_calls
@@ -146,7 +147,7 @@ def _label_call(site: Site, trains: bool, outer: list[Label | None]) -> Label | 
     if site.kind == protocol.SPAN:
         return Label(site.phase or OTHER.phase, site.name)
     phase = site.phase if site.kind == protocol.ASSIGNED else site.kind
-    if phase in protocol.CLAIMS:
+    if phase in CLAIMS:
         return Label(phase)
     if around is not None and around.phase == "other":
         return around

@@ -7,6 +7,7 @@ So the rules look at what lies between a call and the next backward, and at what
 from dataclasses import dataclass
 
 from ...inside import protocol
+from ...inside.phases import CLAIMS
 from ...store.records import Site
 from .cycles import Pattern
 from .regular_calls import RegularCalls
@@ -28,13 +29,13 @@ _ROLE_OF_KIND = {
     protocol.BACKWARD: LEARN,
     protocol.OPTIMIZER: LEARN,
     protocol.GRAPH: LEARN,
-    **dict.fromkeys(protocol.CLAIMS, CLAIM),
+    **dict.fromkeys(CLAIMS, CLAIM),
 }
 _ROLE_OF_PHASE = {
     "data": FETCH,
     "compute": LEARN,
     "validation": VALIDATE,
-    **dict.fromkeys(protocol.CLAIMS, CLAIM),
+    **dict.fromkeys(CLAIMS, CLAIM),
 }
 LOADING = (OPEN, FETCH, END)
 

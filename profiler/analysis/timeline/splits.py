@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ...inside import protocol
+from ...inside.phases import PHASES
 from ...store.records import AuditEnd, AuditStart, TraceEnd, TraceStart
 from ...store.run import Process
 from ..samples.placement import Sample, is_well_seen
@@ -54,7 +55,7 @@ def split_job(
     """A phase that took no time is not measured, unless it is among those `known` to take none."""
     total, phases = sum(seconds.values()), {}
     ranked = sorted(seconds.items(), key=lambda each: -each[1])
-    for phase in protocol.PHASES:
+    for phase in PHASES:
         parts = {label.part: each for label, each in ranked if label.phase == phase}
         whole = sum(parts.values(), 0.0)
         parts.pop("", None)
@@ -89,7 +90,7 @@ def split_iterations(timeline: Timeline, rows: pd.DataFrame) -> Split:
     table, labels = rows.to_numpy(), [Label(*label) for label in rows.columns.to_flat_index()]
     sums, total = table.sum(axis=0), float(table.sum())
     phases = {}
-    for phase in protocol.PHASES:
+    for phase in PHASES:
         columns = [n for n in np.argsort(-sums) if labels[n].phase == phase]
         parts = {labels[n].part: float(sums[n]) for n in columns if labels[n].part and sums[n]}
         seconds = float(sums[columns].sum())

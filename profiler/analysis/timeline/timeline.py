@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ...inside import protocol
+from ...inside.phases import PHASES
 from ...store.records import Site
 from ...store.run import Marks
 from .cycles import Cycles, find_cycles
@@ -59,7 +60,7 @@ class Timeline:
     def phase_seconds(self) -> pd.DataFrame:
         """Rows: iterations from 1. Columns: every phase."""
         by_phase = self.seconds.T.groupby(level="phase").sum().T
-        return by_phase.reindex(columns=list(protocol.PHASES), fill_value=0.0)
+        return by_phase.reindex(columns=list(PHASES), fill_value=0.0)
 
 
 def build_timeline(

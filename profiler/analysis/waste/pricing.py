@@ -11,11 +11,11 @@ from ...inside.audit.record import FUNCTION, LINE, LOADING, MODULE, TRAINING
 from ...store.facts import Audit, AuditTurn, convert_fact
 from ...store.records import Fact
 from ..measured import MeasuredProcess
+from ..resource_use import label_between
 from ..timeline.labels import OPTIMIZER, VALIDATION_DATA, WAIT, Label
 from ..timeline.own_time import remove_own_time
-from ..usage import label_between
 from . import repeats, unused
-from .records import Piece, Waste
+from .wasted_calls import Piece, Waste
 
 # Where a call is wasted in two ways, the earlier of these has the better cure.
 _KINDS = (

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from ...store.facts import Audit, AuditStep, AuditTurn
-from .records import Piece, Repeat
+from .wasted_calls import Piece, Repeat
 
 # A call near the least time that is recorded may be missing from a turn.
 _NEARLY_ALL = 0.97

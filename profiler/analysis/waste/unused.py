@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...inside.audit import roles
 from ...inside.audit.record import FUNCTION, LINE
 from ...store.facts import Audit, AuditOperator, AuditTurn
-from .records import Piece, Unused
+from .wasted_calls import Piece, Unused
 
 _MOST_NEEDED = 0.4
 _LEAST_INFLATION = 8  # of an operator's result over its inputs

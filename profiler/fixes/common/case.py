@@ -15,18 +15,18 @@ from ... import units
 from ...analysis.assemble import Analysis
 from ...analysis.compute.traced_calls import TracedCalls, place_calls
 from ...analysis.measured import MeasuredProcess
+from ...analysis.resource_use import Load, Usage, iteration_at, label_between, read_usage, window_ns
 from ...analysis.samples.lines import Frame
 from ...analysis.samples.placement import Sample
-from ...analysis.samples.stacks import read_glances
+from ...analysis.samples.stacks import read_whole_run_stacks
 from ...analysis.schema import Report
 from ...analysis.timeline.labels import Label
 from ...analysis.timeline.recurrence import Recurrence
-from ...analysis.usage import Load, Usage, iteration_at, label_between, read_usage, window_ns
 from ...analysis.waste.pricing import Audited, read_audits
 from ...changes.commands import Command
 from ...changes.project import Project
 from ...changes.tree import Loop, SourceFile, holds
-from ...inside.protocol import Stack
+from ...inside.protocol import PERIODIC_STACK, Stack
 from ...store.facts import Call, convert_fact
 from ...store.folder import read_hashes
 from ...store.notes import read_given
@@ -42,7 +42,7 @@ OWN_TRAINER = "trainprof"
 _MOST_CALLERS = 4
 
 
-class Glance(NamedTuple):
+class TimedStack(NamedTuple):
     """Where the loop was at one instant. These cover the whole run, but thinly."""
 
     iteration: int
@@ -209,11 +209,11 @@ class Case:
         return [sample for sample in self.measured.sampled.loop if sample.phase == phase]
 
     @cached_property
-    def glances(self) -> list[Glance]:
+    def whole_run_stacks(self) -> list[TimedStack]:
         timeline = self.measured.timeline
         return [
-            Glance(iteration_at(timeline, time_ns), label, stack)
-            for time_ns, stack in read_glances(self.measured.process)
+            TimedStack(iteration_at(timeline, time_ns), label, stack)
+            for time_ns, stack in read_whole_run_stacks(self.measured.process)
             if (label := label_between(timeline, time_ns, time_ns))
         ]
 
@@ -334,7 +334,7 @@ class Case:
         timeline, sites = self.measured.timeline, self.measured.process.sites
         stacks = [
             stack
-            for time_ns, stack in self.all_facts("glimpse", tuple[int, Stack])
+            for time_ns, stack in self.all_facts(PERIODIC_STACK, tuple[int, Stack])
             if label_between(timeline, time_ns, time_ns) == Label(phase)
         ]
         for label in timeline.labels:

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 from ...analysis.measured import MeasuredProcess
+from ...analysis.resource_use import Usage
 from ...analysis.samples.loading import IDLE, is_in_loader
 from ...analysis.samples.placement import Sample
 from ...analysis.timeline.labels import VALIDATION_DATA, WAIT, WORKER_START, Label
-from ...analysis.usage import Usage
 from ...changes.project import Frame
 from ...inside.protocol import Stack
 from ...store.facts import Built, Dataset, Fetches, convert_fact, read_datasets
 from ...store.records import Loader
-from ...store.usage import ImageTrial, Storage
+from ...store.resource_log import ImageTrial, Storage
 from .effects import Costs, sum_phase
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ...analysis.timeline.labels import WORKER_START, Label
+from ...inside.phases import CLAIMS
 from .case import Case
 from .effects import Costs, Effect, Estimate, Outlook, keep
 from .loaders import LoaderUse
@@ -50,7 +51,7 @@ def measure_cores(case: Case) -> Cores | None:
     waits = {"data": phases["data"].seconds or 0.0}
     waits["validation"] = phases["validation"].parts.get("data", 0.0)
     # Plots and saves use one core, and would hide that compute uses all of them.
-    serial = sum(phases[name].seconds or 0.0 for name in ("plotting", "logging", "checkpoint"))
+    serial = sum(phases[name].seconds or 0.0 for name in CLAIMS)
     cpu_seconds = load.trainer * window.seconds - serial
     for loader in case.loaders:
         if not loader.settings.workers:

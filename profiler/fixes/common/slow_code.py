@@ -21,7 +21,7 @@ from ...store.facts import LineEvents
 from ..fix import Change, Given
 from .case import Case
 from .slow_compute import Suspect, has_small_operators
-from .suspects import list_suspects
+from .stack_costs import list_suspects
 from .waste import quote
 
 _LEAST_SHARE = 0.1

@@ -12,10 +12,10 @@ from ...analysis.schema import ModuleTime
 from ...analysis.timeline.labels import COMMUNICATION, OPTIMIZER, WORKER_START
 from ...changes.project import Frame
 from ...store.facts import ModuleCalls
-from ..device import device_floor
 from .case import Case
 from .effects import sum_phase
-from .families import ORDINARY_FAMILIES, name_family
+from .operator_kinds import ORDINARY_FAMILIES, name_family
+from .trace_gains import device_floor
 
 _SMALL_OPERATOR_SECONDS = 200e-6
 _MANY_CALLS = 8

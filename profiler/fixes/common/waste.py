@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...analysis.samples.placement import Sample
-from ...analysis.waste.records import Piece, Waste
+from ...analysis.waste.wasted_calls import Piece, Waste
 from ...inside.audit.record import LINE, OPERATOR
 from .case import Case
 from .effects import Effect, Estimate, keep, sum_phase

@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..protocol import ANCHOR, PHASES
+from ..phases import PHASES
+from ..protocol import ANCHOR
 from ..trace_repair import repair
 from .known import MASK, WORDS, is_number
 

@@ -13,7 +13,8 @@ from ..disguise import wrap_in_place
 from ..frames import is_user_file
 from ..outline.loading_function import find_loading_function
 from ..patches import Function
-from ..protocol import ASSIGNED, CLAIMS, PHASES
+from ..phases import CLAIMS, PHASES
+from ..protocol import ASSIGNED
 from .clock import CLAIM, PASS
 from .loop import Loop
 

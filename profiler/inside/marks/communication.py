@@ -11,7 +11,7 @@ from typing import Any
 from ..patches import Function
 from ..protocol import COMMUNICATION
 from .clock import CLAIM, PASS
-from .device import EventTimer
+from .device_timer import EventTimer
 from .loop import Loop
 
 # FSDP makes its own calls through these too.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 import threading
 from collections.abc import Callable
@@ -11,13 +10,13 @@ from typing import Any
 
 from .. import frames
 from ..patches import Patches
+from ..phases import is_validation_name
 from ..protocol import RETURNED
 from .clock import FREE, Clock
-from .device import DeviceTimer, EventTimer, open_timer
+from .device_timer import DeviceTimer, EventTimer, open_timer
 from .iterations import IterationCounter
 
 _FIRST_WITH_BFLOAT16 = 8  # Ampere's compute capability. Earlier cards only emulate it.
-_NAMES_OF_VALIDATION = re.compile(r"_*(val|eval|test|score)")
 
 
 class Loop:
@@ -151,4 +150,4 @@ class Loop:
 
 
 def _is_named_validation(frame: FrameType) -> bool:
-    return _NAMES_OF_VALIDATION.match(frame.f_code.co_name) is not None
+    return is_validation_name(frame.f_code.co_name)

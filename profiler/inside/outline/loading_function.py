@@ -6,7 +6,7 @@ import ast
 from types import FunctionType
 from typing import Any
 
-from ..protocol import NAMES_OF_LOADING
+from ..phases import NAMES_OF_LOADING
 from .scopes import LOOPS, Scope, enter_call, list_running_scopes
 from .values import evaluate
 

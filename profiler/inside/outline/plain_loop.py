@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from ..phases import is_validation_name
 from .outline import Outline, Periodic
 from .scopes import LOOPS, Scope, enter_call, list_running_scopes
 from .values import (
@@ -31,7 +32,6 @@ _NAMES_OF_PHASES = (
     ("plotting", re.compile(r"plot|savefig|draw|save_image|add_(image|figure)|visuali[sz]e")),
     ("checkpoint", re.compile(r"(^|_)save|checkpoint")),
     ("logging", re.compile(r"^(print|log|info|add_scalars?|add_histogram|set_postfix)($|_)")),
-    ("validation", re.compile(r"(^|_)(val|valid\w*|eval\w+|test|score|estimate_loss)($|_)")),
 )
 
 
@@ -222,8 +222,10 @@ def _guess_phases(body: list[ast.stmt], scope: Scope) -> dict[str, int]:
     off = {y for x in tests if is_switched_off(x.test, scope.names) for y in _list_calls(x.body)}
     phases: dict[str, int] = {}
     for call in _list_calls(body):
-        name = name_call(call).lower()
-        phase = next((phase for phase, names in _NAMES_OF_PHASES if names.search(name)), None)
+        name = name_call(call)
+        phase = next((x for x, names in _NAMES_OF_PHASES if names.search(name.lower())), None)
+        if phase is None and name != "eval" and is_validation_name(name):  # not `model.eval()`
+            phase = "validation"
         if phase is not None and call not in off:
             phases.setdefault(phase, call.lineno)
     return phases or {"other": body[0].lineno}

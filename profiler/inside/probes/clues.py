@@ -9,10 +9,11 @@ from typing import Any
 from .. import frames
 from ..marks.loop import Loop
 from ..patches import Function
+from ..protocol import WHOLE_RUN_STACK
 from .calls import describe_frame, find_user_frame
 
-# After each this many glances, they come half as often. A week's run has under 2,500.
-_GLANCES_AT_ONE_PACE = 200
+# Each time that this many stacks are taken, they come half as often. A week's run has under 2,500.
+_STACKS_AT_ONE_PACE = 200
 _MOST_FRAMES = 12
 _LEAST_HOOKS = 8
 _MOST_WARNINGS = 16
@@ -22,7 +23,7 @@ _MOST_CHARACTERS = 240
 class ClueProbe:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self._ticks = self._glances = 0
+        self._ticks = self._stacks_taken = 0
         self._due_hooks = _LEAST_HOOKS
         self._warned: set[object] = set()
 
@@ -31,18 +32,18 @@ class ClueProbe:
         patches.wrap("torch.utils.hooks:RemovableHandle.__init__", self._after(self._see_hook))
         patches.wrap("warnings:_showwarnmsg", self._after(self._see_warning))
 
-    def glance(self) -> None:
+    def take_stack(self) -> None:
         """From the background, note the user's lines that are running."""
         clock = self._loop.clock
         self._ticks += 1
-        if self._ticks % 2 ** (self._glances // _GLANCES_AT_ONE_PACE):
+        if self._ticks % 2 ** (self._stacks_taken // _STACKS_AT_ONE_PACE):
             return
         time_ns, frame = clock.now(), sys._current_frames().get(clock.thread or 0)
         stack = frames.stack_of(frame) if frame else ()
         del frame
         if own := [each for each in stack if frames.is_user_file(each[0])]:
-            self._glances += 1
-            clock.journal.note("fact", name="glance", value=[time_ns, own[-_MOST_FRAMES:]])
+            self._stacks_taken += 1
+            clock.journal.note("fact", name=WHOLE_RUN_STACK, value=[time_ns, own[-_MOST_FRAMES:]])
 
     def _after(self, see: Function) -> Function:
         loop, see = self._loop, self._loop.patches.guard(see)

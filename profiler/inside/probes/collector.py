@@ -92,13 +92,13 @@ class Probes:
         self._memory.read_device()
         if self._loop.counter.count:
             self._graphs.check_anomaly_mode()
-            self._clues.glance()
-        self._housekeeping.glimpse()
+            self._clues.take_stack()
+        self._housekeeping.take_periodic_stack()
         self._write(is_last=False)
 
-    def glance(self) -> None:
-        """Between ticks. Unlike samples, glances have times, which a rehearsal is weighed by."""
-        self._clues.glance()
+    def take_stack(self) -> None:
+        """Between ticks. Unlike samples, these stacks have times, which a rehearsal is weighed by."""
+        self._clues.take_stack()
 
     def on_end(self) -> None:
         """The process is ending, or the block is being left."""

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from numbers import Integral
 from typing import Any
 
-from .records import describe_records
+from .object_lists import describe_records
 
 MOST_FILES = 32
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")

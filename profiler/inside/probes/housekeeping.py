@@ -11,12 +11,12 @@ from .. import frames
 from ..marks.clock import CLAIM
 from ..marks.loop import Loop
 from ..patches import Function
-from ..protocol import Stack
+from ..protocol import PERIODIC_STACK, Stack
 
 CLEANUP = "cleanup"  # a kind of site
 
 _CLEANUPS = ("gc:collect", "torch.cuda:empty_cache", "torch.mps:empty_cache")
-_MOST_GLIMPSES = 64
+_MOST_PERIODIC_STACKS = 64
 _NOTABLE_GROWTH = 1.02
 
 
@@ -26,7 +26,7 @@ class HousekeepingProbe:
         self._figures: dict[str, Any] = {"open": 0, "rises": 0, "stack": ()}
         self._rose_in = -1
         self._written_figures = 0
-        self._glimpsed: set[Stack] = set()
+        self._periodic_stacks: set[Stack] = set()
         self._peak = 0
         self._resource: Any = None
 
@@ -47,7 +47,7 @@ class HousekeepingProbe:
         }
         self._loop.clock.journal.note("fact", name="settings", value=value)
 
-    def glimpse(self) -> None:
+    def take_periodic_stack(self) -> None:
         """From the background, note the stack of a plot, log or save, or of a new peak of memory.
 
         Nothing else names the line of work outside the window, or of a process that is killed.
@@ -55,7 +55,9 @@ class HousekeepingProbe:
         clock, resource = self._loop.clock, self._resource
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss if resource else 0
         is_peak = peak > self._peak * _NOTABLE_GROWTH
-        if not is_peak and (clock.level != CLAIM or len(self._glimpsed) >= _MOST_GLIMPSES):
+        if not is_peak and (
+            clock.level != CLAIM or len(self._periodic_stacks) >= _MOST_PERIODIC_STACKS
+        ):
             return
         time_ns, frame = clock.now(), sys._current_frames().get(clock.thread or 0)
         stack = frames.stack_of(frame) if frame else ()
@@ -65,9 +67,9 @@ class HousekeepingProbe:
         if is_peak:
             self._peak = peak
             clock.journal.note("fact", name="peak_stack", value=stack)
-        if clock.level == CLAIM and call not in self._glimpsed:
-            self._glimpsed.add(call)
-            clock.journal.note("fact", name="glimpse", value=[time_ns, call])
+        if clock.level == CLAIM and call not in self._periodic_stacks:
+            self._periodic_stacks.add(call)
+            clock.journal.note("fact", name=PERIODIC_STACK, value=[time_ns, call])
 
     def write(self) -> None:
         figures = dict(self._figures)

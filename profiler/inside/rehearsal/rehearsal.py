@@ -9,26 +9,26 @@ from collections.abc import Callable
 from functools import partial
 
 from .. import protocol
+from ..fork_server import list_imported
 from ..guard.kernel import messages
 from ..marks.clock import PASS
 from ..marks.loop import Loop
-from ..preloading import list_imported
+from ..trials.dropout import mute_dropout
+from ..trials.jumps import Jumps
+from ..trials.seeds import Seeds
+from ..trials.witness import Witness
 from . import endings, frame_slots, watched
 from .counters import Frames
-from .dropout import mute_dropout
 from .effort import Effort
 from .failure import Failure
 from .for_loops import LoopIterator
-from .jumps import Jumps
 from .level import Level
 from .nest import Nest
 from .plain_numbers import keep_numbers_plain
 from .progress import Progress, list_running
-from .seeds import Seeds
 from .settings import RehearsalSettings
 from .side_passes import SidePasses
 from .turns import Turn
-from .witness import Witness
 
 # A rehearsal is worth this long, and this share of the job. Past that its skips grow quickly.
 _EASY_SECONDS, _EASY_SHARE = 8.0, 0.05

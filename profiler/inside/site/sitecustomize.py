@@ -39,7 +39,7 @@ sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
 _GUARD = os.environ.get("TRAINPROF_GUARD", "")
 try:
     if "TRAINPROF_PRELOAD" in os.environ:
-        _load("preloading").serve()
+        _load("fork_server").serve()
     _CAPTURE = os.environ.get("TRAINPROF_CAPTURE", "")
     _GUARD = os.environ.get("TRAINPROF_GUARD", "")
     # An old Python, as a system's tools may have, can do without hooks if it has a supervisor.

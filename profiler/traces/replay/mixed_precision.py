@@ -6,8 +6,8 @@ import numpy as np
 
 from ..events import Kind
 from ..flops import GRAPH_LAUNCH, Floats, count_work
+from ..gpu_rates import Peaks, find_peaks
 from ..intervals import Mask, pick
-from ..peaks import Peaks, find_peaks
 from ..precision import match_format, match_matrix_kernels
 from .graph import Durations, Graph
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
+from ...inside.phases import BETWEEN_STEPS
 from ..events import Trace
 from ..flops import Floats
 from ..phases import Spans
@@ -14,7 +15,6 @@ from .graph import Durations, Graph, build_graph
 from .simulation import Schedule, simulate, time_steps
 from .what_if import PLANS, Edit
 
-_NOT_TRAINING = ("validation", "plotting", "checkpoint")
 # What recording one host event may cost: the usual few microseconds, and the most that is believed.
 _USUAL_TRACING_NS = 2000.0
 _MOST_TRACING_NS = 16000.0
@@ -120,7 +120,7 @@ class Replay:
             durations.host_ns - tracing_ns * self._host_events,
             durations.host_ns * _LEAST_UNTRACED_SHARE,
         )
-        aside = graph.match_stretches(*_NOT_TRAINING)
+        aside = graph.match_stretches(*BETWEEN_STEPS)
         durations.host_ns[aside] = 0
         durations.waiting[np.append(False, aside)[graph.releases]] = False
         # A backlog would hide the host's time for as long as it lasted.

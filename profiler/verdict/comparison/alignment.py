@@ -5,7 +5,7 @@ from datetime import datetime
 from statistics import fmean
 
 from ...analysis.timeline.recurrence import Recurrence
-from ...inside.protocol import PHASES
+from ...inside.phases import PHASES
 from ...store.records import CAPTURED
 from .rounds import Round, find_rounds
 from .runs import RunFigures

@@ -9,6 +9,7 @@ from ...analysis.samples.flames import Flame
 from ...errors import ProfilerError
 from ...store.records import ReportWarning
 from .alignment import AlignedRun, align_runs
+from .comparison_result import Comparison, Side
 from .differences import list_differences
 from .follow_up import check_prediction, choose_next_steps, follow_findings
 from .function_diff import (
@@ -18,7 +19,6 @@ from .function_diff import (
     compare_operators,
     compare_stacks,
 )
-from .records import Comparison, Side
 from .runs import RunFigures, measure_run
 from .shares import judge_by_shares
 from .statistics import judge_speedup

@@ -10,7 +10,7 @@ from statistics import fmean
 from ...inside.hiding.known import MASK
 from ...inside.probes.process import FIRST_VARIABLES, is_watched
 from ...store.records import Launch
-from .records import Difference
+from .comparison_result import Difference
 from .runs import RunFigures
 
 # A change in one of these may be the cause of a speed-up that the user takes for their own.

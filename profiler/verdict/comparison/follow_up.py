@@ -3,11 +3,11 @@
 from collections import Counter
 
 from ...analysis.assemble import Analysis
-from ...analysis.costs import OCCASIONAL
 from ...analysis.schema import Finding, Ratio, Report
 from ...fixes.plan import Found, review_run
 from ...fixes.registry import list_fixes
-from .records import FindingChanges, PhaseChange, Prediction
+from ...inside.phases import OCCASIONAL
+from .comparison_result import FindingChanges, PhaseChange, Prediction
 
 _MOST_NEXT_STEPS = 3
 

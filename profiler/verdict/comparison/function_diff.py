@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Literal
 
 from ...analysis.assemble import Analysis
-from ...analysis.costs import OCCASIONAL
 from ...analysis.samples.flames import Flame, build_differential
 from ...analysis.samples.functions import tabulate_functions
 from ...analysis.samples.placement import Sample, scale_samples
+from ...inside.phases import OCCASIONAL
 from .alignment import AlignedRun, AlignedRuns
-from .records import Comparison, TimeChange
+from .comparison_result import Comparison, TimeChange
 
 _MOST_CHANGES = 10
 _LEAST_CHANGE = 0.01  # of an iteration before

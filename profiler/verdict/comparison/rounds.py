@@ -1,4 +1,4 @@
-"""Pairs the runs that were made in turn, since they met the machine in the same mood."""
+"""Pairs the runs that were made in turn, since runs close in time share the machine's noise."""
 
 from collections.abc import Sequence
 from statistics import fmean, linear_regression

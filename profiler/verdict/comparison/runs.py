@@ -3,18 +3,18 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from ...analysis.assemble import Analysis
-from ...analysis.costs import OCCASIONAL, STEADY
 from ...analysis.memory.footprints import storage_read_bytes
+from ...analysis.noise import measure_noise
 from ...analysis.timeline.labels import VALIDATION_DATA, WORKER_START, Label
 from ...analysis.timeline.recurrence import Recurrence
 from ...analysis.workload import Workload, measure_workload
+from ...inside.phases import OCCASIONAL, STEADY
 from .statistics import ASSUMED_NOISE, t_quantile
 
-_BLOCKS, _BLOCK_ITERATIONS = 5, 8
+_BLOCK_ITERATIONS = 8
 # Other load on the host hardly touches a device's own work.
 _DEVICE_NOISE = 0.02
 
@@ -107,13 +107,10 @@ def _assume_noise(analysis: Analysis) -> float:
 def _measure_scatter(seconds: "pd.Series[float]") -> float:
     """How much whole runs may vary, going by the blocks of one.
 
-    A machine's moods can outlast a window, so averaging the blocks would promise too much.
+    A slow spell of the machine can outlast a window, so averaging them would promise too much.
     """
-    if len(seconds) < 2 or not seconds.any():
+    if (noise := measure_noise(seconds)) is None:
         return 0.0
-    blocks = np.array_split(seconds.to_numpy(), min(_BLOCKS, len(seconds)))
-    means = np.array([block.mean() for block in blocks])
-    deviation = float(means.std(ddof=1) / means.mean())
     # Very short blocks show the luck of single iterations, which does average out.
-    deviation *= math.sqrt(min(1.0, len(seconds) / len(blocks) / _BLOCK_ITERATIONS))
-    return deviation * t_quantile(max(2, len(blocks) - 1)) / t_quantile(math.inf)
+    kept = math.sqrt(min(1.0, len(seconds) / noise.blocks / _BLOCK_ITERATIONS))
+    return noise.deviation * kept * t_quantile(max(2, noise.blocks - 1)) / t_quantile(math.inf)

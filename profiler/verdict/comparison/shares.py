@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...analysis.schema import Ratio
 from .alignment import AlignedRun, AlignedRuns
-from .records import Difference, PhaseChange
+from .comparison_result import Difference, PhaseChange
 from .statistics import (
     ASSUMED_NOISE,
     ENOUGH_RUNS,

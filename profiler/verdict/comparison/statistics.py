@@ -10,7 +10,7 @@ from statistics import NormalDist, fmean, variance
 from typing import NamedTuple
 
 from ...analysis.schema import Ratio
-from .records import Interval, SpeedVerdict
+from .comparison_result import Interval, SpeedVerdict
 from .rounds import Round, find_rounds, list_pairs, measure_trend
 
 CONFIDENCE = 0.95

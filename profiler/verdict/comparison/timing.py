@@ -3,11 +3,10 @@
 from functools import partial
 from statistics import fmean
 
-from ...analysis.costs import OCCASIONAL
 from ...analysis.schema import Ratio
-from ...inside.protocol import PHASES
+from ...inside.phases import OCCASIONAL, PHASES
 from .alignment import AlignedRun, AlignedRuns
-from .records import Interval, PartChange, PhaseChange, SpeedVerdict
+from .comparison_result import Interval, PartChange, PhaseChange, SpeedVerdict
 from .statistics import ENOUGH_RUNS, estimate_change, estimate_speedup, judge_change, judge_speedup
 
 _MAIN_PARTS = ("forward", "backward", "optimizer")

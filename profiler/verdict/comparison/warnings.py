@@ -6,8 +6,8 @@ from statistics import fmean
 from ...analysis.warnings import LEAST_SAMPLES
 from ...store.records import ReportWarning
 from .alignment import AlignedRun, AlignedRuns
+from .comparison_result import Difference, PhaseChange
 from .differences import HARDWARE, WORK, find_mixed
-from .records import Difference, PhaseChange
 from .shares import ByShares
 from .statistics import ASSUMED_NOISE, ENOUGH_RUNS, SAME_WITHIN
 from .timing import has_loader

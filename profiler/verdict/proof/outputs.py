@@ -11,8 +11,8 @@ import numpy as np
 from ...fixes.fix import Allowance
 from ...inside.hiding.known import MASK, is_known, is_number
 from ...units import count
-from .records import Conduct, Difference, Output
 from .training import GROWTH, ROUNDING
+from .trial_record import Conduct, Difference, Output
 
 Figures = list[tuple[float, float]]
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ...fixes.fix import Allowance
 from ...units import count
 from .outputs import Terms, compare_outputs, have_other_weights
-from .records import Conduct, Difference, Learning
 from .training import GROWTH, Match, count_shared, match_trainings
+from .trial_record import Conduct, Difference, Learning
 
 _NOTABLE_DRIFT = 0.01
 

@@ -13,7 +13,7 @@ import numpy as np
 from ...inside.rehearsal.settings import WITNESSED
 from ...launch.guard import show_path
 from .checkpoints import read_leaves
-from .records import Output, Training
+from .trial_record import Output, Training
 
 PRINTED, TRACKED = "the output", "the tracker"
 

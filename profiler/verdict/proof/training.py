@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...fixes.fix import Allowance
-from .records import Difference, Sketch, Training, Update
+from .trial_record import Difference, Sketch, Training, Update
 
 Series = NDArray[np.float64]
 

@@ -16,7 +16,7 @@ from ...launch.options import Options
 from ...units import duration
 from ..comparison.statistics import ENOUGH_RUNS, LEAST_EFFECT
 from ..proof.proof import Proof, prove
-from ..proof.records import Conduct, Learning
+from ..proof.trial_record import Conduct, Learning
 from .runner import Runner, TrialFailedError
 from .timing import Speed, Timing, measure_phases, measure_speed, measure_timing
 

@@ -8,7 +8,7 @@ from ...analysis.assemble import Analysis
 from ...errors import ProfilerError
 from ...inside.hiding.messages import describe_error
 from ...store.records import ReportWarning
-from ..comparison.records import Comparison
+from ..comparison.comparison_result import Comparison
 from .judge import Duel
 from .runner import PROFILE, Job
 

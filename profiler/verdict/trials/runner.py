@@ -17,21 +17,21 @@ from ...analysis.rehearsal import has_reached_end
 from ...changes.patches import apply_to_command, list_new_files
 from ...errors import ProfilerError
 from ...fixes.fix import Change
+from ...inside.fork_server import NEEDS_FRESH_START
 from ...inside.hiding.command import hide_command
 from ...inside.hiding.messages import hide_message
-from ...inside.preloading import NEEDS_FRESH_START
 from ...inside.rehearsal.settings import RehearsalSettings
+from ...launch.fork_client import Preloader
 from ...launch.guard import Guard, explain_guard
 from ...launch.launcher import Outcome, launch
 from ...launch.options import Options
-from ...launch.preloading import Preloader
 from ...launch.preview import find_failure
 from ...launch.sources import store_patched
 from ...store.folder import create_run, list_launches
 from ...store.records import Unseen
 from ...store.run import open_run
 from ..proof.reading import read_outputs, read_trainings
-from ..proof.records import Conduct
+from ..proof.trial_record import Conduct
 
 PROFILE = "profile"
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ...analysis.assemble import Analysis
 from ...analysis.schema import Ratio
-from ...inside.protocol import PHASES
-from ..comparison.records import SpeedVerdict
+from ...inside.phases import PHASES
+from ..comparison.comparison_result import SpeedVerdict
 from ..comparison.rounds import find_rounds
 from ..comparison.statistics import ENOUGH_RUNS, estimate_speedup, judge_speedup, t_quantile
 

@@ -12,20 +12,20 @@ from ...changes.edits import Edit
 from ...errors import ProfilerError
 from ...fixes.fix import Change
 from ...fixes.plan import advise
-from ...inside.protocol import PHASES
+from ...inside.phases import PHASES
 from ...launch.guard import show_path
 from ...launch.options import Options
 from ...store.folder import read_hashes, write_whole
 from ...store.records import ReportWarning
 from ..comparison.statistics import ENOUGH_RUNS
-from ..proof.records import Difference, Learning
+from ..proof.trial_record import Difference, Learning
 from ..trials.judge import Duel, OutOfRunsError, Side, Trials, start_budget
 from ..trials.pages import COMPARISON, Pages, write_pages
 from ..trials.runner import Job, Progress, Runner, TrialFailedError
 from ..trials.timing import Speed
 from ..trials.warnings import doubt_result, list_inherited
-from .memory import Memory, locate_memory, recall, remember
-from .records import Judgement, Verdict
+from .past_tries import Memory, locate_memory, recall, remember
+from .try_result import Judgement, Verdict
 
 RESULT = "try.json"
 

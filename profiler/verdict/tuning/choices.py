@@ -14,8 +14,8 @@ from ...fixes.plan import Found, Review
 from ...fixes.registry import list_fixes
 from ...inside.hiding.command import hide_command
 from ..comparison.statistics import LEAST_EFFECT
-from ..proof.records import Learning
-from .records import Outcome
+from ..proof.trial_record import Learning
+from .tune_result import Outcome
 
 EVERYTHING = "all"
 UNCHANGED = Change(title="the command as it is")

@@ -11,7 +11,7 @@ from ..trials.judge import NO_TIME, Duel, OutOfRunsError, Side, Trials
 from ..trials.runner import TrialFailedError
 from ..trials.timing import Speed
 from .choices import Candidate, combine, group_candidates
-from .records import Outcome
+from .tune_result import Outcome
 
 MOST_PAIRS = 6
 _LEAST_EXPERIMENT = 1.05  # With no evidence behind it, a change must gain this much.

@@ -8,7 +8,7 @@ from ...changes.patches import apply_to_command, list_hunks
 from ...launch.guard import show_path
 from .choices import Candidate, combine
 from .copies import locate
-from .records import Step
+from .tune_result import Step
 
 
 def list_steps(

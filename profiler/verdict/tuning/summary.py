@@ -4,8 +4,8 @@ from ...analysis.schema import Finding, Report
 from ...store.records import ReportWarning
 from ..trials.warnings import doubt_result, list_inherited
 from .choices import Candidate
-from .records import Trial, TuningVerdict
 from .search import Search
+from .tune_result import Trial, TuningVerdict
 
 
 def describe_trial(candidate: Candidate) -> Trial:

@@ -25,9 +25,9 @@ from ..trials.runner import Job, Progress, Runner, TrialFailedError
 from . import summary
 from .choices import UNCHANGED, Candidate, choose_candidates, combine, describe_tries
 from .copies import Prepare, point_at_copies, prepare_copies, remove_copies
-from .records import Tuning
 from .search import Search
 from .steps import list_steps
+from .tune_result import Tuning
 
 RESULT, PATCH = "tune.json", "changes.patch"
 

@@ -1,0 +1,1 @@
+"""Fixes for a slow forward, backward or update, on any device."""

@@ -1,0 +1,23 @@
+"""Lets cuDNN time its algorithms, and keep the fastest for each shape."""
+
+from ...store.facts import TorchSettings
+from ..common.case import Case
+from ..common.loop import insert_before_training
+from ..fix import Change, Fix
+
+
+def experiment(case: Case) -> Change | None:
+    settings = case.fact("settings", TorchSettings)
+    if not case.is_on_cuda or not case.has_convolutions or not settings or settings.cudnn_benchmark:
+        return None
+    rows = case.all_facts("shapes", list[tuple[int, list[int], int]])
+    varies = len({tuple(shape[1:]) for each in rows for _, shape, _ in each}) > 1
+    return Change(
+        title="cuDNN autotuning",
+        edit=insert_before_training(case, "torch.backends.cudnn.benchmark = True"),
+        trade_off="Two runs may choose different algorithms, and then differ in the last digits.",
+        skip_reason="Shapes vary, and cuDNN would tune itself again for each." if varies else None,
+    )
+
+
+FIX = Fix("cudnn-benchmark", "cuDNN autotuning", "compute", experiment=experiment)

@@ -1,0 +1,1 @@
+"""Fixes for a loop that waits for its batches."""

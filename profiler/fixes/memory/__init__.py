@@ -1,0 +1,1 @@
+"""Fixes for memory that is held for nothing."""

@@ -1,0 +1,1 @@
+"""Fixes for work that comes now and then: validation, plots, logs and checkpoints."""

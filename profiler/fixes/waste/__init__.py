@@ -1,0 +1,1 @@
+"""Fixes for work that is done again, or whose result is hardly used."""

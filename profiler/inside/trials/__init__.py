@@ -1,0 +1,1 @@
+"""What a trial adds to a rehearsal, so that two of them can be compared."""

@@ -1,0 +1,1 @@
+"""Measures the machine, and what a run uses of it."""

@@ -1,0 +1,1 @@
+"""Takes a running process's stacks from outside it, with py-spy."""

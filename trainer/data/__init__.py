@@ -1,0 +1,1 @@
+"""Finds, reads and prepares the images and their targets."""

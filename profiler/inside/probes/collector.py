@@ -97,7 +97,7 @@ class Probes:
         self._write(is_last=False)
 
     def take_stack(self) -> None:
-        """Between ticks. Unlike samples, these stacks have times, which a rehearsal is weighed by."""
+        """Between ticks. A rehearsal is weighed by these stacks, since samples have no times."""
         self._clues.take_stack()
 
     def on_end(self) -> None:

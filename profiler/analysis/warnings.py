@@ -1,4 +1,7 @@
-"""Says where a report may mislead. Each check gives one warning, or none."""
+"""Says where a report may mislead.
+
+Each check returns its warning's message, or None. Its docstring is its row in docs/warnings.md.
+"""
 
 from collections.abc import Callable
 
@@ -6,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..inside import protocol
+from ..inside.phases import STEADY
 from ..store.records import ATTACHED, CUTS, IMPORTED, UNSURE, Loader, ReportWarning, WarningNote
 from ..units import duration
 from .measured import MeasuredProcess
@@ -15,12 +19,12 @@ from .samples.lines import guess_loading_function
 from .samples.placement import LEAST_STACKS
 from .timeline.labels import VALIDATION_FORWARD, WAIT, WORKER_START
 
-LEAST_SAMPLES = 100
-_MOST_NOTED = 5
-_SMALL_PART_OF_EPOCH = 0.1
+LEAST_SAMPLES = 100  # With fewer stacks, a line's share can be off by five points.
+_SMALL_SHARE_OF_EPOCH = 0.1
 _LEAST_VALIDATION_BATCHES = 3  # Lightning's sanity check has two.
-# Identical iterations on a busy machine differ by almost this much.
-_DRIFT = 1.3
+_LEAST_DRIFT_ITERATIONS = 6  # two for each third of the window
+_DRIFT_RATIO = 1.3  # Identical iterations on a busy machine differ by almost this much.
+_OVERSHOOT_RATIO = 1.1  # A middle third that lies this far beyond both ends shows noise, not drift.
 
 _NO_LOADER = "No DataLoader feeds the loop, so loading was not measured apart from the rest."
 _CUT_OFF = "The records end before the run did, as on a full disk. The figures cover them."
@@ -39,26 +43,33 @@ _ESTIMATE = (
 
 
 def find_warnings(measured: MeasuredProcess) -> list[ReportWarning]:
-    noted = [
-        ReportWarning(note.id, note.message) for note in measured.process.notes_of(WarningNote)
-    ]
-    noted = list(dict.fromkeys(noted))[:_MOST_NOTED]
-    if measured.process.launch.origin == ATTACHED:
+    process = measured.process
+    if process.launch.origin == ATTACHED:
         return [ReportWarning("estimate", _ESTIMATE)]
-    if measured.process.launch.origin == IMPORTED:
+    # One of each kind, since a damaged file can give thousands that differ only in their details.
+    noted: dict[str, str] = {}
+    for note in process.notes_of(WarningNote):
+        noted.setdefault(note.id, note.message)
+    warnings = [ReportWarning(id, message) for id, message in noted.items()]
+    if process.launch.origin == IMPORTED:
         if measured.has_lost_trace:
-            noted.append(ReportWarning("no-trace", _LOST_TRACE))
-        has_data = measured.window.phases["data"].seconds is not None
-        return noted if has_data else [*noted, ReportWarning("no-loader", _NO_LOADER)]
-    has_ending = protocol.ENDED in measured.process.stages
-    if measured.has_finished and not has_ending and all(c.id != "capture-fault" for c in noted):
-        noted.append(ReportWarning("capture-fault", _CUT_OFF))
-    checks = _CHECKS.items() if measured.window.iterations else ()
-    found = [ReportWarning(name, message) for name, check in checks if (message := check(measured))]
-    return [*noted, *measured.process.launch.warnings, *found]
+            warnings.append(ReportWarning("no-trace", _LOST_TRACE))
+        if measured.window.phases["data"].seconds is None:
+            warnings.append(ReportWarning("no-loader", _NO_LOADER))
+        return warnings
+    is_cut_off = measured.has_finished and protocol.ENDED not in process.stages
+    if is_cut_off and "capture-fault" not in noted:
+        warnings.append(ReportWarning("capture-fault", _CUT_OFF))
+    warnings += process.launch.warnings
+    if measured.window.iterations:
+        for id, check in CHECKS.items():
+            if message := check(measured):
+                warnings.append(ReportWarning(id, message))
+    return warnings
 
 
 def _failed_preview(measured: MeasuredProcess) -> str | None:
+    """The script failed in a preview, and the skipping is or may be the cause."""
     launch = measured.process.launch
     if launch.blame in (CUTS, UNSURE) and (failure := find_failure(measured)):
         where = locate_failure(measured, failure)
@@ -66,6 +77,7 @@ def _failed_preview(measured: MeasuredProcess) -> str | None:
         if launch.blame == CUTS:
             return f"{what}, because it was cut short. The real job is not in question."
         return f"{what}, and its cuts may be why. A larger --budget repeats more of it whole."
+    # Earlier releases' previews ended an epoch early, and did not rehearse.
     is_explained = launch.interrupted or any(x.id == "file-guard" for x in launch.warnings)
     if not launch.exit_code or is_explained or "ended_epoch" not in measured.process.facts:
         return None
@@ -73,6 +85,7 @@ def _failed_preview(measured: MeasuredProcess) -> str | None:
 
 
 def _short_run(measured: MeasuredProcess) -> str | None:
+    """The run had fewer iterations than the window."""
     launch, window = measured.process.launch, measured.window
     covered = f"The figures are for iterations {window.start + 1} to {window.stop}."
     if launch.window_stop is None:
@@ -90,6 +103,7 @@ def _short_run(measured: MeasuredProcess) -> str | None:
 
 
 def _no_loader(measured: MeasuredProcess) -> str | None:
+    """No DataLoader feeds the loop, so loading was not measured."""
     if measured.window.phases["data"].seconds is not None:
         return None
     frame = guess_loading_function(measured.sampled.loop, measured.code)
@@ -103,6 +117,7 @@ def _no_loader(measured: MeasuredProcess) -> str | None:
 
 
 def _phase_not_found(measured: MeasuredProcess) -> str | None:
+    """A function given to `--phase` was never seen to run."""
     called = {
         site.name for site in measured.process.sites.values() if site.kind == protocol.ASSIGNED
     }
@@ -116,6 +131,7 @@ def _phase_not_found(measured: MeasuredProcess) -> str | None:
 
 
 def _no_validation(measured: MeasuredProcess) -> str | None:
+    """The window holds no validation."""
     # A preview's forecast names what it did not reach.
     if measured.window.phases["validation"].seconds or measured.process.launch.preview:
         return None
@@ -137,7 +153,7 @@ def _no_validation(measured: MeasuredProcess) -> str | None:
 
 
 def _time_early_validation(measured: MeasuredProcess) -> float:
-    """A lone forward before training only checks shapes, or draws a summary."""
+    """The seconds of a validation before training. A lone forward there only checks shapes."""
     timeline = measured.timeline
     labels = [timeline.labels[number] for number in timeline.label_of[: timeline.cuts[0]]]
     if labels.count(VALIDATION_FORWARD) < _LEAST_VALIDATION_BATCHES:
@@ -147,10 +163,11 @@ def _time_early_validation(measured: MeasuredProcess) -> float:
 
 
 def _part_of_epoch(measured: MeasuredProcess) -> str | None:
+    """The window is under a tenth of an epoch."""
     loader, batches = _training_loader(measured), _window_batches(measured)
     if measured.process.launch.preview:
         return None
-    if not loader or not loader.batches or batches >= _SMALL_PART_OF_EPOCH * loader.batches:
+    if not loader or not loader.batches or batches >= _SMALL_SHARE_OF_EPOCH * loader.batches:
         return None
     return (
         f"The window covers {batches} of an epoch's {loader.batches} batches, and none of the work "
@@ -159,18 +176,21 @@ def _part_of_epoch(measured: MeasuredProcess) -> str | None:
 
 
 def _drifting(measured: MeasuredProcess) -> str | None:
+    """Iterations get steadily faster or slower within the window."""
     window = measured.window
-    if window.iterations < 6 or measured.rehearsed is not None:  # That prices every pace.
+    # A rehearsal times the job's later iterations too, so drift cannot mislead it.
+    if window.iterations < _LEAST_DRIFT_ITERATIONS or measured.rehearsed is not None:
         return None
     rows = measured.timeline.phase_seconds().loc[window.start + 1 : window.stop]
-    steady = (rows["data"] + rows["compute"] + rows["other"]).to_numpy()
+    steady = rows[list(STEADY)].sum(axis=1).to_numpy()
     batches = np.maximum(1, measured.timeline.batches[window.start : window.stop])
     # Accumulation may warm up, and then an update takes longer while a batch does not.
-    drift = _find_drift(steady)
-    each = _find_drift(steady / batches)
-    if drift is None or each is None or (drift[0] < drift[1]) != (each[0] < each[1]):
+    by_iteration, by_batch = _find_drift(steady), _find_drift(steady / batches)
+    if by_iteration is None or by_batch is None:
         return None
-    first, last = drift
+    first, last = by_iteration
+    if (first < last) != (by_batch[0] < by_batch[1]):
+        return None
     return (
         "Iteration time is still drifting: without validation, plots, logs and saves, it is "
         f"{first * 1e3:.1f} ms early in the window and {last * 1e3:.1f} ms late. "
@@ -179,17 +199,18 @@ def _drifting(measured: MeasuredProcess) -> str | None:
 
 
 def _find_drift(seconds: NDArray[np.float64]) -> tuple[float, float] | None:
-    """The early and the late pace, if they differ."""
+    """The medians of the first and the last third, if they differ and the middle lies between."""
     first, middle, last = (float(np.median(third)) for third in np.array_split(seconds, 3))
     low, high = sorted((first, last))
-    # The middle third may side with either end, but a swing beyond them is noise.
-    return (first, last) if high > _DRIFT * low and low / 1.1 <= middle <= high * 1.1 else None
+    is_steady = low / _OVERSHOOT_RATIO <= middle <= high * _OVERSHOOT_RATIO
+    return (first, last) if is_steady and high > _DRIFT_RATIO * low else None
 
 
 def _prefetch_drained(measured: MeasuredProcess) -> str | None:
+    """Workers could have loaded over half of the window's batches beforehand."""
     loader, window, batches = _training_loader(measured), measured.window, _window_batches(measured)
     queued = loader.workers * (loader.prefetch_factor or 0) if loader else 0
-    if measured.rehearsed is not None:  # That times loading past the queues.
+    if measured.rehearsed is not None:  # A rehearsal times loading once the queues are empty.
         return None
     if 2 * queued <= batches or not queued or WORKER_START.part in window.phases["data"].parts:
         return None
@@ -200,6 +221,7 @@ def _prefetch_drained(measured: MeasuredProcess) -> str | None:
 
 
 def _few_samples(measured: MeasuredProcess) -> str | None:
+    """Few stacks were sampled, so the times of lines are rough."""
     count = measured.sampled.count
     if count >= LEAST_SAMPLES:
         return None
@@ -210,6 +232,7 @@ def _few_samples(measured: MeasuredProcess) -> str | None:
 
 
 def _busy_machine(measured: MeasuredProcess) -> str | None:
+    """Other programs had many of the cores during a preview."""
     ranks = measured.process.about.world_size or 1
     if measured.rehearsed is None or measure_crowding(measured, ranks) is None:
         return None
@@ -220,11 +243,10 @@ def _busy_machine(measured: MeasuredProcess) -> str | None:
 
 
 def _untimed_device(measured: MeasuredProcess) -> str | None:
+    """The device cannot be timed, so the times are the host's."""
     devices = measured.process.facts.get("devices", [])
     untimed = [each for each in devices if not each.startswith(("cpu", "cuda", "meta"))]
-    if "synchronized" in measured.process.facts or measured.process.launch.origin == IMPORTED:
-        return None
-    if not untimed:
+    if not untimed or "synchronized" in measured.process.facts:
         return None
     return (
         f"The device {untimed[0]} cannot be timed, so these are the host's times: its work counts "
@@ -233,13 +255,16 @@ def _untimed_device(measured: MeasuredProcess) -> str | None:
 
 
 def _synchronized(measured: MeasuredProcess) -> str | None:
+    """The device was timed by waiting for it, so loading did not overlap its work."""
     if not measured.process.facts.get("synchronized"):
         return None
-    rest = " Outside the window, the split is by the host's times." * (measured.rehearsed is None)
-    return (
+    message = (
         "To time this device, trainprof waited for it at each change of phase. So loading did not "
-        f"overlap its work there, as it may in a run of your own.{rest}"
+        "overlap its work there, as it may in a run of your own."
     )
+    if measured.rehearsed is None:
+        message += " Outside the window, the split is by the host's times."
+    return message
 
 
 def _training_loader(measured: MeasuredProcess) -> Loader | None:
@@ -251,7 +276,7 @@ def _window_batches(measured: MeasuredProcess) -> int:
     return int(measured.timeline.batches[measured.window.start : measured.window.stop].sum())
 
 
-_CHECKS: dict[str, Callable[[MeasuredProcess], str | None]] = {
+CHECKS: dict[str, Callable[[MeasuredProcess], str | None]] = {
     "preview-failed": _failed_preview,
     "busy-machine": _busy_machine,
     "short-run": _short_run,

@@ -1,4 +1,9 @@
-"""Says where the verdict on a change may mislead."""
+"""Says where the verdict of `tune` or `try` may mislead.
+
+Each check returns its warning's message, or None. Its docstring is its row in docs/warnings.md.
+"""
+
+from collections.abc import Callable
 
 from ...analysis.schema import Report
 from ...store.records import ReportWarning
@@ -6,40 +11,56 @@ from ...units import count, duration
 from ..comparison.statistics import ENOUGH_RUNS
 from .judge import Duel
 
-# The profile's warnings that hold for the trials too.
-_INHERITED = ("no-loader",)
-_COLD_READS = 2.0
-_NOTABLE_SHARE = 0.1
+# The first run's warnings that hold for the trials too.
+INHERITED = ("no-loader",)
+_COLD_READ_RATIO = 2.0  # far more than identical runs differ by
+_NOTABLE_SHARE = 0.1  # of the loop's time
 
 
 def list_inherited(profile: Report) -> list[ReportWarning]:
-    return [each for each in profile.warnings if each.id in _INHERITED]
+    return [each for each in profile.warnings if each.id in INHERITED]
 
 
 def doubt_result(duel: Duel, profile: Report) -> list[ReportWarning]:
-    speed, warnings = duel.speed, []
-    if speed.runs < ENOUGH_RUNS:
-        message = (
-            f"The speed-up rests on {count(speed.runs, 'run')} a side. Give a larger --budget."
-        )
-        warnings.append(ReportWarning("few-runs", message))
-    if speed.later_seconds > _NOTABLE_SHARE * speed.after_seconds:
-        message = (
-            f"The setup and the warm-up take {duration(speed.later_seconds)} longer. The speed-up "
-            "pays for that."
-        )
-        warnings.append(ReportWarning("slower-start", message))
+    messages = {id: check(duel, profile) for id, check in CHECKS.items()}
+    return [ReportWarning(id, message) for id, message in messages.items() if message]
+
+
+def _few_runs(duel: Duel, profile: Report) -> str | None:
+    """The speed-up rests on too few runs."""
+    if duel.speed.runs >= ENOUGH_RUNS:
+        return None
+    return f"The speed-up rests on {count(duel.speed.runs, 'run')} a side. Give a larger --budget."
+
+
+def _slower_start(duel: Duel, profile: Report) -> str | None:
+    """The setup or the warm-up takes longer with the change."""
+    speed = duel.speed
+    if speed.later_seconds <= _NOTABLE_SHARE * speed.after_seconds:
+        return None
+    return (
+        f"The setup and the warm-up take {duration(speed.later_seconds)} longer. The speed-up "
+        "pays for that."
+    )
+
+
+def _page_cache(duel: Duel, profile: Report) -> str | None:
+    """The trials read from the page cache, and the first run did not."""
     window, runs = profile.window, (*duel.before.runs, *duel.after.runs)
     cold = (window.phases["data"].seconds or 0) / window.iterations
     warm = max(each.phases["data"] / each.timing.iterations for each in runs)
-    if (
-        cold > _COLD_READS * warm
-        and cold - warm > _NOTABLE_SHARE * window.seconds / window.iterations
-    ):
-        message = (
-            f"Loading took {duration(cold)} an iteration in the first run and {duration(warm)} at "
-            "most after it: trials read the same files, from the page cache. If the data set does "
-            "not fit in memory, faster loading gains more."
-        )
-        warnings.append(ReportWarning("page-cache", message))
-    return warnings
+    is_notable = cold - warm > _NOTABLE_SHARE * window.seconds / window.iterations
+    if cold <= _COLD_READ_RATIO * warm or not is_notable:
+        return None
+    return (
+        f"Loading took {duration(cold)} an iteration in the first run and {duration(warm)} at "
+        "most after it: trials read the same files, from the page cache. If the data set does "
+        "not fit in memory, faster loading gains more."
+    )
+
+
+CHECKS: dict[str, Callable[[Duel, Report], str | None]] = {
+    "few-runs": _few_runs,
+    "slower-start": _slower_start,
+    "page-cache": _page_cache,
+}

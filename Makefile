@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := cli profiler reports trainer
 
-.PHONY: demo test test-gpu check-gpu lint types
+.PHONY: demo test test-gpu check-gpu lint types docs
 
 demo: .venv/installed
 	$(BIN)/trainprof demo
@@ -24,6 +24,9 @@ lint: .venv/installed build/typed
 
 types: .venv/installed build/typed
 	$(BIN)/mypy
+
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
 
 # These tools cannot follow pyproject's package-dir table, so they read the packages through links.
 build/typed:

@@ -2,12 +2,15 @@
 
 import ast
 import re
+import runpy
 from pathlib import Path
+from types import SimpleNamespace
 from typing import get_args
 
 import click
 import pytest
 
+from trainprof import profiler
 from trainprof.cli import main
 from trainprof.profiler.analysis import schema
 from trainprof.profiler.fixes.registry import list_fixes
@@ -21,17 +24,9 @@ DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 FENCE = re.compile(r"^ *```\w*\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
-# Of git, Docker and launchers, or examples of a secret.
+# Of git, Docker and launchers, or in examples of a user's script.
 OTHER_PROGRAMS_FLAGS = {
-    *(
-        "--unsafe-paths",
-        "--cap-add",
-        "--token",
-        "--pw",
-        "--eval_interval",
-        "--eval_iters",
-        "--channels-last",
-    ),
+    *("--unsafe-paths", "--cap-add", "--eval_iters"),
     *("--nnodes", "--num_machines", "--config_file", "--num_nodes", "--no_ssh"),
 }
 
@@ -93,20 +88,9 @@ def list_noted(kind, keyword):
             yield from list_strings(node for value in values for node in ast.walk(value))
 
 
-def list_warning_ids():
-    ids = set(list_noted("warning", "id"))
-    for call in walk((ROOT / "profiler").rglob("*.py")):
-        if isinstance(call, ast.Call) and re.search(
-            r"(ReportWarning|WarningNote)$", ast.unparse(call.func)
-        ):
-            ids |= list_strings(ast.walk(call.args[0]))
-    # These modules also keep ids in tables, with the check for each.
-    for node in walk((ROOT / "profiler").rglob("warnings.py")):
-        if isinstance(node, ast.AnnAssign) and ast.unparse(node.target) == "_CHECKS":
-            ids |= list_strings(node.value.keys)
-        elif isinstance(node, ast.For) and ast.unparse(node.target).startswith("(id,"):
-            ids |= list_strings(row.elts[0] for row in node.iter.elts)
-    return ids
+@pytest.fixture(scope="module")
+def generator():
+    return SimpleNamespace(**runpy.run_path(DOCS / "generate.py"))
 
 
 @pytest.fixture(scope="module")
@@ -120,24 +104,46 @@ def flags():
     }
 
 
-def test_every_fix_has_one_entry():
-    titles = [title for title, _ in read_sections(DOCS / "findings.md", 3)]
-    assert sorted(title.strip("`") for title in titles) == sorted(list_fixes())
+@pytest.mark.parametrize("name", ["commands.md", "findings.md", "warnings.md"])
+def test_a_generated_list_is_current(name, generator):
+    text = read(DOCS / name)
+
+    assert generator.BLOCK.search(text)
+    assert generator.update(text) == text, f"docs/{name} is stale. Run `make docs`."
 
 
-@pytest.mark.parametrize("fix", list_fixes().values(), ids=lambda fix: fix.id)
-def test_an_entry_says_all_that_a_user_needs(fix):
-    entry = dict(read_sections(DOCS / "findings.md", 3))[f"`{fix.id}`"]
-    parts = ["When", "Edit", "Prediction", "Trade-off"]
-    if entry.lstrip().startswith("- **When:** an experiment"):
-        parts.remove("Prediction")
+def test_every_fix_is_listed_and_no_other():
+    generated, _, written = read(DOCS / "findings.md").partition("<!-- end -->")
 
-    assert re.findall(r"^- \*\*(.+?):\*\*", entry, re.MULTILINE) == parts
-    assert ("*Alters numbers.*" in entry) == fix.alters_numbers
+    assert list_row_names(generated) == set(list_fixes())
+    assert list_row_names(written) <= set(list_fixes())
 
 
-def test_the_warnings_are_those_in_the_code():
-    assert list_row_names(read(DOCS / "warnings.md")) == list_warning_ids()
+def test_every_warning_outside_a_table_of_checks_is_described(generator):
+    others = {(x, id) for x, meanings in generator.OTHER_WARNINGS.items() for id in meanings}
+    checked = {(x, id) for x, module in generator.WARNING_MODULES.items() for id in module.CHECKS}
+
+    assert set(generator.list_raised_warnings()) - checked == others, (
+        "Mend OTHER_WARNINGS in docs/generate.py, and run `make docs`."
+    )
+
+
+def test_an_option_is_described_with_its_default_and_without_its_range(generator):
+    def describe(**settings):
+        option = click.Option(["--size"], metavar="N", show_default=True, **settings)
+        return generator.describe_option(option, click.Context(click.Command("verb")))
+
+    positive = click.IntRange(1)
+
+    assert describe(help="A.", type=positive, default=3) == ("`--size N`", "A. Default: 3.")
+    assert describe(help="A.  [default: 3; or 4]", type=positive)[1] == "A. Default: 3; or 4."
+    assert describe(help="A.", required=True, multiple=True)[1] == "A. Required. Repeatable."
+
+
+def test_the_public_names_are_documented():
+    code = "\n".join(list_code(DOCS / "python-api.md"))
+
+    assert [name for name in profiler.__all__ if not re.search(rf"\b{name}\b", code)] == []
 
 
 @pytest.mark.parametrize(
@@ -150,11 +156,13 @@ def test_the_warnings_are_those_in_the_code():
     ],
 )
 def test_the_json_keys_are_those_in_the_code(command, document):
-    section = dict(read_sections(DOCS / "commands.md", 2))[f"`{command} --json`"]
+    section = dict(read_sections(DOCS / "json.md", 2))[f"`{command} --json`"]
     table = re.search(r"(^\|.*\n)+", section, re.MULTILINE)[0]
+    keys = set(document.__struct_fields__)
 
-    assert list_row_names(table) <= set(document.__struct_fields__)
-    assert [key for key in document.__struct_fields__ if f"`{key}`" not in table] == []
+    assert list_row_names(table) <= keys
+    # The page gives these two once, for every document.
+    assert {key for key in keys if f"`{key}`" not in table} == {"format", "warnings"}
 
 
 def test_the_run_format_has_every_note_and_fact():
@@ -179,13 +187,18 @@ def test_the_readme_leads_to_every_page():
     assert set(PAGES[1:]) - {file for file, _ in list_links(PAGES[0])} == set()
 
 
-def test_every_command_and_flag_is_documented(flags):
-    code = "\n".join(each for page in PAGES for each in list_code(page))
-    documented = {flag.replace("--no-", "--") for flag in FLAG.findall(code)}
-    wanted = {x.replace("--no-", "--") for each in flags.values() for x in each if FLAG.match(x)}
+def test_the_guide_shows_three_commands():
+    blocks = "".join(FENCE.findall(read(DOCS / "guide.md")))
 
-    assert [verb for verb in flags if f"`trainprof {verb}" not in read(DOCS / "commands.md")] == []
-    assert wanted - documented == set()
+    assert re.findall(r"^trainprof (\w+)", blocks, re.MULTILINE) == ["run", "tune", "try"]
+
+
+def test_every_command_and_flag_is_documented(flags):
+    sections = dict(read_sections(DOCS / "commands.md", 2))
+
+    assert list(sections) == list(flags)
+    for verb, section in sections.items():
+        assert {x for x in flags[verb] if FLAG.match(x)} <= set(FLAG.findall(section)), verb
 
 
 @each_page

@@ -6,14 +6,12 @@ from functools import cached_property
 from pathlib import Path
 
 from ..errors import ProfilerError
-from ..inside.phases import PHASES
 from ..store.private import make_runnable
 from ..store.records import ATTACHED, CAPTURED, Launch, ProcessNote, ReportWarning
 from ..store.run import Process, Repeat
 from ..traces import tabulate_kernels, tabulate_operators
-from .compute.breakdown import Breakdown
-from .compute.device_use import describe_device
-from .compute.efficiency import measure_efficiency
+from .compute.breakdown import Breakdown, measure_efficiency
+from .compute.what_if import describe_device
 from .costs import Costs, count_occasions, measure_costs
 from .details import Details, gather_details
 from .estimate import EstimatedProcess
@@ -21,16 +19,17 @@ from .forecast import make_forecast
 from .measured import MeasuredProcess
 from .memory.footprints import measure_memory, measure_peak
 from .memory.peak import Peak
-from .ranks import choose_main, choose_peers, describe_rank, find_missing_ranks
-from .rehearsal import describe_rehearsal, has_reached_end
+from .rehearsal import describe_rehearsal
 from .samples.lines import hottest_lines
-from .samples.placement import scale_samples
+from .samples.placement import Sample, scale_samples
 from .samples.sampled import Sampled
-from .schema import Environment, Instruments, Report, Split
-from .timeline.labels import Label
-from .timeline.splits import split_job
+from .schema import Environment, Instruments, Rank, Report, Split
+from .timeline.labels import sum_phases
+from .timeline.splits import list_known_phases, split_job, split_window, sum_communication
 from .warnings import find_warnings
 from .workload import measure_throughput
+
+_MOST_NAMED_RANKS = 8
 
 
 class NoTrainingError(ProfilerError):
@@ -49,11 +48,12 @@ class Analysis:
     costs: Costs
     compute: Breakdown
     peak: Peak | None  # of memory, in a traced iteration
+    job_samples: list[Sample] | None  # a rehearsal's, scaled to the seconds in `costs`
 
     @cached_property
     def sampled(self) -> Sampled:
-        """As the reports show them."""
-        return _price_samples(self.measured, self.costs)
+        """The samples as the reports show them."""
+        return replace(self.measured.sampled, job=self.job_samples)
 
     @cached_property
     def details(self) -> Details:
@@ -61,25 +61,29 @@ class Analysis:
 
 
 def analyse(repeat: Repeat) -> Analysis:
-    kind = EstimatedProcess if repeat.launches[0].origin == ATTACHED else MeasuredProcess
-    processes = [kind(process) for process in repeat.processes or [_absent(repeat.launches[0])]]
-    peers = choose_peers(processes)
-    # Failing that, the process that got furthest.
-    measured = (
-        choose_main(peers) if peers else max(processes, key=lambda s: len(s.timeline.label_of))
-    )
-    losses = [x for launch in repeat.launches for x in launch.warnings if x.id == "incomplete"]
+    launch = repeat.launches[0]
+    kind = EstimatedProcess if launch.origin == ATTACHED else MeasuredProcess
+    processes = [kind(process) for process in repeat.processes or [_make_empty_process(launch)]]
+    peers = _choose_peers(processes)
+    if peers:  # the lowest rank among those that got furthest into the window
+        measured = max(peers, key=lambda each: each.bounds[1])
+    else:
+        measured = max(processes, key=lambda each: len(each.timeline.label_of))
+    noted = (warning for each in repeat.launches for warning in each.warnings)
+    incomplete = [warning for warning in noted if warning.id == "incomplete"]
     if not peers and measured.has_finished:
-        raise ProfilerError(losses[0].message) if losses else NoTrainingError()
+        raise ProfilerError(incomplete[0].message) if incomplete else NoTrainingError()
 
     process, traced = measured.process, measured.traced
     warnings = [
-        *(losses[:1] or _explain_ending(repeat.launches)),
-        *find_missing_ranks(peers),
-        *(each for each in find_warnings(measured) if each not in losses),
+        *(incomplete[:1] or _explain_ending(repeat.launches)),
+        *_find_missing_ranks(peers),
+        *(each for each in find_warnings(measured) if each not in incomplete),
     ]
     costs, compute = measure_costs(measured), Breakdown(measured)
-    rehearsal, sampled = describe_rehearsal(measured, costs.job), _price_samples(measured, costs)
+    rehearsal = describe_rehearsal(measured, costs.job)
+    job, job_samples = _describe_job(measured, costs)
+    sampled = replace(measured.sampled, job=job_samples)
     peak = measure_peak(measured, compute)
     report = Report(
         origin=process.launch.origin,
@@ -92,14 +96,14 @@ def analyse(repeat: Repeat) -> Analysis:
         setup_seconds=measured.setup_seconds,
         window=measured.window,
         whole_run=measured.whole_run,
-        job=_describe_job(measured, costs, sampled),
+        job=job,
         occasions=count_occasions(measured, costs),
         throughput=measure_throughput(measured, len(peers)),
         efficiency=measure_efficiency(measured, compute.ledger),
         forecast=make_forecast(measured, costs, peers, rehearsal.not_seen if rehearsal else []),
         rehearsal=rehearsal,
         device=describe_device(measured, costs),
-        ranks=[describe_rank(each) for each in peers],
+        ranks=[_describe_rank(each) for each in peers],
         warnings=warnings,
         lines=hottest_lines([*sampled.loop, *sampled.setup, *sampled.ending], measured.code),
         operators=tabulate_operators(traced.trace, traced.phases) if traced else None,
@@ -116,34 +120,23 @@ def analyse(repeat: Repeat) -> Analysis:
         ),
         environment=_describe_environment(process),
     )
-    return Analysis(report, measured, peers, costs, compute, peak)
+    return Analysis(report, measured, peers, costs, compute, peak, job_samples)
 
 
-def _price_job(measured: MeasuredProcess, costs: Costs) -> dict[Label, float]:
-    if measured.rehearsed is None:
-        return {}
-    scale = measured.rehearsed.iterations / measured.timeline.iterations
-    return {label: seconds * scale for label, seconds in costs.seconds.items()}
+def _describe_job(
+    measured: MeasuredProcess, costs: Costs
+) -> tuple[Split | None, list[Sample] | None]:
+    """A rehearsed job's split and samples. Both add up to the costs that price its findings."""
+    job = measured.rehearsed
+    if job is None or not any(costs.seconds.values()):
+        return None, None
+    scale = job.iterations / measured.timeline.iterations
+    seconds = {label: each * scale for label, each in costs.seconds.items()}
+    samples = scale_samples(measured.sampled.loop, sum_phases(seconds))
+    return split_job(seconds, job.iterations, list_known_phases(job.reached_end), samples), samples
 
 
-def _price_samples(measured: MeasuredProcess, costs: Costs) -> Sampled:
-    """A job's add up to the seconds that its findings are priced by."""
-    sampled, phases = measured.sampled, dict.fromkeys(PHASES, 0.0)
-    for label, seconds in _price_job(measured, costs).items():
-        phases[label.phase] += seconds
-    return replace(
-        sampled, job=scale_samples(sampled.loop, phases) if any(phases.values()) else None
-    )
-
-
-def _describe_job(measured: MeasuredProcess, costs: Costs, sampled: Sampled) -> Split | None:
-    if measured.rehearsed is None or sampled.job is None:
-        return None
-    known = [x for x in PHASES if x != "data"] if has_reached_end(measured) else ["other"]
-    return split_job(_price_job(measured, costs), measured.rehearsed.iterations, known, sampled.job)
-
-
-def _absent(launch: Launch) -> Process:
+def _make_empty_process(launch: Launch) -> Process:
     """Stands for a trainer that died before it recorded anything."""
     return Process(Path(os.devnull, "absent"), launch, ProcessNote(0), [])
 
@@ -179,3 +172,39 @@ def _describe_environment(process: Process) -> Environment:
         variables=about.variables,
         runnable=make_runnable(launch.hidden, launch.command),
     )
+
+
+def _choose_peers(processes: list[MeasuredProcess]) -> list[MeasuredProcess]:
+    """For each rank, its process with the most iterations: a job may have been restarted."""
+    longest: dict[int, MeasuredProcess] = {}
+    for measured in sorted(processes, key=lambda each: -each.timeline.iterations):
+        longest.setdefault(measured.process.about.rank or 0, measured)
+    return [longest[rank] for rank in sorted(longest) if longest[rank].timeline.iterations]
+
+
+def _describe_rank(measured: MeasuredProcess) -> Rank:
+    process = measured.process
+    window = split_window(measured.timeline, *measured.bounds, samples=[])
+    has_ranks = (process.about.world_size or 1) > 1
+    return Rank(
+        rank=process.about.rank or 0,
+        host=process.launch.machine.host,
+        iterations=measured.timeline.iterations,
+        communication_seconds=sum_communication(window) if has_ranks else None,
+        window=window,
+    )
+
+
+def _find_missing_ranks(peers: list[MeasuredProcess]) -> list[ReportWarning]:
+    size = max((each.process.about.world_size or 1 for each in peers), default=1)
+    present = {each.process.about.rank or 0 for each in peers}
+    if len(present) >= size or not peers:
+        return []
+    searched = range(min(size, len(present) + _MOST_NAMED_RANKS))
+    missing = [str(rank) for rank in searched if rank not in present]
+    more = ", ..." if len(missing) < size - len(present) else ""
+    message = (
+        f"Only {len(present)} of {size} ranks have records here (missing: {', '.join(missing)}"
+        f"{more}). If other nodes wrote folders of their own, copy them into this one."
+    )
+    return [ReportWarning("missing-ranks", message)]

@@ -22,10 +22,10 @@ from .schema import Report
 from .timeline.bins import Bins, bin_run, split_ranks
 from .timeline.disturbance import Disturbance, measure_disturbance
 
-# How many functions of each ranking are listed.
+# By scope, how many functions are listed from each ranking: the user's, by total and by self time.
 _MOST_FUNCTIONS = {"window": 80, "job": 80, "workers": 30, "setup": 20, "ending": 20}
-_MOST_SINGLE_WORKERS = 32
-_WORKER_NODES = 400
+_MOST_WORKER_FLAMES = 32
+_MOST_WORKER_FLAME_NODES = 400
 
 
 class SourceLine(NamedTuple):
@@ -60,13 +60,13 @@ def gather_details(
     sampled = replace(sampled, setup=_fill_setup(report, sampled.setup))
     start, stop = report.window.start, report.window.stop
     ranks = [each for each in report.ranks if each.window.iterations]
-    workers = list(sampled.workers.items())[:_MOST_SINGLE_WORKERS]
+    workers = list(sampled.workers.items())[:_MOST_WORKER_FLAMES]
     return Details(
         bins=bin_run(phases, start, stop),
         rank_seconds=split_ranks(ranks) if len(ranks) > 1 else None,
         flames={scope: build_flame(each, code) for scope, each in gather_scopes(sampled).items()},
         worker_flames={
-            name: build_flame(samples, code, _WORKER_NODES)
+            name: build_flame(samples, code, _MOST_WORKER_FLAME_NODES)
             for name, samples in workers
             if samples and len(workers) > 1
         },
@@ -79,9 +79,9 @@ def gather_details(
 
 
 def _fill_setup(report: Report, samples: list[Sample]) -> list[Sample]:
-    """So that they add up to the setup that the report gives. Sampling starts after it does."""
+    """Makes the samples add up to the report's setup, which began before the sampling did."""
     whole, seen = report.setup_seconds or 0.0, sum(each.seconds for each in samples)
-    if seen > whole:  # A rehearsal's also cover the first iteration.
+    if seen > whole:  # In a rehearsal they also cover the first iteration.
         return scale_samples(samples, {SETUP: whole})
     return [*samples, Sample(SETUP, "", (), whole - seen)]
 

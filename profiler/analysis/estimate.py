@@ -13,7 +13,7 @@ from .samples.placement import Sample
 from .samples.sampled import Sampled
 from .samples.stacks import WORKER_ROOT, expand_stacks, from_worker_root
 from .schema import PhaseTime, Split, Window
-from .timeline.splits import sum_parts
+from .timeline.splits import NOT_MEASURED, sum_parts
 
 
 class EstimatedProcess(MeasuredProcess):
@@ -33,7 +33,7 @@ class EstimatedProcess(MeasuredProcess):
                 Sample("data", name_loading_part(stack), stack, count / samples.per_second, count)
                 for stack, count in from_worker_root(counts).items()
             ]
-        counts = max(trainers, key=_signs_of_training, default=Counter())
+        counts = max(trainers, key=_score_as_trainer, default=Counter())
         launch = self.process.launch
         seconds = ((launch.ended_ns or launch.started_ns) - launch.started_ns) / 1e9
         window = [
@@ -51,19 +51,21 @@ class EstimatedProcess(MeasuredProcess):
             seconds, named = sum((each.seconds for each in samples), 0.0), sum_parts(samples)
             phases[phase] = PhaseTime(seconds, seconds / total if total else None, None, named)
         if not phases["data"].seconds:
-            phases["data"] = PhaseTime(None, None, None, {})
+            phases["data"] = NOT_MEASURED
         return Window(0, total, phases, 0, 0)
 
     @cached_property
     def whole_run(self) -> Split:
         """The rest of the run was not seen."""
-        return Split(0, 0.0, dict.fromkeys(PHASES, PhaseTime(None, None, None, {})))
+        return Split(0, 0.0, dict.fromkeys(PHASES, NOT_MEASURED))
 
 
 def estimate_phase(stack: Stack) -> tuple[str, str]:
     frames = [f"{file}:{function}".replace("\\", "/") for file, _, function in stack]
-    signs = (row[:2] for row in LIBRARY_FRAMES if any(map(row[2].search, frames)))
-    phase, part = next(signs, ("other", ""))
+    matches = (
+        (phase, part) for phase, part, pattern in LIBRARY_FRAMES if any(map(pattern.search, frames))
+    )
+    phase, part = next(matches, ("other", ""))
     if phase in CLAIMS or part in ("backward", "optimizer"):
         return phase, part
     if any(is_validation_name(name) for file, _, name in stack if "/torch/" not in file):
@@ -71,7 +73,7 @@ def estimate_phase(stack: Stack) -> tuple[str, str]:
     return phase, name_loading_part(stack) if phase == "data" else part
 
 
-def _signs_of_training(counts: Counter[Stack]) -> tuple[int, int]:
+def _score_as_trainer(counts: Counter[Stack]) -> tuple[int, int]:
     """Under a launcher such as torchrun, the trainer is a descendant of the process named."""
     training = ("data", "compute", "validation")
     seen = sum(count for stack, count in counts.items() if estimate_phase(stack)[0] in training)

@@ -5,26 +5,28 @@ from collections.abc import Iterator
 
 from ..inside import protocol
 from ..inside.outline.outline import Periodic
-from ..inside.phases import OCCASIONAL, PHASES, STEADY
+from ..inside.phases import BETWEEN_STEPS, OCCASIONAL, STEADY
 from ..store.records import CAPTURED, Cut
 from ..units import count, duration, every
 from .costs import Costs
 from .job import JobShape
 from .measured import MeasuredProcess
-from .noise import measure_noise
-from .rehearsal import has_reached_end, is_lower_bound, measure_lead
+from .noise import SINGLE_TIMING_ERROR, measure_noise
+from .rehearsal import is_lower_bound, measure_unmarked_setup
 from .rehearsed_job import RehearsedJob
 from .resource_use import measure_crowding
 from .schema import Forecast, ForecastPhase, Range
 from .stages import list_stages
+from .timeline.labels import sum_phases
+from .timeline.splits import list_known_phases
 
-# No window shows how a machine's pace wanders over hours, and rare work is timed only once.
+# These errors are shares of the time. No window shows how a machine's pace wanders over hours.
 _LEAST_STEADY_ERROR = 0.05
-_OCCASIONAL_ERROR = 0.15
-# By this much the same job differs from run to run on a shared machine, and a rehearsal from both.
-_RUN_TO_RUN_ERROR = 0.12
-# Threads that wait for one another lose far more than their share of a crowded machine.
-_MOST_THREADED_LOSS = 6
+_RUN_TO_RUN_ERROR = 0.12  # between runs of one job on a shared machine
+_MOST_ERROR = 0.9  # keeps the low end of a range above 0
+# On a crowded machine, threads that wait for one another can run this many times slower than their
+# share of the cores would explain.
+_MOST_THREADED_SLOWDOWN = 6
 
 
 def make_forecast(
@@ -37,9 +39,7 @@ def make_forecast(
     if not (is_rehearsed or _is_whole_preview(measured) or _has_seen_enough(costs)):
         return None
     length = job.epoch_iterations or _find_longest_period(costs) or job.total_iterations or recorded
-    seconds = dict.fromkeys(PHASES, 0.0)
-    for label, each in costs.seconds.items():
-        seconds[label.phase] += each / recorded * length
+    seconds = {name: each / recorded * length for name, each in sum_phases(costs.seconds).items()}
     epoch = sum(seconds.values())
     if not epoch:
         return None
@@ -49,7 +49,7 @@ def make_forecast(
             measured, measured.rehearsed, peers, costs, length, seconds, not_seen
         )
     occasional = sum(seconds[phase] for phase in OCCASIONAL)
-    error = (epoch - occasional) * _measure_error(costs) + occasional * _OCCASIONAL_ERROR
+    error = (epoch - occasional) * _measure_error(costs) + occasional * SINGLE_TIMING_ERROR
     total = None
     if job.total_iterations is not None:
         epochs = job.total_iterations / length
@@ -61,7 +61,7 @@ def make_forecast(
         phases=_list_phases(seconds, measured.has_finished),
         total_iterations=job.total_iterations,
         has_epochs=job.epoch_iterations is not None,
-        not_reached=list(dict.fromkeys(list_not_reached(measured, costs))),
+        not_reached=list(dict.fromkeys(_list_not_reached(measured, costs))),
     )
 
 
@@ -74,23 +74,27 @@ def _add_up_rehearsal(
     seconds: dict[str, float],
     not_seen: list[str],
 ) -> Forecast:
-    """`seconds` are those of `length` iterations, by phase."""
+    """`seconds` are those of `length` iterations, by phase.
+
+    The job's total also has a lead before the first mark, and a tail after the last.
+    """
     launch, times_ns = measured.process.launch, measured.timeline.marks.times_ns
-    has_ended = has_reached_end(measured)
-    lead, tail = measure_lead(measured), 0.0
-    if has_ended and launch.ended_ns is not None:
+    lead, tail = measure_unmarked_setup(measured), 0.0
+    if job.reached_end and launch.ended_ns is not None:
         tail = (launch.ended_ns - int(times_ns[-1])) / 1e9
     # A script may train in one child after another, as for folds, and each of them skips.
     for peer in peers:
         if peer.rehearsed is not None and peer.process.launch is launch:
             theirs = peer.timeline.marks.times_ns
-            lead += peer.rehearsed.skipped_seconds * bool(theirs[-1] < times_ns[0])
-            tail += peer.rehearsed.skipped_seconds * bool(theirs[0] > times_ns[-1])
+            if theirs[-1] < times_ns[0]:
+                lead += peer.rehearsed.skipped_seconds
+            elif theirs[0] > times_ns[-1]:
+                tail += peer.rehearsed.skipped_seconds
     total = lead + float(job.elapsed[-1]) + tail
-    error = min(0.9, math.hypot(2 * job.error_seconds / total, _RUN_TO_RUN_ERROR))
+    error = min(_MOST_ERROR, math.hypot(2 * job.error_seconds / total, _RUN_TO_RUN_ERROR))
     crowding = measure_crowding(measured, len(peers)) or 1
     if crowding > 1 and (measured.process.about.torch_threads or 1) > 1:
-        crowding *= _MOST_THREADED_LOSS
+        crowding *= _MOST_THREADED_SLOWDOWN
 
     def spread(value: float) -> Range:
         return Range(value, value * (1 - error) / crowding, value * (1 + error))
@@ -99,7 +103,7 @@ def _add_up_rehearsal(
         epoch_iterations=length,
         epoch_seconds=spread(sum(seconds.values())),
         total_seconds=spread(total),
-        phases=_list_phases(seconds, has_ended),
+        phases=_list_phases(seconds, job.reached_end),
         total_iterations=job.iterations,
         has_epochs=costs.job.has_epochs,
         not_reached=not_seen,
@@ -108,15 +112,16 @@ def _add_up_rehearsal(
     )
 
 
-def _list_phases(seconds: dict[str, float], has_seen_all: bool) -> dict[str, ForecastPhase]:
-    phases, total = {}, sum(seconds.values())
-    for phase, each in seconds.items():
-        is_known = each or (has_seen_all and phase != "data") or phase == "other"
-        phases[phase] = ForecastPhase(each, each / total) if is_known else ForecastPhase(None, None)
-    return phases
+def _list_phases(seconds: dict[str, float], has_seen_whole_job: bool) -> dict[str, ForecastPhase]:
+    total, known = sum(seconds.values()), list_known_phases(has_seen_whole_job)
+    unknown = ForecastPhase(None, None)
+    return {
+        phase: ForecastPhase(each, each / total) if each or phase in known else unknown
+        for phase, each in seconds.items()
+    }
 
 
-def list_not_reached(measured: MeasuredProcess, costs: Costs) -> Iterator[str]:
+def _list_not_reached(measured: MeasuredProcess, costs: Costs) -> Iterator[str]:
     job = costs.job
     if measured.has_finished:
         return
@@ -125,7 +130,7 @@ def list_not_reached(measured: MeasuredProcess, costs: Costs) -> Iterator[str]:
     if unplaced := [work for work in costs.works if math.isinf(work.period)]:
         cost = duration(sum(sum(work.seconds.values()) for work in unplaced))
         yield f"how often an epoch ends, as its loader has no length (an end takes {cost})"
-    for phase in ("validation", "checkpoint", "plotting"):
+    for phase in BETWEEN_STEPS:
         found = costs.recurring[phase]
         if costs.is_preview and found.seconds and found.only_at:
             yield f"a second {phase}, beyond one that is taken to come {every(found.every)}"
@@ -164,7 +169,7 @@ def _find_longest_period(costs: Costs) -> int | None:
 
 
 def _was_reached(phase: str, periodic: Periodic, measured: MeasuredProcess, costs: Costs) -> bool:
-    """A name can mislead, so work whose test passed counts as reached if its phase was seen."""
+    """Whether the work ran. The outline guesses its phase from names, so that must be seen too."""
     has_run = any(work.cause is periodic for work in costs.works)
     if not has_run and (periodic.due or not costs.is_preview):
         done = len(costs.job.epoch_ends) if periodic.in_epochs else measured.timeline.iterations
@@ -172,27 +177,30 @@ def _was_reached(phase: str, periodic: Periodic, measured: MeasuredProcess, cost
         if periodic.due and not has_run and _is_beyond_job(periodic, costs.job):
             return True
     is_seen = phase not in ("validation", "checkpoint") or costs.recurring[phase].seconds
-    # On another rank's behalf a checkpoint may pass unseen, so this errs towards naming it.
+    # A checkpoint that only another rank saves is not seen here, so it is listed as not reached.
     return bool(has_run and is_seen)
 
 
 def _is_beyond_job(periodic: Periodic, job: JobShape) -> bool:
-    last = job.outline.epochs if periodic.in_epochs else job.total_iterations
-    return (periodic.due or 0) > (last or math.inf) + (not periodic.in_epochs)
+    if periodic.in_epochs:
+        return (periodic.due or 0) > (job.outline.epochs or math.inf)
+    return (periodic.due or 0) > (job.total_iterations or math.inf) + 1
 
 
 def _describe_period(periodic: Periodic) -> str:
     if not periodic.in_epochs:
         return every(round(periodic.every))
-    return (
-        "every epoch" if periodic.every == 1 else f"every {count(round(periodic.every), 'epoch')}"
-    )
+    if periodic.every == 1:
+        return "every epoch"
+    return f"every {count(round(periodic.every), 'epoch')}"
 
 
 def _measure_error(costs: Costs) -> float:
     """Twice the standard error of an ordinary iteration's price, as a share of it."""
     noise = measure_noise(costs.steady.sum(axis=1))
-    return min(0.9, math.hypot(noise.margin, _LEAST_STEADY_ERROR)) if noise else _OCCASIONAL_ERROR
+    if noise is None:
+        return SINGLE_TIMING_ERROR
+    return min(_MOST_ERROR, math.hypot(noise.margin, _LEAST_STEADY_ERROR))
 
 
 def _measure_start(measured: MeasuredProcess, costs: Costs) -> float:

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from ..inside import protocol
 from ..inside.outline.outline import Outline
-from ..store.facts import convert_fact
-from ..store.records import Fact, Loader, Site
+from ..store.records import Loader, Site
 from .measured import MeasuredProcess
 from .rehearsed_job import RehearsedJob
 
@@ -21,7 +20,7 @@ class JobShape:
     outline: Outline
     has_epochs: bool
     epoch_ends: list[int]  # the recorded iterations that ended an epoch, cut short or not
-    epoch_iterations: int | None  # of a whole one
+    epoch_iterations: int | None  # of a whole epoch
     total_iterations: int | None
 
 
@@ -29,10 +28,10 @@ def measure_job(measured: MeasuredProcess) -> JobShape:
     process, count = measured.process, measured.timeline.iterations
     if measured.rehearsed is not None:
         return _measure_rehearsed(measured, measured.rehearsed)
-    outline = convert_fact(process.facts.get("outline"), Outline) or Outline()
+    outline = measured.fact("outline", Outline) or Outline()
     if any(site.kind == protocol.ENVIRONMENT for site in process.sites.values()):
-        outline = Outline()  # Its passes over one rollout are no epochs.
-    cuts = [note.value for note in process.notes_of(Fact) if note.name == "ended_epoch"]
+        outline = Outline()  # In reinforcement learning, passes over a rollout are not epochs.
+    cuts = measured.all_facts("ended_epoch", int)  # where a preview ended an epoch early
     sites = _list_training_loaders(measured)
     ends, length = _find_reopenings(measured, sites), outline.epoch_iterations
     if length and not process.facts.get("framework") and not cuts:
@@ -52,9 +51,9 @@ def measure_job(measured: MeasuredProcess) -> JobShape:
     total = count if measured.has_finished else min(filter(None, totals), default=None)
     if total is not None and total < count:
         total = None  # The source was misread, or the loop runs more than once.
-    return JobShape(
-        outline, bool(sites or length), ends, length and min(length, total or length), total
-    )
+    if length and total:
+        length = min(length, total)
+    return JobShape(outline, bool(sites or length), ends, length, total)
 
 
 def _measure_rehearsed(measured: MeasuredProcess, job: RehearsedJob) -> JobShape:
@@ -68,7 +67,7 @@ def _measure_rehearsed(measured: MeasuredProcess, job: RehearsedJob) -> JobShape
 
 
 def _list_training_loaders(measured: MeasuredProcess) -> list[Site]:
-    """The sites of the longest that feeds most iterations: others are started again sooner."""
+    """The sites of the loader that defines an epoch: the longest that feeds most iterations."""
     sites: dict[Loader, list[Site]] = defaultdict(list)
     for site in measured.process.sites.values():
         if site.loader is not None:
@@ -89,12 +88,12 @@ def _find_reopenings(measured: MeasuredProcess, loaders: list[Site]) -> list[int
 
 
 def _count_batches(measured: MeasuredProcess, sites: list[Site]) -> int | None:
-    noted = convert_fact(measured.process.facts.get("epoch_batches"), int)
+    noted = measured.fact("epoch_batches", int)
     return next((site.loader.batches or noted for site in sites if site.loader), None)
 
 
 def _count_iterations(measured: MeasuredProcess, sites: list[Site]) -> int | None:
-    """In one pass over the training loader. An iteration may take several of its batches."""
+    """The iterations in one pass over the training loader. Each may take several batches."""
     if not (batches := _count_batches(measured, sites)):
         return None
     return math.ceil(batches / max(1, round(float(np.median(_count_loading(measured, sites))))))
@@ -104,6 +103,5 @@ def _count_loading(measured: MeasuredProcess, sites: list[Site]) -> NDArray[np.i
     """For each iteration, how often it called these sites to load for training."""
     timeline, wanted = measured.timeline, {site.code for site in sites}
     codes = [code for code, x in measured.process.sites.items() if (x.origin or code) in wanted]
-    places = np.flatnonzero(np.isin(timeline.marks.codes[: len(timeline.label_of)], codes))
-    is_loading = np.array([label.phase == "data" for label in timeline.labels])
-    return np.diff(np.searchsorted(places[is_loading[timeline.label_of[places]]], timeline.cuts))
+    is_loading = np.isin(timeline.marks.codes[:-1], codes) & timeline.in_phase("data")
+    return np.diff(np.searchsorted(np.flatnonzero(is_loading), timeline.cuts))

@@ -13,14 +13,14 @@ from ..launch.processes import is_alive
 from ..store.growing import GrowingProcess, GrowingRun
 from ..store.records import CAPTURED, Launch
 from .assemble import Analysis
-from .compute.device_lag import device_times
 from .schema import Finding, Split, Window
-from .timeline.labels import COMMUNICATION
-from .timeline.splits import split_iterations
+from .timeline.device_lag import device_times
+from .timeline.splits import split_iterations, sum_communication
 from .timeline.timeline import build_timeline
 from .workload import measure_workload
 
-_FIRST_ANALYSIS = 8  # iterations
+_FIRST_ANALYSIS_ITERATION = 8
+_PID_LIMIT = 2**31
 _LONG_SILENCE_SECONDS = 60.0
 
 
@@ -54,12 +54,13 @@ class Status:
 
 @dataclass
 class Watcher:
-    """The whole run is analysed only when it has doubled, so that costs little per iteration."""
+    """Analyses the whole run again only when it has doubled, so watching stays cheap."""
 
     run: GrowingRun
     analyse: Callable[[Path], Analysis]
     _recent: dict[GrowingProcess, Split | None] = field(default_factory=dict)
     _analysis: Analysis | None = None
+    # At the last analysis: the process, its iterations, and whether its capture had ended.
     _analysed: tuple[GrowingProcess | None, int, bool] = (None, 0, False)
 
     def has_ended(self) -> bool:
@@ -94,11 +95,13 @@ class Watcher:
             total_iterations=total,
             recent=recent,
             window=analysis.report.window if analysis and is_captured else None,
-            samples_per_second=_measure_samples(analysis, recent),
+            samples_per_second=_measure_samples_per_second(analysis, recent),
             resident_bytes=main.memory.resident_bytes if main.memory else None,
             peak_bytes=main.memory.peak_bytes if main.memory else None,
             slowest=_find_slowest({rank: self._recent[each] for rank, each in ranks.items()}),
-            seconds_left=_measure_left(total and total - main.iterations, analysis, recent),
+            seconds_left=_estimate_seconds_left(
+                total and total - main.iterations, analysis, recent
+            ),
             awaits_epoch_end=bool(job and job.has_epochs and not job.epoch_ends),
             findings=analysis.report.findings if analysis and is_captured else None,
             silent_seconds=silent_seconds,
@@ -112,7 +115,7 @@ class Watcher:
         process, iterations, was_captured = self._analysed
         if process is not main:
             self._analysis, iterations, was_captured = None, 0, False
-        due = max(2 * iterations, _FIRST_ANALYSIS)
+        due = max(2 * iterations, _FIRST_ANALYSIS_ITERATION)
         job = self._analysis.costs.job if self._analysis else None
         if job and job.epoch_iterations and iterations <= job.epoch_iterations:
             due = min(due, job.epoch_iterations + 1)  # The first epoch's end changes the most.
@@ -124,12 +127,12 @@ class Watcher:
 
 
 def _has_ended(folder: Path, launch: Launch) -> bool:
-    """A launcher that was killed has not said so, and only its own machine can tell."""
+    """A killed launcher records no end, so its process is looked up, if it ran on this machine."""
     if launch.exit_code is not None or launch.ended_ns is not None or launch.origin != CAPTURED:
         return True
     pid = folder.name.rpartition("-")[2]
     is_here = launch.machine.host == platform.node() and pid.isdecimal()
-    return is_here and int(pid) < 2**31 and not is_alive(int(pid))
+    return is_here and int(pid) < _PID_LIMIT and not is_alive(int(pid))
 
 
 def _choose_ranks(run: GrowingRun) -> dict[int, GrowingProcess]:
@@ -142,13 +145,13 @@ def _split_recent(process: GrowingProcess) -> Split | None:
     times_ns = device_times(process.marks, process.lags)
     timeline = build_timeline(process.marks, process.sites, times_ns)
     earlier = process.iterations - timeline.iterations
-    calm = [n for n in timeline.seconds.index if n + earlier not in process.traced]
-    calm = [n for n in calm if n + earlier > 1]  # The first is all warm-up.
-    split = split_iterations(timeline, timeline.seconds.loc[calm])
+    ordinary = [n for n in timeline.seconds.index if n + earlier not in process.traced]
+    ordinary = [n for n in ordinary if n + earlier > 1]  # The first is all warm-up.
+    split = split_iterations(timeline, timeline.seconds.loc[ordinary])
     return split if split.seconds else None
 
 
-def _measure_samples(analysis: Analysis | None, recent: Split | None) -> float | None:
+def _measure_samples_per_second(analysis: Analysis | None, recent: Split | None) -> float | None:
     if analysis is None or recent is None or not analysis.report.window.iterations:
         return None
     measured = analysis.measured
@@ -156,7 +159,7 @@ def _measure_samples(analysis: Analysis | None, recent: Split | None) -> float |
     return samples and samples * recent.iterations / recent.seconds
 
 
-def _measure_left(
+def _estimate_seconds_left(
     iterations: int | None, analysis: Analysis | None, recent: Split | None
 ) -> float | None:
     """Ordinary iterations go at the recent pace, and periodic work at its price over the run."""
@@ -170,7 +173,7 @@ def _measure_left(
 def _find_slowest(splits: dict[int, Split | None]) -> SlowestRank | None:
     """Ranks keep step with one another, so the slowest is the one that waits least."""
     work = {
-        rank: (split.seconds - _sum_waits(split)) / split.iterations
+        rank: (split.seconds - sum_communication(split)) / split.iterations
         for rank, split in splits.items()
         if split is not None
     }
@@ -178,7 +181,3 @@ def _find_slowest(splits: dict[int, Split | None]) -> SlowestRank | None:
         return None
     rank = max(work, key=work.__getitem__)
     return SlowestRank(rank, len(work), work[rank], min(work.values()))
-
-
-def _sum_waits(split: Split) -> float:
-    return sum(phase.parts.get(COMMUNICATION.part, 0.0) for phase in split.phases.values())

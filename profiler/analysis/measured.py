@@ -1,22 +1,23 @@
-"""One process, measured: the material of its warnings, its findings and its report."""
+"""One process's records, with the figures that its warnings, findings and report are made from."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from ..inside.protocol import WAITED
 from ..store.facts import convert_fact
 from ..store.notes import read_trial_notes
-from ..store.records import CAPTURED, IMPORTED, Skip, TraceEnd
+from ..store.records import CAPTURED, IMPORTED, Fact, Skip, TraceEnd
 from ..store.run import Process
 from ..traces import Trace
-from .compute.device_lag import device_times, imported_device_times, split_off_communication
 from .compute.operators import Traced, place_trace, read_stored_trace
 from .rehearsed_job import RehearsedJob
 from .samples.lines import Code
 from .samples.sampled import Sampled, add_job, read_sampled
 from .schema import Split, Window
+from .timeline.device_lag import device_times, imported_device_times, split_off_communication
 from .timeline.own_time import remove_own_time
 from .timeline.splits import (
     choose_window,
@@ -27,14 +28,25 @@ from .timeline.splits import (
 )
 from .timeline.timeline import Timeline, build_timeline
 
-_START_UP_RATIO = 1.5
+T = TypeVar("T")
+
+_START_UP_RATIO = 1.5  # A first step this many times as long as every other holds start-up work.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MeasuredProcess:
     """Each figure is worked out when first asked for, as most are wanted of one rank only."""
 
     process: Process
+
+    def fact(self, name: str, kind: type[T]) -> T | None:
+        """The fact's latest value. None if it was not noted, or is not of this type."""
+        return convert_fact(self.process.facts.get(name), kind)
+
+    def all_facts(self, name: str, kind: type[T]) -> list[T]:
+        """Every value that the fact had, in order."""
+        noted = (fact.value for fact in self.process.notes_of(Fact) if fact.name == name)
+        return [value for each in noted if (value := convert_fact(each, kind)) is not None]
 
     @property
     def has_finished(self) -> bool:
@@ -55,23 +67,20 @@ class MeasuredProcess:
 
     @cached_property
     def timeline(self) -> Timeline:
-        marks = self.process.read_marks()
+        marks, sites = self.process.read_marks(), self.process.sites
         if self.process.launch.origin == IMPORTED and self._trace is not None:
-            times_ns = imported_device_times(marks, self._trace)
-            timeline = build_timeline(marks, self.process.sites, times_ns)
+            timeline = build_timeline(marks, sites, imported_device_times(marks, self._trace))
             return split_off_communication(timeline, self._trace)
         if len((lags := self.process.read_marks(".lags")).codes):
             # While the host is ahead of its device, the clock's time costs the run nothing.
-            times_ns = device_times(marks, lags)
-        else:
-            mark_ns = convert_fact(self.process.facts.get("mark_ns"), int) or 0
-            times_ns = remove_own_time(marks.times_ns, self.process.read_marks(".pauses"), mark_ns)
-            timeline = build_timeline(marks, self.process.sites, times_ns)
-            first, last = timeline.cuts[[0, -1]]
-            removed_ns = np.diff((marks.times_ns - times_ns)[[first, last]]) if last else [0]
-            own_seconds = timeline.overhead_seconds + float(removed_ns[0]) / 1e9
-            return replace(timeline, overhead_seconds=own_seconds)
-        return build_timeline(marks, self.process.sites, times_ns)
+            return build_timeline(marks, sites, device_times(marks, lags))
+        mark_ns = self.fact("mark_ns", int) or 0
+        times_ns = remove_own_time(marks.times_ns, self.process.read_marks(".pauses"), mark_ns)
+        timeline = build_timeline(marks, sites, times_ns)
+        first, last = timeline.cuts[[0, -1]]
+        removed_ns = np.diff((marks.times_ns - times_ns)[[first, last]]) if last else [0]
+        own_seconds = timeline.overhead_seconds + float(removed_ns[0]) / 1e9
+        return replace(timeline, overhead_seconds=own_seconds)
 
     @cached_property
     def rehearsed(self) -> RehearsedJob | None:
@@ -81,7 +90,7 @@ class MeasuredProcess:
 
     @cached_property
     def unbroken_iterations(self) -> int:
-        """How many ran one after another before any was skipped. Only they can show a trend."""
+        """How many iterations ran before any was skipped. Only these can show a trend."""
         skips = self.rehearsed.skips if self.rehearsed else []
         first_ns = next((skip.time_ns for skip in skips if skip.iterations), None)
         if first_ns is None:
@@ -92,10 +101,10 @@ class MeasuredProcess:
     def bounds(self) -> tuple[int, int]:
         """The window's start and stop."""
         start, stop = choose_window(self.process, self.timeline.iterations)
-        return (1 if self._opens_oddly and stop > 1 else start), stop
+        return (1 if self._has_unusual_first_step and stop > 1 else start), stop
 
     @property
-    def _opens_oddly(self) -> bool:
+    def _has_unusual_first_step(self) -> bool:
         """Whether an imported trace's first step holds a start-up, or overlaps an earlier step.
 
         Ranks are exempt, since they are compared with one another over the same steps.

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+SINGLE_TIMING_ERROR = 0.15  # as a share, for work that was timed too seldom to measure its noise
+
 _BLOCKS = 5
 
 
@@ -14,15 +16,19 @@ class Noise(NamedTuple):
     blocks: int
 
     @property
+    def standard_error(self) -> float:
+        """The standard error of the mean, as a share of it."""
+        return self.deviation / math.sqrt(self.blocks)
+
+    @property
     def margin(self) -> float:
-        """Twice the standard error of the mean, as a share of it."""
-        return 2 * self.deviation / math.sqrt(self.blocks)
+        return 2 * self.standard_error
 
 
 def measure_noise(seconds: ArrayLike) -> Noise | None:
     """From the iterations' lengths, in blocks. None if they are too few to tell.
 
-    Neighbouring iterations are slow together, so their own scatter would promise too much.
+    Neighbouring iterations are slow together, so their own scatter would understate the error.
     """
     lengths = np.asarray(seconds, float)
     if len(lengths) < 2 or not lengths.any():

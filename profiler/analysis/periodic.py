@@ -1,53 +1,48 @@
 """Prices a preview's periodic work as the whole job will pay for it.
 
-A preview brings that work early and cuts it short. So each stretch of time is given to what caused
-it, a test in the source or an epoch's end, whose real period is known.
+This serves stored previews from releases that did not rehearse. Those ran periodic work early and
+cut it short. So each stretch of time is given to its cause, which is a condition in the source or
+an epoch's end, and whose real period is known.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..inside import protocol
 from ..inside.outline.outline import Periodic
 from ..inside.phases import OCCASIONAL
 from ..store.records import Cut, Site
+from ..traces.intervals import Floats, Ints
 from .job import JobShape
 from .measured import MeasuredProcess
 from .timeline.labels import OVERHEAD, VALIDATION_FORWARD, WORKER_START, Label
+from .timeline.recurrence import MOST_WARM_UP_ITERATIONS
 
-_EPOCH_END = -1  # as a cause. Any other is a place in the outline's periodic work.
-_WARM_UP_ITERATIONS = 10  # at most
-_RARE = 10  # iterations: what comes more often is part of an ordinary iteration's price
+_EPOCH_END = -1  # as a cause. Any other cause is an index into `outline.periodic`.
+_LEAST_RARE_PERIOD = 10  # Unmarked work that comes more often is part of an ordinary iteration.
 
 
 @dataclass(frozen=True)
-class Work:
+class PeriodicWork:
     seconds: dict[Label, float]  # of one occurrence
     period: float  # in iterations; infinite if the epoch's length is not known
     iterations: list[int]  # those in which it was seen; 0 is the setup
     cause: Periodic | None  # None: an epoch's end
 
 
-@dataclass(frozen=True)
-class PreviewCosts:
-    works: list[Work]
-    # Rows: iterations from 1, without `works`. Columns: the timeline's labels.
-    rest: NDArray[np.float64] = field(repr=False)
-
-
-def price_preview(measured: MeasuredProcess, job: JobShape) -> PreviewCosts:
+def price_preview(measured: MeasuredProcess, job: JobShape) -> tuple[list[PeriodicWork], Floats]:
+    """The periodic work, and the seconds that are left without it, by iteration and label."""
     timeline = measured.timeline
     seconds = _scale_validation(measured)
-    numbers = np.searchsorted(timeline.cuts, np.arange(len(seconds)), side="right")
-    rest = np.zeros((timeline.iterations + 2, len(timeline.labels)))
-    np.add.at(rest, (numbers, timeline.label_of[: len(seconds)]), seconds)
+    numbers = timeline.iterations_of(np.arange(len(seconds)))
+    rest = timeline.sum_by_iteration(seconds)
 
-    seen: dict[int, dict[int, NDArray[np.float64]]] = defaultdict(dict)
+    # The seconds of each label, by cause and iteration.
+    seen: dict[int, dict[int, Floats]] = defaultdict(dict)
     for place, cause, number in _find_causes(measured, job, numbers):
         label = timeline.label_of[place]
         seen[cause].setdefault(number, np.zeros(rest.shape[1]))[label] += seconds[place]
@@ -60,26 +55,25 @@ def price_preview(measured: MeasuredProcess, job: JobShape) -> PreviewCosts:
     works = []
     for cause, occurrences in seen.items():
         timed = [n for n in occurrences if n not in measured.disturbed]
-        # The first plot or validation fills caches that the later ones find ready.
-        timed = [n for n in timed if n > min(measured.bounds[0], _WARM_UP_ITERATIONS)] or timed
+        timed = [n for n in timed if n > min(measured.bounds[0], MOST_WARM_UP_ITERATIONS)] or timed
         if timed:
             mean = np.mean([occurrences[n] for n in timed], axis=0)
             each = {x: float(s) for x, s in zip(timeline.labels, mean, strict=True) if s > 0}
             source = None if cause == _EPOCH_END else job.outline.periodic[cause]
-            works.append(Work(each, periods[cause], sorted(occurrences), source))
-    rest[:, timeline.labels.index(OVERHEAD)] = 0
-    return PreviewCosts(works, np.where(rest > 1e-9, rest, 0.0)[1:-1])
+            works.append(PeriodicWork(each, periods[cause], sorted(occurrences), source))
+    rest = np.delete(rest[1:-1], timeline.labels.index(OVERHEAD), axis=1)
+    return works, np.where(rest > 1e-9, rest, 0.0)  # Subtraction leaves rounding errors.
 
 
-def _scale_validation(measured: MeasuredProcess) -> NDArray[np.float64]:
+def _scale_validation(measured: MeasuredProcess) -> Floats:
     """The length of each stretch, had no pass been cut."""
     timeline = measured.timeline
-    seconds = np.diff(timeline.times_ns)[: len(timeline.label_of)] / 1e9
+    seconds = timeline.lengths_seconds
     if VALIDATION_FORWARD in timeline.labels:
         # The very first forward may compile the model.
         forwards = np.flatnonzero(timeline.label_of == timeline.labels.index(VALIDATION_FORWARD))
         if len(forwards) > 2:
-            seconds[forwards[0]] = min(seconds[forwards[:1]].sum(), seconds[forwards[1:]].max())
+            seconds[forwards[0]] = min(seconds[forwards[0]], seconds[forwards[1:]].max())
     for cut in measured.process.notes_of(Cut):
         if cut.length is not None and cut.paced_batches > 0:
             first, last = np.searchsorted(timeline.marks.times_ns, [cut.paced_from_ns, cut.time_ns])
@@ -89,18 +83,17 @@ def _scale_validation(measured: MeasuredProcess) -> NDArray[np.float64]:
 
 
 def _find_causes(
-    measured: MeasuredProcess, job: JobShape, numbers: NDArray[np.intp]
+    measured: MeasuredProcess, job: JobShape, numbers: Ints
 ) -> Iterator[tuple[int, int, int]]:
     """Each stretch of occasional work whose cause is known, with that cause and its iteration."""
     timeline, ends = measured.timeline, set(job.epoch_ends)
-    is_occasional = np.array([label.phase in OCCASIONAL for label in timeline.labels])
-    owners = _find_owners(measured, job)
-    places = np.flatnonzero(is_occasional[timeline.label_of[: len(numbers)]]).tolist()
-    places = [place for place in places if numbers[place] <= timeline.iterations]
+    callers = _find_callers(measured, job)
+    is_wanted = timeline.in_phase(*OCCASIONAL) & (numbers <= timeline.iterations)
+    places = np.flatnonzero(is_wanted).tolist()
     edges = {0, 1, *ends, *(end + 1 for end in ends)}
-    elsewhere = {owners[x][0] for x in places if numbers[x] not in edges}
+    elsewhere = {callers[x][0] for x in places if numbers[x] not in edges}
     for place in places:
-        (code, cause), number = owners[place], int(numbers[place])
+        (code, cause), number = callers[place], int(numbers[place])
         if cause is not None:
             # A framework's check before training, as Lightning's, is no real validation.
             if number or not job.outline.periodic[cause].function:
@@ -110,32 +103,32 @@ def _find_causes(
             yield place, _EPOCH_END, number if number in ends else number - 1
 
 
-def _find_owners(measured: MeasuredProcess, job: JobShape) -> list[tuple[int, int | None]]:
-    """For each stretch, the latest call and the test behind it, or behind a call around it."""
+def _find_callers(measured: MeasuredProcess, job: JobShape) -> list[tuple[int, int | None]]:
+    """For each stretch, the code of the latest call, and the condition that led to that call."""
     sites, periodic = measured.process.sites, job.outline.periodic
-    guards = {code: _find_guard(site, sites, job) for code, site in sites.items()}
-    owners: list[tuple[int, int | None]] = []
+    conditions = {code: _find_condition(site, sites, job) for code, site in sites.items()}
+    callers: list[tuple[int, int | None]] = []
     calls: list[tuple[int, int | None]] = []
     latest: tuple[int, int | None] = (0, None)
     for code in measured.timeline.marks.codes.tolist():
         if code in sites and sites[code].kind == protocol.OVERHEAD:
             calls.append(calls[-1] if calls else latest)
         elif code >= protocol.FIRST_SITE:
-            cause, around = guards.get(code), calls[-1][1] if calls else None
+            cause, around = conditions.get(code), calls[-1][1] if calls else None
             is_inner = around is not None and (cause is None or periodic[around].function)
             # Lightning saves from inside its validation, at a period of its own.
             is_own = cause is not None and "checkpoint" in periodic[cause].phases
             calls.append((code, around if is_inner and not is_own else cause))
         elif code == protocol.EXIT and calls:
             latest = calls.pop()
-        owners.append(calls[-1] if calls else latest)
-    return owners
+        callers.append(calls[-1] if calls else latest)
+    return callers
 
 
-def _find_guard(site: Site, sites: dict[int, Site], job: JobShape) -> int | None:
-    """Of tests inside one another, the one that passes most seldom."""
+def _find_condition(site: Site, sites: dict[int, Site], job: JobShape) -> int | None:
+    """The periodic condition that the call is under. Of nested ones, the rarest."""
     name = sites.get(site.origin or site.code, site).name
-    guards = [
+    conditions = [
         number
         for number, each in enumerate(job.outline.periodic)
         if (each.function and each.function == name)
@@ -143,7 +136,7 @@ def _find_guard(site: Site, sites: dict[int, Site], job: JobShape) -> int | None
             file == each.file and each.lines[0] <= n <= each.lines[1] for file, n, _ in site.stack
         )
     ]
-    return max(guards, key=lambda number: _find_period(number, job), default=None)
+    return max(conditions, key=lambda number: _find_period(number, job), default=None)
 
 
 def _find_period(cause: int, job: JobShape) -> float:
@@ -157,17 +150,20 @@ def _find_period(cause: int, job: JobShape) -> float:
 def _move_excess(
     measured: MeasuredProcess,
     job: JobShape,
-    seen: dict[int, dict[int, NDArray[np.float64]]],
+    seen: dict[int, dict[int, Floats]],
     periods: dict[int, float],
-    rest: NDArray[np.float64],
+    rest: Floats,
 ) -> None:
-    """Rare work also takes time that no call marks, and a new epoch waits for its first batch."""
+    """Moves time above an ordinary iteration's from `rest` to the periodic work beside it.
+
+    Rare work also takes time that no call marks, and a new epoch waits for its first batch.
+    """
     labels, (start, stop) = measured.timeline.labels, measured.bounds
     if stop <= start:
         return
     usual = np.median(rest[start + 1 : stop + 1], axis=0)
 
-    def move(phase: str, source: int, occurrence: NDArray[np.float64]) -> None:
+    def move(phase: str, source: int, occurrence: Floats) -> None:
         columns = np.array([label.phase == phase for label in labels])
         excess = np.maximum(0, rest[source] - usual) * columns
         occurrence += excess
@@ -179,8 +175,8 @@ def _move_excess(
             move("data", end + 1, seen[_EPOCH_END][end])
     # An epoch's end comes first: `if epoch % 5 == 0` is not the cause of all that happens there.
     for cause in sorted(seen, key=lambda cause: (cause != _EPOCH_END, -periods[cause])):
-        if periods[cause] > _RARE:
+        if periods[cause] > _LEAST_RARE_PERIOD:
             for number in seen[cause].keys() - {0}:
                 move("other", number, seen[cause][number])
-    if WORKER_START in labels:
-        rest[:, labels.index(WORKER_START)] *= not job.epoch_ends
+    if WORKER_START in labels and job.epoch_ends:
+        rest[:, labels.index(WORKER_START)] = 0

@@ -1,10 +1,10 @@
-"""What a rehearsal came to: how far it got, what it did not see, and whether the job will fail."""
+"""How far a rehearsal got, what it did not see, and whether the job will fail."""
 
 from collections.abc import Iterator
 
 from ..inside import protocol
 from ..store.notes import read_notes, read_trial_notes
-from ..store.records import CUTS, SCRIPT, Failure, Rehearsed, Unseen
+from ..store.records import CUTS, SCRIPT, Failure, Unseen
 from ..units import count
 from .job import JobShape
 from .measured import MeasuredProcess
@@ -26,20 +26,18 @@ def describe_rehearsal(measured: MeasuredProcess, job: JobShape) -> Rehearsal | 
         return None
     failure, late = find_failure(measured), None
     if failure is not None and process.launch.blame == SCRIPT and measured.rehearsed is not None:
+        marked_seconds = measured.rehearsed.seconds_until(failure.time_ns)
         late = LateFailure(
             where=locate_failure(measured, failure),
             message=failure.message,
             epoch=round(failure.epochs) + 1 if job.has_epochs else None,
-            after_seconds=measure_lead(measured)
-            + measured.rehearsed.seconds_until(failure.time_ns),
+            after_seconds=measure_unmarked_setup(measured) + marked_seconds,
         )
     return Rehearsal(has_reached_end(measured), list(dict.fromkeys(_list_not_seen(measured))), late)
 
 
 def has_reached_end(measured: MeasuredProcess) -> bool:
-    has_ended = any(note.reached_end for note in measured.process.notes_of(Rehearsed))
-    launch = measured.process.launch
-    return has_ended and launch.exit_code == 0 and not launch.interrupted
+    return measured.rehearsed is not None and measured.rehearsed.reached_end
 
 
 def is_lower_bound(measured: MeasuredProcess) -> bool:
@@ -48,8 +46,8 @@ def is_lower_bound(measured: MeasuredProcess) -> bool:
     return is_open or bool(goes_on) or not has_reached_end(measured)
 
 
-def measure_lead(measured: MeasuredProcess) -> float:
-    """The setup until the first mark."""
+def measure_unmarked_setup(measured: MeasuredProcess) -> float:
+    """The seconds of the setup that came before the first mark."""
     times_ns = measured.timeline.marks.times_ns
     marked_ns = int(times_ns[measured.timeline.cuts[0]] - times_ns[0])
     return max(0.0, (measured.setup_seconds or 0.0) - marked_ns / 1e9)
@@ -67,9 +65,8 @@ def locate_failure(measured: MeasuredProcess, failure: Failure) -> str | None:
 def _list_not_seen(measured: MeasuredProcess) -> Iterator[str]:
     process, job = measured.process, measured.rehearsed
     launch, folder = process.launch, process.stem.parent
-    if not has_reached_end(measured) and not any(
-        x.reason == "python" for x in process.notes_of(Unseen)
-    ):
+    reasons = {note.reason for note in process.notes_of(Unseen)}
+    if not has_reached_end(measured) and "python" not in reasons:
         seen = f"all that follows iteration {round(job.reached[-1]) if job else 0:,}"
         if launch.blame == CUTS:
             yield f"{seen}, since the script does not bear being cut short"

@@ -13,9 +13,11 @@ from .timeline.timeline import Timeline
 R = TypeVar("R")
 
 # CPU time is counted in hundredths of a second, so a shorter stretch would be mostly rounding.
-_LEAST_NS = 2 * 10**8
-_FEW_IDLE_CORES = 0.3
-_LEAST_OTHER_CORES = 0.5  # The profiler itself takes less.
+_LEAST_INTERVAL_NS = 2 * 10**8
+# A machine is crowded if fewer cores than this are idle, and other programs use more than the
+# profiler itself could, and more than a share of what the job does.
+_MOST_IDLE_CORES = 0.3
+_LEAST_OTHER_CORES, _LEAST_OTHER_SHARE = 0.5, 0.25
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,9 @@ class Usage:
         if not readings:
             return None
         start_ns, end_ns = max(start_ns, readings[0].time_ns), min(end_ns, readings[-1].time_ns)
-        rise = self.rise(field, start_ns, end_ns) if end_ns - start_ns >= _LEAST_NS else None
+        if end_ns - start_ns < _LEAST_INTERVAL_NS:
+            return None
+        rise = self.rise(field, start_ns, end_ns)
         return None if rise is None else rise * 1e9 / (end_ns - start_ns)
 
     def load(self, start_ns: int, end_ns: int) -> Load | None:
@@ -72,14 +76,18 @@ class Usage:
 
 
 def measure_crowding(measured: MeasuredProcess, ranks: int = 1) -> float | None:
-    """How many times the cores that the job got it might have had, if other programs held them."""
+    """How many times as many cores the job could have had without other programs.
+
+    None if the machine was not crowded.
+    """
     usage, edges_ns = read_usage(measured), measured.timeline.edges_ns
     load = usage.load(int(edges_ns[0]), int(edges_ns[-1])) if len(edges_ns) > 1 else None
-    if load is None or usage.limits is None or load.idle > _FEW_IDLE_CORES:
+    if load is None or usage.limits is None or load.idle > _MOST_IDLE_CORES:
         return None
     own = ranks * (load.trainer + load.workers)
     others = usage.limits.cores - load.idle - own
-    return 1 + others / max(own, 1) if others > max(_LEAST_OTHER_CORES, own / 4) else None
+    is_crowded = others > max(_LEAST_OTHER_CORES, _LEAST_OTHER_SHARE * own)
+    return 1 + others / max(own, 1) if is_crowded else None
 
 
 def read_usage(measured: MeasuredProcess) -> Usage:
@@ -98,15 +106,14 @@ def iteration_at(timeline: Timeline, time_ns: int) -> int:
     """0 is the setup. What follows the last iteration's last event counts as part of it."""
     if not len(timeline.marks.times_ns):
         return 0
-    starts_ns = timeline.marks.times_ns[timeline.cuts[:-1]]
-    return int(np.searchsorted(starts_ns, time_ns, side="right"))
+    return int(np.searchsorted(timeline.edges_ns[:-1], time_ns, side="right"))
 
 
 def label_between(timeline: Timeline, start_ns: int, end_ns: int) -> Label | None:
     """The label that fills most of this time, or None outside the marks."""
     times_ns = timeline.marks.times_ns
     first, last = np.searchsorted(times_ns, [start_ns, end_ns], side="right").tolist()
-    first, last = max(0, first - 1), min(last, len(timeline.label_of), len(times_ns) - 1)
+    first, last = max(0, first - 1), min(last, len(timeline.label_of))
     if first >= last:
         return None
     lengths = np.diff(np.clip(times_ns[first : last + 1], start_ns, end_ns + 1))

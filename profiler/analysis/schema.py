@@ -36,7 +36,7 @@ class Finding(Struct, frozen=True):
     trade_off: str | None = None
     seconds_per_start: float | None = None  # gained before the first iteration
     saved_bytes: int | None = None  # of memory, over the iterations recorded
-    key: str = ""  # tells apart the places at which one id is reported, and outlasts an edit
+    key: str = ""  # tells apart the places at which one id is reported, and survives an edit
     # These two hold only an edit that cannot change results.
     patch: str | None = None  # the fix as a unified diff, for `git apply -p0`
     command: list[str] | None = None  # the command to run, if the fix changes it
@@ -180,7 +180,7 @@ class ModuleKind(Struct, frozen=True):
 
 
 class Verdict(Struct, frozen=True):
-    """What bounds the loop, and what its compute consists of."""
+    """What limits the loop's speed, and what its compute consists of."""
 
     bound: str  # the largest phase of the whole run
     is_healthy: bool  # compute-bound, with no finding

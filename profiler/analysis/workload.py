@@ -8,10 +8,11 @@ import numpy as np
 
 from ..inside import protocol
 from ..store.facts import convert_fact
-from ..store.records import Fact, Loader, Site
+from ..store.records import Loader, Site
 from .measured import MeasuredProcess
 from .schema import Throughput
 from .timeline.labels import VALIDATION_DATA, WAIT, Label
+from .timeline.timeline import find_calls_of
 
 T = TypeVar("T")
 
@@ -63,7 +64,7 @@ def measure_throughput(measured: MeasuredProcess, peers: int) -> Throughput | No
 
 
 def list_padded_batches(measured: MeasuredProcess) -> list[PaddedBatch]:
-    """Up to 64 training batches, one an iteration, from the start of the run. Empty if not text.
+    """The run's first training batches, one for each iteration. Empty if they are not text.
 
     Lengths come from `attention_mask`, or from a run of one id at either end of the rows. A batch
     without padding is listed too. One that was only ever seen on a device is not.
@@ -76,7 +77,9 @@ def measure_workload(measured: MeasuredProcess, peers: int, start: int, stop: in
     site, validation_site = _find_loader(measured, WAIT), _find_loader(measured, VALIDATION_DATA)
     loader, shape = site.loader if site else None, facts.get("input_shape")
     earlier, batches = int(fetched[:start].sum()), int(fetched[start:stop].sum())
-    counts = _choose(_read_rows(measured, "tokens", list[tuple[int, int, int | None]]), start, stop)
+    counts = _prefer_window(
+        _read_rows(measured, "tokens", list[tuple[int, int, int | None]]), start, stop
+    )
     tokens = [real for _, real in counts if real is not None]
     size = loader.batch_size if loader else None
     fullness = _measure_fullness(loader, earlier, batches) if loader and batches else 1.0
@@ -106,23 +109,25 @@ def list_input_sizes(measured: MeasuredProcess) -> dict[int, int]:
 
 
 def _read_rows(measured: MeasuredProcess, name: str, kind: type[list[T]]) -> list[T]:
-    """Of a fact whose every note holds the rows that are new."""
-    notes = (note for note in measured.process.notes_of(Fact) if note.name == name)
-    return [row for note in notes for row in convert_fact(note.value, kind) or []]
+    """All rows of a fact that is noted in several batches of rows."""
+    return [row for rows in measured.all_facts(name, kind) for row in rows]
 
 
-def _choose(rows: list[tuple[int, Any, Any]], start: int, stop: int) -> list[tuple[Any, Any]]:
-    """Rows begin with their iteration. The window's are best, unless it has only a few."""
+def _prefer_window(
+    rows: list[tuple[int, Any, Any]], start: int, stop: int
+) -> list[tuple[Any, Any]]:
+    """The window's rows, or all if it has too few. Drops the first column, the iteration."""
     inside = [row[1:] for row in rows if start < row[0] <= stop]
     return inside if 2 * len(inside) >= min(stop - start, len(rows)) else [x[1:] for x in rows]
 
 
 def _list_sizes(measured: MeasuredProcess, start: int, stop: int) -> list[int]:
     """The batch sizes that the inputs' shapes show. A batch may be laid out time first."""
-    facts = measured.process.facts
-    axis = convert_fact(facts.get("batch_axis", 0), int)
-    rows = _choose(_read_rows(measured, "shapes", list[tuple[int, list[int], int]]), start, stop)
-    shapes = [shape for shape, _ in rows] or [convert_fact(facts.get("input_shape"), list[int])]
+    axis = convert_fact(measured.process.facts.get("batch_axis", 0), int)
+    rows = _prefer_window(
+        _read_rows(measured, "shapes", list[tuple[int, list[int], int]]), start, stop
+    )
+    shapes = [shape for shape, _ in rows] or [measured.fact("input_shape", list[int])]
     return [shape[axis] for shape in shapes if axis in (0, 1) and len(shape or ()) > axis]
 
 
@@ -132,11 +137,9 @@ def _find_loader(measured: MeasuredProcess, label: Label) -> Site | None:
 
 
 def _count_backward_passes(measured: MeasuredProcess, start: int, stop: int) -> int:
-    """Without a loader, they are the only sign of accumulated batches."""
-    sites, timeline = measured.process.sites, measured.timeline
-    codes = [
-        code for code, site in sites.items() if sites[site.origin or code].kind == protocol.BACKWARD
-    ]
+    """Without a loader, backward passes are the only sign of accumulated batches."""
+    timeline = measured.timeline
+    codes = list(find_calls_of(measured.process.sites, protocol.BACKWARD))
     marks = timeline.marks.codes[timeline.stretches(start, stop)]
     # Several optimizers, as in a GAN, each have backward passes over the same batch.
     updates = round(np.isin(marks, (protocol.UPDATE, protocol.UPDATE_AGAIN)).sum() / (stop - start))

@@ -1,52 +1,28 @@
 """Read torch.profiler traces and compute on them. Needs neither torch nor pandas."""
 
 from .collectives import Collectives, find_exposed, measure_collectives
-from .device_activity import (
-    DeviceIdle,
-    DeviceTime,
-    attribute_idle,
-    keep_launched,
-    measure_device,
-    measure_lags,
-)
+from .device_activity import attribute_idle, keep_launched, measure_device, measure_lags
 from .events import Trace
 from .flops import Work, count_work, measure_device_seconds
-from .gpu_rates import Peaks, find_peaks
+from .gpu_rates import find_peaks
 from .operators import Kernel, Operator, tabulate_kernels, tabulate_operators
-from .phases import Span, find_phase_spans
-from .precision import Precision, measure_precision
+from .phases import Span
+from .precision import measure_precision
 from .reader import read_trace
-from .replay import WHAT_IFS, Gain, Replay, Segment, build_replay
-from .runtime import (
-    Copies,
-    Launches,
-    Sync,
-    measure_launches,
-    tabulate_blocking,
-    tabulate_copies,
-    tabulate_syncs,
-)
+from .replay import WHAT_IFS, Replay, Segment, build_replay
+from .runtime import measure_launches, tabulate_blocking, tabulate_copies, tabulate_syncs
 from .shapes import Input
-from .steps import Step, Timeline, split_steps
+from .steps import Timeline, split_steps
 
 __all__ = [
     "WHAT_IFS",
     "Collectives",
-    "Copies",
-    "DeviceIdle",
-    "DeviceTime",
-    "Gain",
     "Input",
     "Kernel",
-    "Launches",
     "Operator",
-    "Peaks",
-    "Precision",
     "Replay",
     "Segment",
     "Span",
-    "Step",
-    "Sync",
     "Timeline",
     "Trace",
     "Work",
@@ -55,7 +31,6 @@ __all__ = [
     "count_work",
     "find_exposed",
     "find_peaks",
-    "find_phase_spans",
     "keep_launched",
     "measure_collectives",
     "measure_device",

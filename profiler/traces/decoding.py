@@ -21,6 +21,9 @@ from .files import cut_off, read_blocks
 Time = TypeVar("Time", float, Decimal)
 
 _MAX_PIECE_BYTES = 64 << 20
+# The end of a piece is searched for a cut. The longer tail is for events that are very large.
+_TAIL_BYTES = (4096, 2 << 20)
+_MOST_CUTS_TRIED = 8
 _OPENING = b'{"traceEvents":['
 _CLOSING = b"]}"
 _BETWEEN_EVENTS = re.compile(rb'\}\s*,\s*(\{)\s*"(?:ph|name|cat|args|ts|dur|pid|tid)"')
@@ -31,7 +34,6 @@ _ABSENT = msgspec.Raw(b"null")
 
 class Arguments(msgspec.Struct, gc=False):
     correlation: Any = None
-    size_bytes: Any = msgspec.field(default=None, name="bytes")
     sequence: Any = msgspec.field(default=None, name="Sequence number")
     address: Any = msgspec.field(default=None, name="Addr")
     change_bytes: Any = msgspec.field(default=None, name="Bytes")
@@ -85,7 +87,7 @@ _EXACT = msgspec.json.Decoder(Piece[Decimal], strict=False)
 
 
 class _MisplacedCutError(Exception):
-    """The text is sound as far as it goes, but ends inside a value."""
+    """The text is valid as far as it goes, but ends inside a value."""
 
 
 def decode_pieces(path: Path) -> Iterator[Piece[Any]]:
@@ -125,9 +127,9 @@ def not_a_trace(path: Path, reason: str) -> ProfilerError:
 
 def _find_cuts(text: bytes) -> list[re.Match[bytes]]:
     """The last few places that look like the gap between two events, the latest first."""
-    for tail_bytes in (4096, 2 << 20):
+    for tail_bytes in _TAIL_BYTES:
         if cuts := list(_BETWEEN_EVENTS.finditer(text, max(0, len(text) - tail_bytes))):
-            return cuts[:-9:-1]
+            return cuts[::-1][:_MOST_CUTS_TRIED]
     return []
 
 

@@ -11,16 +11,11 @@ from .phases import PhaseMap, Spans
 
 
 class DeviceTime(msgspec.Struct, frozen=True):
-    """Over the whole trace. Streams overlap, so the four kinds can sum to more than busy."""
+    """Over the whole trace. Work that overlaps on several streams counts once."""
 
-    name: str | None
     busy_seconds: float
-    span_seconds: float
-    kernel_seconds: float
-    memcpy_seconds: float
-    memset_seconds: float
+    span_seconds: float  # from the first work to the last
     communication_seconds: float
-    exposed_communication_seconds: float  # With no other kernel running.
 
 
 class DeviceIdle(msgspec.Struct, frozen=True):
@@ -29,7 +24,6 @@ class DeviceIdle(msgspec.Struct, frozen=True):
     idle_seconds: float
     seconds_by_phase: dict[str, float]
     hidden_loader_seconds: float | None  # The device still had work; None with no data phase.
-    exposed_loader_seconds: float | None
 
 
 def measure_device(trace: Trace) -> DeviceTime | None:
@@ -37,21 +31,15 @@ def measure_device(trace: Trace) -> DeviceTime | None:
     device = trace.device
     if not len(device):
         return None
-    kernels, communication = (merge_kind(trace, kind) for kind in (Kind.KERNEL, Kind.COMMUNICATION))
     return DeviceTime(
-        name=trace.device_name,
         busy_seconds=device.merge().seconds,
         span_seconds=int(device.end_ns.max() - device.start_ns[0]) / 1e9,
-        kernel_seconds=kernels.seconds,
-        memcpy_seconds=merge_kind(trace, Kind.MEMCPY).seconds,
-        memset_seconds=merge_kind(trace, Kind.MEMSET).seconds,
-        communication_seconds=communication.seconds,
-        exposed_communication_seconds=(communication - kernels).seconds,
+        communication_seconds=merge_kind(trace, Kind.COMMUNICATION).seconds,
     )
 
 
 def measure_lags(trace: Trace, instants_ns: Ints) -> Ints:
-    """For each rising instant, the nanoseconds until the device had done all queued before it."""
+    """For each sorted instant, the nanoseconds until the device finished all earlier launches."""
     device, launched_ns = trace.device, trace.launched_ns
     if not len(device) or not len(instants_ns):
         return np.zeros_like(instants_ns)
@@ -103,7 +91,6 @@ def attribute_idle(trace: Trace, spans: Spans | None = None) -> DeviceIdle | Non
         idle_seconds=(spanned - busy).seconds,
         seconds_by_phase=by_phase,
         hidden_loader_seconds=None if loading is None else (loading - starved).seconds,
-        exposed_loader_seconds=by_phase.get("data"),
     )
 
 

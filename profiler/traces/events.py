@@ -9,8 +9,20 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from .intervals import Intervals, Ints, Mask, find_parents, pick
+from .intervals import Intervals, Ints, Mask, find_latest, find_parents, pick
 from .shapes import Inputs, parse_inputs
+
+# Patterns for the names of events that several modules look for.
+ATEN = r"^aten::"
+COPY = r"^aten::(to|_to_copy|copy_)$"
+BACKWARD_NODE = r"^autograd::engine::evaluate_function"
+BACKWARD = rf"{BACKWARD_NODE}|^torch::autograd::Accum|^\w+Backward\d*$"
+STEP = r"^ProfilerStep#"
+FETCH = r"^enumerate\(DataLoader\)"
+UPDATE = r"^Optimizer\.step#"
+COLLECTIVE_ANNOTATION = r"^(nccl|gloo|xccl|hccl):"
+COLLECTIVE_OPERATOR = r"^(_?c10d(_functional)?|symm_mem)::|^record_param_comms"
+GRAPH_LAUNCH = r"GraphLaunch"
 
 
 class Kind(IntEnum):
@@ -34,7 +46,6 @@ class Events:
     start_ns: Ints
     end_ns: Ints
     correlation: Ints  # Ties device work to the runtime call that launched it; -1 if absent.
-    size_bytes: Ints  # -1 if absent.
     sequence: Ints  # Ties a backward node to its forward operator; -1 if absent.
     inputs: NDArray[np.int32]  # An index into Trace.inputs.
 
@@ -99,7 +110,7 @@ class Trace:
         return self.select(events, re.compile(pattern).search)
 
     def select(self, events: Events, accept: Callable[[str], object]) -> Mask:
-        """Which events have a name that `accept` likes. It sees each distinct name once."""
+        """Which events have a name for which `accept` is true. It is called once for each name."""
         accepted = np.zeros(len(self.names), bool)
         for name in np.flatnonzero(np.bincount(events.name)).tolist():
             accepted[name] = bool(accept(self.names[name]))
@@ -124,9 +135,14 @@ class Trace:
         wanted = self.device.correlation
         order = np.argsort(self.runtime.correlation)
         known = self.runtime.correlation[order]
-        place = np.searchsorted(known, wanted, side="right") - 1
+        place = find_latest(known, wanted)
         found = (wanted >= 0) & (pick(known, place) == wanted)
         return np.where(found, pick(order, place), -1)
+
+    @property
+    def launchers(self) -> Ints:
+        """For each device event, the row of the operator that launched it, or -1."""
+        return pick(self.runtime_parents, self.launches)
 
     @cached_property
     def launched_ns(self) -> Ints:

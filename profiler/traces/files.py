@@ -12,7 +12,7 @@ from ..errors import ProfilerError
 MAX_TRACE_BYTES = 2_000_000_000
 BLOCK_BYTES = 1 << 20
 _SAMPLE_BYTES = 16 << 20
-_BEST_GZIP_RATIO = 1032
+_BEST_GZIP_RATIO = 1032  # The deflate format cannot compress any further.
 
 
 def read_blocks(path: Path) -> Iterator[bytes]:

@@ -6,21 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .events import Trace
+from .events import GRAPH_LAUNCH, Trace
 from .formulas import FORMULAS, MOVES_NOTHING, count_arithmetic, count_bytes
-from .intervals import Ints, Mask, pick
+from .intervals import Floats, Ints, Mask, find_outermost, pick, sum_by
 from .precision import match_format, match_matrix_kernels
 from .shapes import describe_shapes
 
-Floats = NDArray[np.float64]
-
-# Names of operators that multiply matrices, by calling one with a formula or out of our sight.
+# Names of operators that multiply matrices, either through one with a formula or in native code.
 _MAY_MULTIPLY = re.compile(
     r"^triton_tem_|^(?!.*autograd::)\w+::(?!.*(choice|reorder|flatten|pack$|_cell|(?<=::)_use_))"
     r".*((?<!fbge)mm(_|$)|matmul|(::|_)linear(_|$)|conv(olution|\dd|_)|attention|attn|rnn|lstm|gru$"
     r"|transformer)"
 )
-GRAPH_LAUNCH = r"GraphLaunch"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +36,6 @@ class Work:
     owner: Ints  # The row itself, one that called it, or -1 for a wrapper or a view.
     has_hidden_work: bool  # A CUDA graph or a matrix kernel was launched outside every operator.
 
-    @property
-    def total_flops(self) -> float | None:
-        """Of the whole trace. None if any part of it cannot be counted."""
-        total = float(self.flops.sum())
-        return None if self.has_hidden_work or np.isnan(total) else total
-
 
 def count_work(trace: Trace) -> Work:
     """The FLOPs, bytes, precision and shapes of every operator call."""
@@ -62,6 +53,7 @@ def count_work(trace: Trace) -> Work:
         np.flatnonzero(trace.match(trace.runtime, GRAPH_LAUNCH)),
     )
     launchers = pick(trace.runtime_parents, launches)
+    # An opaque operator multiplies matrices, but the trace does not tell how much.
     opaque = trace.select(operators, lambda name: name in FORMULAS or _MAY_MULTIPLY.search(name))
     opaque &= ~counted & ~_match_callers(parents, counted)
     opaque[launchers[launchers >= 0]] = True
@@ -76,8 +68,7 @@ def count_work(trace: Trace) -> Work:
     owner = np.where(owner < 0, find_outermost(parents, arithmetic | moves), owner)
     owns = owner == np.arange(len(operators))
 
-    in_tf32 = pick(trace.runtime_parents, trace.launches[match_format(trace, "tf32")])
-    in_tf32 = pick(owner, in_tf32)
+    in_tf32 = pick(owner, trace.launchers[match_format(trace, "tf32")])
     precision[in_tf32[in_tf32 >= 0]] = "tf32"
     return Work(
         flops=np.where(counted, flops, np.where(opaque, np.nan, 0.0)),
@@ -89,29 +80,11 @@ def count_work(trace: Trace) -> Work:
     )
 
 
-def measure_device_seconds(trace: Trace, owner: Ints | None = None) -> Floats | None:
-    """For each operator row, the device time of what it launched itself. None with no device.
-
-    Given `Work.owner`, an owner also gets the time of the rows that it covers.
-    """
+def measure_device_seconds(trace: Trace) -> Floats | None:
+    """For each operator row, the device time of what it launched itself. None with no device."""
     if not len(trace.device):
         return None
-    rows = pick(trace.runtime_parents, trace.launches)
-    if owner is not None:
-        rows = np.where(pick(owner, rows) >= 0, pick(owner, rows), rows)
-    sums_ns = np.bincount(rows + 1, trace.device.duration_ns, minlength=len(trace.operators) + 1)
-    return sums_ns[1:] / 1e9
-
-
-def find_outermost(parents: Ints, wanted: Mask) -> Ints:
-    """For each row, the outermost wanted row among itself and those that called it, or -1."""
-    found = np.full(len(parents), -1, np.int64)
-    rows = above = np.arange(len(parents))
-    while len(rows):
-        found[rows[wanted[above]]] = above[wanted[above]]
-        above = parents[above]
-        rows, above = rows[above >= 0], above[above >= 0]
-    return found
+    return sum_by(trace.launchers, trace.device.duration_ns, len(trace.operators)) / 1e9
 
 
 def _match_callers(parents: Ints, called: Mask) -> Mask:

@@ -54,7 +54,7 @@ def _convolution(inputs: Inputs) -> Cost:
     if transposed is None:
         raise _UncountableError
     if not transposed:
-        return _slide(source, weight, stride, padding, dilation)
+        return _forward_convolution(source, weight, stride, padding, dilation)
     sizes = [
         (size - 1) * step - 2 * pad + spread * (kernel - 1) + more + 1
         for size, kernel, step, pad, spread, more in _by_axis(
@@ -69,10 +69,10 @@ def _fused_convolution(inputs: Inputs) -> Cost:
     """oneDNN's, in compiled graphs. The weight and bias come just before the three lists."""
     lists = next((n for n, each in enumerate(inputs) if isinstance(each.value, list)), len(inputs))
     padding, stride, dilation = (each.value for each in inputs[lists : lists + 3])
-    return _slide(inputs[0], inputs[lists - 2], stride, padding, dilation)
+    return _forward_convolution(inputs[0], inputs[lists - 2], stride, padding, dilation)
 
 
-def _slide(
+def _forward_convolution(
     source: Input, weight: Input, stride: list[int], padding: list[int], dilation: list[int]
 ) -> Cost:
     sizes = [
@@ -100,7 +100,7 @@ def _convolution_backward(inputs: Inputs) -> Cost:
 
 
 def _attention(inputs: Inputs, *, backward: bool, length_axis: int) -> Cost:
-    query, key, value = inputs[backward : backward + 3]
+    query, key, value = inputs[1:4] if backward else inputs[:3]
     # Sequences that are packed end to end have three axes, and lengths that no trace records.
     if len(query.dims) != 4:
         raise _UncountableError
@@ -144,7 +144,7 @@ def _list_attention() -> dict[str, Callable[[Inputs], Cost]]:
             "cudnn_attention",
             "fused_attention_overrideable",
         ):
-            name = f"aten::_scaled_dot_product_{kernel}" + "_backward" * backward
+            name = f"aten::_scaled_dot_product_{kernel}" + ("_backward" if backward else "")
             formulas[name] = partial(_attention, backward=backward, length_axis=2)
         for kernel, axis in (("flash", 1), ("efficient", 1), ("cudnn", 2)):
             name = f"aten::_{kernel}_attention_" + ("backward" if backward else "forward")

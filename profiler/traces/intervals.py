@@ -1,4 +1,7 @@
-"""Arithmetic on stretches of time, in whole nanoseconds so that sums are exact."""
+"""Arithmetic on stretches of time, in whole nanoseconds so that sums are exact, and on rows.
+
+A column that points to rows of another uses -1 for "none".
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 
@@ -57,7 +61,7 @@ class Intervals:
         return sum_seconds(self.end_ns - self.start_ns)
 
     def sum_before(self, instants_ns: Ints) -> Ints:
-        """For each instant, the nanoseconds of these that have passed by then."""
+        """For each instant, how many nanoseconds of the intervals lie before it."""
         row = np.searchsorted(self.start_ns, instants_ns, side="right")
         total_ns = np.append(0, np.cumsum(self.end_ns - self.start_ns))[row]
         return np.asarray(total_ns - np.maximum(0, np.append(0, self.end_ns)[row] - instants_ns))
@@ -67,7 +71,7 @@ class Intervals:
 
     def locate(self, instants_ns: Ints) -> Ints:
         """For each instant, the number of the interval that holds it, or -1."""
-        row = np.searchsorted(self.start_ns, instants_ns, side="right") - 1
+        row = find_latest(self.start_ns, instants_ns)
         return np.where(instants_ns < pick(self.end_ns, row), row, -1)
 
     def holds(self, instants_ns: Ints) -> Mask:
@@ -87,6 +91,22 @@ def pick(values: NDArray[Any], rows: NDArray[Any]) -> Ints:
     """`values[rows]`, where row -1 means "none" and gives -1."""
     picked: Ints = np.append(values, -1)[rows].astype(np.int64, copy=False)
     return picked
+
+
+def pick_flags(flags: Mask, rows: NDArray[Any]) -> Mask:
+    """`flags[rows]`, where row -1 gives False."""
+    picked: Mask = np.append(flags, False)[rows]
+    return picked
+
+
+def sum_by(rows: NDArray[Any], values: NDArray[Any], count: int) -> Floats:
+    """For each of `count` rows, the sum of the values that point to it."""
+    return np.bincount(rows + 1, values, count + 1)[1:].astype(np.float64)
+
+
+def find_latest(sorted_values: NDArray[Any], wanted: ArrayLike) -> Ints:
+    """For each wanted value, the last row that is not above it, or -1."""
+    return np.asarray(np.searchsorted(sorted_values, np.asarray(wanted), side="right") - 1)
 
 
 def count_between(sorted_ns: Ints, start_ns: Ints, end_ns: Ints) -> Ints:
@@ -113,3 +133,14 @@ def find_parents(thread: NDArray[np.int32], start_ns: Ints, end_ns: Ints, parent
         if row < parent_rows:
             stack.append(row)
     return parents
+
+
+def find_outermost(parents: Ints, wanted: Mask) -> Ints:
+    """For each row, the outermost wanted row among itself and those that called it, or -1."""
+    found = np.full(len(parents), -1, np.int64)
+    rows = above = np.arange(len(parents))
+    while len(rows):
+        found[rows[wanted[above]]] = above[wanted[above]]
+        above = parents[above]
+        rows, above = rows[above >= 0], above[above >= 0]
+    return found

@@ -4,13 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .events import Events, Trace
+from .events import BACKWARD, FETCH, STEP, UPDATE, Events, Trace
 from .intervals import Intervals, Ints, count_between
 
-STEP = r"^ProfilerStep#"
-FETCH = r"^enumerate\(DataLoader\)"
-_UPDATE = r"^Optimizer\.step#"
-BACKWARD = r"^autograd::engine::evaluate_function|^torch::autograd::Accum|^\w+Backward\d*$"
 # Operators that a model runs and a loader or a metric seldom does.
 _MODEL = (
     r"^aten::(linear|addmm|b?mm|matmul|einsum|conv(olution|_transpose|\dd)|embedding|lstm|gru|rnn"
@@ -44,7 +40,7 @@ def find_landmarks(trace: Trace) -> Landmarks:
     empty = count_between(others_ns, gaps.start_ns, gaps.end_ns) == 0
     backward = nodes | Intervals(gaps.start_ns[empty], gaps.end_ns[empty])
 
-    updates = trace.find(annotations, _UPDATE).merge()
+    updates = trace.find(annotations, UPDATE).merge()
     model_ns = trace.operators.start_ns[on_main & trace.match(trace.operators, _MODEL)]
     # An update that holds a backward pass runs a closure, and so a forward pass too.
     plain_updates = updates - updates.holding(backward.start_ns)
@@ -62,7 +58,7 @@ def find_landmarks(trace: Trace) -> Landmarks:
 def find_main_thread(trace: Trace) -> int:
     for events in (
         trace.find(trace.annotations, STEP),
-        trace.find(trace.annotations, _UPDATE),
+        trace.find(trace.annotations, UPDATE),
         trace.find(trace.operators, _MODEL),
         trace.operators,
         trace.annotations,

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .events import Kind, Trace
-from .intervals import Ints, pick
+from .intervals import Floats, Ints, pick, sum_by
 from .phases import PhaseMap, Spans
 
 
@@ -42,11 +42,9 @@ def tabulate_operators(trace: Trace, spans: Spans | None = None) -> list[Operato
     repeat = (pick(operators.name, parents) == operators.name) & (children[parents + 1] == 1)
     calls = np.bincount(groups[~repeat], minlength=len(keys))
     total = _sum_seconds(groups[~repeat], duration_ns[~repeat], len(keys))
-    own = _sum_seconds(
-        np.append(groups, pick(groups, parents)), np.append(duration_ns, -duration_ns), len(keys)
-    )
-    launchers = pick(groups, pick(trace.runtime_parents, trace.launches))
-    device = _sum_seconds(launchers, trace.device.duration_ns, len(keys))
+    self_ns = duration_ns - sum_by(parents, duration_ns, len(operators))
+    own = _sum_seconds(groups, self_ns, len(keys))
+    device = _sum_seconds(pick(groups, trace.launchers), trace.device.duration_ns, len(keys))
     rows = [
         Operator(
             name=trace.names[name],
@@ -90,7 +88,5 @@ def _group(
     return keys, np.searchsorted(distinct, codes)
 
 
-def _sum_seconds(groups: Ints, durations_ns: Ints, count: int) -> list[float]:
-    """Each group's sum. Group -1 is dropped."""
-    sums_ns = np.bincount(groups + 1, weights=durations_ns, minlength=count + 1)
-    return [total / 1e9 for total in sums_ns[1:].tolist()]
+def _sum_seconds(groups: Ints, durations_ns: Ints | Floats, count: int) -> list[float]:
+    return [total / 1e9 for total in sum_by(groups, durations_ns, count).tolist()]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .events import Trace
-from .intervals import Intervals, Ints, pick
+from .intervals import Intervals, Ints, find_latest, pick
 
 ANNOTATION_PREFIX = "trainprof::"
 
@@ -24,7 +24,7 @@ class Span(NamedTuple):
 Spans = Iterable[Span | tuple[float, float, str]]
 
 
-def find_phase_spans(trace: Trace) -> list[Span]:
+def _read_annotated_spans(trace: Trace) -> list[Span]:
     """The trace's own `trainprof::PHASE` annotations, which may nest."""
     marks = trace.find(trace.annotations, f"^{ANNOTATION_PREFIX}")
     return [
@@ -45,8 +45,8 @@ class PhaseMap:
 
     @classmethod
     def build(cls, trace: Trace, spans: Spans | None) -> "PhaseMap":
-        """Flatten the spans, or the trace's own annotations if there are none to give."""
-        given = list(find_phase_spans(trace) if spans is None else spans)
+        """Flatten the spans. If they are None, use the trace's own annotations."""
+        given = list(_read_annotated_spans(trace) if spans is None else spans)
         names = list(dict.fromkeys(span[2] for span in given))
         times = np.array([span[:2] for span in given], float).reshape(-1, 2)
         start_ns, end_ns = np.rint(times * 1e9).astype(np.int64).T
@@ -58,7 +58,7 @@ class PhaseMap:
         return cls(names, edges_ns, numbers)
 
     def locate(self, instants_ns: Ints) -> Ints:
-        return pick(self.numbers, np.searchsorted(self.edges_ns, instants_ns, side="right") - 1)
+        return pick(self.numbers, find_latest(self.edges_ns, instants_ns))
 
     def name(self, number: int) -> str | None:
         return self.names[number] if number >= 0 else None

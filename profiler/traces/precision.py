@@ -34,25 +34,14 @@ class Precision(msgspec.Struct, frozen=True):
     fp32_seconds: float
     tf32_seconds: float
     half_seconds: float  # 16 bits or fewer.
-    unknown_seconds: float
-    fp32_share: float  # Of the time in all kernels but those that communicate.
 
 
 def measure_precision(trace: Trace) -> Precision | None:
     """None if no kernel's name tells its format."""
-    kernels = trace.device[trace.device.kind == Kind.KERNEL]
-    seconds = {
-        name: trace.device[match_format(trace, name)].merge().seconds for name in (*_FORMATS, None)
-    }
-    if not any(seconds[name] for name in _FORMATS):
+    seconds = {name: trace.device[match_format(trace, name)].merge().seconds for name in _FORMATS}
+    if not any(seconds.values()):
         return None
-    return Precision(
-        fp32_seconds=seconds["fp32"],
-        tf32_seconds=seconds["tf32"],
-        half_seconds=seconds["half"],
-        unknown_seconds=seconds[None],
-        fp32_share=seconds["fp32"] / kernels.merge().seconds,
-    )
+    return Precision(seconds["fp32"], seconds["tf32"], seconds["half"])
 
 
 def match_matrix_kernels(trace: Trace) -> Mask:
@@ -61,8 +50,8 @@ def match_matrix_kernels(trace: Trace) -> Mask:
     return found
 
 
-def match_format(trace: Trace, wanted: str | None) -> Mask:
-    """Which device events are matrix kernels in half, tf32 or fp32, or (None) do not say."""
+def match_format(trace: Trace, wanted: str) -> Mask:
+    """Which device events are matrix kernels in this format: half, tf32 or fp32."""
 
     def is_wanted(kernel: str) -> bool:
         return next((name for name in _FORMATS if _FORMATS[name].search(kernel)), None) == wanted

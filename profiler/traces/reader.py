@@ -10,8 +10,17 @@ from typing import Any
 import numpy as np
 
 from .decoding import Arguments, Distribution, Event, decode_pieces, not_a_trace
-from .events import Allocations, Events, Kind, Trace
-from .intervals import Ints, pick
+from .events import (
+    COLLECTIVE_ANNOTATION,
+    COLLECTIVE_OPERATOR,
+    FETCH,
+    STEP,
+    Allocations,
+    Events,
+    Kind,
+    Trace,
+)
+from .intervals import Ints, pick_flags
 
 # Both schemas' categories, in lower case. Left out on purpose: gpu_user_annotation and cuda_sync,
 # which lie on device streams but are not work.
@@ -31,15 +40,14 @@ _KINDS = {
 }
 _RUNTIME = re.compile(r"(?:(\w+)_)?(?:runtime|driver)")  # of any backend
 _NO_WORK = re.compile(r"|trace|overhead|gpu_user_annotation|\w+_(sync|insight|profiler_range)")
-_COLLECTIVE_OPERATOR = r"^(_?c10d(_functional)?|symm_mem)::|^record_param_comms"
 # Old versions file annotations under operators, so only the name tells them apart.
 _ANNOTATION = re.compile(
-    r"ProfilerStep#|Optimizer\.|enumerate\(DataLoader\)|trainprof::|(nccl|gloo|xccl|hccl):|## "
+    rf"{STEP}|{FETCH}|{COLLECTIVE_ANNOTATION}|Optimizer\.|trainprof::|## "
     r"|(Distributed)?DataParallel\.forward"
 )
-_COMMUNICATION = re.compile(r"(void )?(nccl|rccl|msccl)")
+_COLLECTIVE_KERNEL = re.compile(r"(void )?(nccl|rccl|msccl)")
 # Far enough from the end of int64 that two times can be subtracted.
-_MAX_US = 4e15
+_LATEST_US = 4e15
 _NO_ARGUMENTS = Arguments()
 
 
@@ -82,8 +90,7 @@ def read_trace(path: str | os.PathLike[str]) -> Trace:
         unread=tuple(sorted(columns.unread)),
     )
     # A kernel that a collective launched is communication, whichever library it is from.
-    launchers = pick(trace.runtime_parents, trace.launches)
-    is_collective = np.append(trace.match(trace.operators, _COLLECTIVE_OPERATOR), False)[launchers]
+    is_collective = pick_flags(trace.match(trace.operators, COLLECTIVE_OPERATOR), trace.launchers)
     device.kind[is_collective & (device.kind == Kind.KERNEL)] = Kind.COMMUNICATION
     return trace
 
@@ -101,7 +108,6 @@ class _Columns:
         self._allocations = array("q")
         self._duration_ns = array("q")
         self._correlation = array("q")
-        self._size_bytes = array("q")
         self._sequence = array("q")
         self._inputs = array("i")
         self._source = array("i")
@@ -109,17 +115,9 @@ class _Columns:
         self._sources: list[tuple[Kind, int, int]] = []
 
     def extend(self, events: list[Event[Any]]) -> None:
-        for each in (e for e in events if e.name == "[memory]"):
-            a = each.args or _NO_ARGUMENTS
-            with contextlib.suppress(TypeError, OverflowError, ValueError):
-                row = [
-                    int((each.ts or 0) * 1000),
-                    a.address,
-                    a.change_bytes,
-                    a.total_bytes,
-                    a.device_type,
-                ]
-                self._allocations += array("q", row)
+        for event in events:
+            if event.name == "[memory]":
+                self._add_allocation(event)
         events = [e for e in events if e.ph == "X" and e.ts is not None and e.dur is not None]
         known = self._source_numbers
         numbers = [known.get((e.cat, e.name, e.pid, e.tid)) for e in events]
@@ -130,7 +128,7 @@ class _Columns:
         start_us = np.array([e.ts for e in events])  # Floats, or Decimals where those fall short.
         duration_us = np.array([e.dur for e in events], float)
         # An event that was still open when recording stopped has no usable length.
-        kept = (duration_us >= 0) & (duration_us < _MAX_US - abs(start_us.astype(float)))
+        kept = (duration_us >= 0) & (duration_us < _LATEST_US - abs(start_us.astype(float)))
         kept &= np.array(source) >= 0
         whole_us = start_us[kept].astype(np.int64)
         fraction_us = (start_us[kept] - whole_us).astype(float)
@@ -141,7 +139,6 @@ class _Columns:
             (self._duration_ns, np.rint(duration_us[kept] * 1000)),
             (self._source, np.array(source)[kept]),
             (self._correlation, _to_counts([a.correlation for a in arguments])[kept]),
-            (self._size_bytes, _to_counts([a.size_bytes for a in arguments])[kept]),
             (self._sequence, _to_counts([a.sequence for a in arguments])[kept]),
             (self._inputs, np.array(inputs)[kept]),
         ):
@@ -161,7 +158,6 @@ class _Columns:
             start_ns,
             end_ns,
             np.asarray(self._correlation),
-            np.asarray(self._size_bytes),
             np.asarray(self._sequence),
             np.asarray(self._inputs),
         )
@@ -170,6 +166,12 @@ class _Columns:
         time_ns, address, size, total, device = np.array(self._allocations).reshape(-1, 5).T
         found = Allocations(time_ns - origin_ns, address, size, total, device != 0)
         return found[np.argsort(time_ns, kind="stable")]
+
+    def _add_allocation(self, event: Event[Any]) -> None:
+        given = event.args or _NO_ARGUMENTS
+        values = given.address, given.change_bytes, given.total_bytes, given.device_type
+        with contextlib.suppress(TypeError, OverflowError, ValueError):
+            self._allocations += array("q", [int((event.ts or 0) * 1000), *values])
 
     def _add_source(self, event: Event[Any]) -> int:
         """The number of the event's source, or -1 if such events are not read."""
@@ -201,7 +203,7 @@ def _classify(event: Event[Any]) -> Kind | None:
         kind = Kind.KERNEL
     if kind is Kind.OPERATOR and _ANNOTATION.match(name):
         return Kind.ANNOTATION
-    if kind is Kind.KERNEL and _COMMUNICATION.match(name):
+    if kind is Kind.KERNEL and _COLLECTIVE_KERNEL.match(name):
         return Kind.COMMUNICATION
     return kind
 

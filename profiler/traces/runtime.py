@@ -5,8 +5,8 @@ from collections import defaultdict
 import msgspec
 import numpy as np
 
-from .events import Events, Kind, Trace
-from .intervals import Ints, Mask, pick, sum_seconds
+from .events import ATEN, COPY, Kind, Trace
+from .intervals import Ints, Mask, pick, pick_flags, sum_seconds
 from .phases import PhaseMap, Spans
 
 _LAUNCH = r"Launch(?!HostFunc)|^runFunction"
@@ -19,19 +19,17 @@ _TO_DEVICE = r"HtoD|[HM]2D"
 
 
 class Sync(msgspec.Struct, frozen=True):
-    """Host time blocked on the device. Most of it is the device's real work, not a loss."""
+    """The calls of one operator that made the host wait for the device."""
 
     operator: str | None  # Such as aten::item. None for a bare torch.cuda.synchronize().
     phase: str | None
     calls: int
-    blocked_seconds: float
-    idle_after_seconds: float | None  # Until the device worked again: the most a removal can gain.
+    # Most of a wait is the device's real work. Only the idle time after it can be gained.
+    idle_after_seconds: float | None
 
 
 class Launches(msgspec.Struct, frozen=True):
     kernels: int
-    calls: int | None  # Fewer than the kernels under CUDA graphs.
-    host_seconds: float | None
     median_kernel_seconds: float | None
 
 
@@ -40,7 +38,6 @@ class Copies(msgspec.Struct, frozen=True):
 
     memory: str | None  # pageable or pinned. ROCm does not say.
     calls: int
-    size_bytes: int | None
     device_seconds: float
     host_seconds: float | None  # In the calls that started them.
 
@@ -68,7 +65,7 @@ def tabulate_blocking(trace: Trace, spans: Spans) -> list[Blocking]:
 
 
 def tabulate_syncs(trace: Trace, spans: Spans | None = None) -> list[Sync]:
-    """One row for each operator and phase that waited on the device, by falling blocked time.
+    """One row for each operator and phase that waited on the device, longest wait first.
 
     Where there are spans, waits outside them are left out: the profiler makes one as it stops.
     """
@@ -89,18 +86,17 @@ def tabulate_syncs(trace: Trace, spans: Spans | None = None) -> list[Sync]:
     names = pick(trace.operators.name, callers)
     for row, key in enumerate(zip(names.data, phases.locate(waits.start_ns).data, strict=True)):
         groups[key].append(row)
-    table = [
+    ranked = sorted(groups.items(), key=lambda group: -waits[np.array(group[1])].merge().seconds)
+    return [
         Sync(
             operator=trace.names[name] if name >= 0 else None,
             phase=phases.name(phase),
             # One operator can block twice, in a copy and then on its stream.
             calls=len(np.unique(callers[own])) if name >= 0 else len(own),
-            blocked_seconds=waits[np.array(own)].merge().seconds,
             idle_after_seconds=sum_seconds(idle_ns[own]) if len(trace.device) else None,
         )
-        for (name, phase), own in groups.items()
+        for (name, phase), own in ranked
     ]
-    return sorted(table, key=lambda row: -row.blocked_seconds)
 
 
 def measure_launches(trace: Trace) -> Launches | None:
@@ -108,17 +104,8 @@ def measure_launches(trace: Trace) -> Launches | None:
     if not len(trace.device):
         return None
     kernels = trace.device[np.isin(trace.device.kind, (Kind.KERNEL, Kind.COMMUNICATION))]
-    calls = trace.find(trace.runtime, _LAUNCH)
-    # A runtime call can hold the driver call that carries it out; that is one launch.
-    on_threads = [calls[calls.thread == thread] for thread in np.unique(calls.thread)]
-    nested = sum(int((own.start_ns[1:] < own.end_ns[:-1]).sum()) for own in on_threads)
-    seen = len(trace.runtime) > 0
-    return Launches(
-        kernels=len(kernels),
-        calls=len(calls) - nested if seen else None,
-        host_seconds=sum(own.merge().seconds for own in on_threads) if seen else None,
-        median_kernel_seconds=float(np.median(kernels.duration_ns)) / 1e9 if len(kernels) else None,
-    )
+    median_seconds = float(np.median(kernels.duration_ns)) / 1e9 if len(kernels) else None
+    return Launches(len(kernels), median_seconds)
 
 
 def tabulate_copies(trace: Trace) -> list[Copies]:
@@ -131,16 +118,9 @@ def tabulate_copies(trace: Trace) -> list[Copies]:
         copies, launches = device[uploads & rows], np.unique(trace.launches[uploads & rows])
         if not len(copies):
             continue
-        sized, linked = copies.size_bytes.min() >= 0, launches.min() >= 0
-        table.append(
-            Copies(
-                memory=memory,
-                calls=len(copies),
-                size_bytes=int(copies.size_bytes.sum()) if sized else None,
-                device_seconds=copies.merge().seconds,
-                host_seconds=sum_seconds(trace.runtime[launches].duration_ns) if linked else None,
-            )
-        )
+        is_linked = launches.min() >= 0
+        host_seconds = sum_seconds(trace.runtime[launches].duration_ns) if is_linked else None
+        table.append(Copies(memory, len(copies), copies.merge().seconds, host_seconds))
     return table
 
 
@@ -155,12 +135,17 @@ def match_waits(trace: Trace) -> Mask:
     return waits
 
 
-def find_uploaders(trace: Trace) -> Events:
-    """The `aten::to` and `aten::copy_` calls that copied to the device."""
-    launches = trace.launches[match_uploads(trace)]
+def find_uploaders(trace: Trace) -> Ints:
+    """The rows of the `.to()` and `.copy_()` calls that copied to the device."""
+    callers = find_copiers(trace, match_uploads(trace))
+    return callers[trace.match(trace.operators, COPY)[callers]]
+
+
+def find_copiers(trace: Trace, copies: Mask) -> Ints:
+    """The rows of the operators that the user's code called to start these device events."""
+    launches = trace.launches[copies]
     callers = find_callers(trace, launches[launches >= 0])
-    operators = trace.operators[np.unique(callers[callers >= 0])]
-    return trace.find(operators, r"^aten::(to|_to_copy|copy_)$")
+    return np.unique(callers[callers >= 0])
 
 
 def find_callers(trace: Trace, calls: Ints) -> Ints:
@@ -169,11 +154,11 @@ def find_callers(trace: Trace, calls: Ints) -> Ints:
     That is the outermost of a run of aten operators: `aten::item`, not the
     `aten::_local_scalar_dense` inside it.
     """
-    aten = np.append(trace.match(trace.operators, "^aten::"), False)
+    is_aten = trace.match(trace.operators, ATEN)
     callers = trace.runtime_parents[calls]
     while True:
         parents = pick(trace.operator_parents, callers)
-        climbing = aten[parents]
+        climbing = pick_flags(is_aten, parents)
         if not climbing.any():
             return callers
         callers = np.where(climbing, parents, callers)

@@ -89,7 +89,7 @@ def describe_shapes(inputs: Inputs) -> str:
     """The first few tensors' sizes, such as `32x3x224x224, 64x3x7x7`."""
     sizes = [dims for each in inputs for dims in each.members or (each.dims,) if dims]
     words = ["x".join(map(str, dims)) for dims in sizes[:_SHOWN_TENSORS]]
-    return ", ".join(words + ["..."] * (len(sizes) > _SHOWN_TENSORS))
+    return ", ".join([*words, "..."] if len(sizes) > _SHOWN_TENSORS else words)
 
 
 def read_shapes(description: str) -> list[tuple[int, ...]]:

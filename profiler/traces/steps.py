@@ -1,15 +1,16 @@
-"""Divide a trace into steps, and each step into phases."""
+"""Divide a trace into steps and each step into phases, from the events that torch records."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
 
-from .events import Trace
-from .inferred_phases import Layer, infer_layers
-from .intervals import Intervals, Ints, count_between, pick
-from .landmarks import STEP, Landmarks, find_landmarks
-from .phases import Span
+from ..inside.phases import CLAIMS, LIBRARY_FRAMES
+from .events import COLLECTIVE_ANNOTATION, COLLECTIVE_OPERATOR, GRAPH_LAUNCH, STEP, Trace
+from .intervals import Intervals, Ints, count_between, find_latest, pick
+from .landmarks import Landmarks, find_landmarks
+from .phases import PhaseMap, Span
+from .runtime import find_uploaders, match_waits
 
 StepSource = Literal["ProfilerStep", "Optimizer.step", "whole trace"]
 
@@ -23,13 +24,18 @@ class Step(msgspec.Struct, frozen=True):
 
 
 class Timeline(msgspec.Struct, frozen=True):
-    source: StepSource  # What the steps were told from.
+    source: StepSource  # The events that showed where steps begin.
     steps: tuple[Step, ...]
-    has_loader: bool  # If not, loading was not measured, and lies in `other`.
 
     @property
     def spans(self) -> list[Span]:
         return [span for step in self.steps for span in step.spans]
+
+
+class _Layer(NamedTuple):
+    time: Intervals
+    phase: str
+    part: str | None = None
 
 
 def split_steps(trace: Trace) -> Timeline:
@@ -46,8 +52,8 @@ def split_steps(trace: Trace) -> Timeline:
     marked = trace.find(trace.annotations, STEP)
     marked = marked[marked.thread == marks.main_thread]
     cuts_ns = np.unique(np.concatenate([[first_ns, last_ns], marked.start_ns, marked.end_ns]))
-    layers = [Layer(Intervals.merge([first_ns], [last_ns]), "other")]
-    layers += infer_layers(trace, marks, cuts_ns)
+    layers = [_Layer(Intervals.merge([first_ns], [last_ns]), "other")]
+    layers += _infer_layers(trace, marks, cuts_ns)
     edges_ns, tops = _flatten(layers)
     phases = np.array([layer.phase for layer in layers])[tops]
     fetches_ns, validations_ns = edges_ns[phases == "data"], edges_ns[phases == "validation"]
@@ -64,10 +70,10 @@ def split_steps(trace: Trace) -> Timeline:
         _cut_step(start, end, edges_ns, tops, layers)
         for start, end in zip(start_ns.tolist(), end_ns.tolist(), strict=True)
     )
-    return Timeline(source, steps, has_loader=bool(len(marks.fetches) or len(fetches_ns)))
+    return Timeline(source, steps)
 
 
-def _flatten(layers: list[Layer]) -> tuple[Ints, Ints]:
+def _flatten(layers: list[_Layer]) -> tuple[Ints, Ints]:
     """The instants at which the phase or part changes, and the layer on top from each."""
     ends = [edge for layer in layers for edge in (layer.time.start_ns, layer.time.end_ns)]
     edges_ns = np.unique(np.concatenate([[0], *ends]))
@@ -100,7 +106,7 @@ def _infer_starts(marks: Landmarks, fetches_ns: Ints, validations_ns: Ints, firs
     return np.append(first_ns, later_ns)
 
 
-def _cut_step(start_ns: int, end_ns: int, edges_ns: Ints, tops: Ints, layers: list[Layer]) -> Step:
+def _cut_step(start_ns: int, end_ns: int, edges_ns: Ints, tops: Ints, layers: list[_Layer]) -> Step:
     first = int(np.searchsorted(edges_ns, start_ns, side="right"))
     stop = max(first, int(np.searchsorted(edges_ns, end_ns)))
     times = [edge / 1e9 for edge in (start_ns, *edges_ns[first:stop].tolist(), end_ns)]
@@ -109,3 +115,104 @@ def _cut_step(start_ns: int, end_ns: int, edges_ns: Ints, tops: Ints, layers: li
         for row, top in enumerate(tops[first - 1 : stop].tolist())
     )
     return Step(times[0], times[-1], spans)
+
+
+def _infer_layers(trace: Trace, marks: Landmarks, cuts_ns: Ints) -> list[_Layer]:
+    """The time of each phase and part. A later layer covers an earlier; the rest is `other`.
+
+    No forward pass reaches across one of `cuts_ns`, which include the trace's two ends.
+    """
+    fetches = marks.fetches.merge()
+    forward, lead_up = _find_forward(marks, cuts_ns)
+    closures = marks.updates.holding(marks.backward.start_ns)
+    on_main = trace.runtime.thread == marks.main_thread
+    uploaders = trace.operators[find_uploaders(trace)]
+    validation = _find_validation(marks, int(cuts_ns[-1]))
+    # A graph that is replayed runs no operator on the host.
+    on_device = match_waits(trace) | trace.match(trace.runtime, GRAPH_LAUNCH)
+    layers = [
+        _Layer(lead_up | trace.runtime[on_device & on_main].merge(), "compute"),
+        _Layer(closures, "compute", "optimizer"),
+        _Layer(forward, "compute", "forward"),
+        _Layer(uploaders[uploaders.thread == marks.main_thread].merge(), "compute", "to device"),
+        _Layer((marks.updates - closures) | marks.resets, "compute", "optimizer"),
+        _Layer(marks.backward, "compute", "backward"),
+        _Layer(_find_communication(trace, marks), "compute", "communication"),
+        _Layer(fetches, "data"),
+        _Layer(validation, "validation"),
+        _Layer(validation & forward, "validation", "forward"),
+        _Layer(validation & fetches, "validation", "data"),
+    ]
+    frames = trace.python[trace.python.thread == marks.main_thread]
+    # Only a trace that was recorded `with_stack` has frames.
+    for phase, _, frame_name in reversed(LIBRARY_FRAMES):
+        if phase in CLAIMS:
+            layers.append(_Layer(trace.find(frames, frame_name.pattern).merge(), phase))
+    # A trace that trainprof exported names its phases. Inference then adds only the parts.
+    for phase, time in PhaseMap.build(trace, None).split().items():
+        parts = [layer for layer in layers if layer.phase == phase and layer.part]
+        layers += [_Layer(time, phase), *(part._replace(time=part.time & time) for part in parts)]
+    return layers
+
+
+def _find_forward(marks: Landmarks, cuts_ns: Ints) -> tuple[Intervals, Intervals]:
+    """Forward passes, and all the time from a batch's arrival to its backward pass or update."""
+    fetches = marks.fetches.merge()
+    learning = marks.backward | (marks.updates - marks.updates.holding(marks.backward.start_ns))
+    free = Intervals.merge(cuts_ns[:1], cuts_ns[-1:]) - fetches - learning
+    edges_ns = np.unique(np.concatenate([free.start_ns, free.end_ns, cuts_ns]))
+    inside = free.holds(edges_ns[:-1])
+    start_ns, end_ns = edges_ns[:-1][inside], edges_ns[1:][inside]
+    after_fetch = np.isin(start_ns, fetches.end_ns)
+    after_backward = np.isin(start_ns, marks.backward.end_ns)
+    before_backward = np.isin(end_ns, marks.backward.start_ns)
+    before_update = np.isin(end_ns, learning.start_ns) & ~before_backward
+
+    operators = marks.operators[~marks.resets.holds(marks.operators.start_ns)]
+    first, stop = (np.searchsorted(operators.start_ns, edge) for edge in (start_ns, end_ns))
+    has_model = count_between(marks.model_starts_ns, start_ns, end_ns) > 0
+    # With no fetch before it, the operators ahead of the model's may be loading done by hand.
+    no_fetch = has_model & ~after_fetch
+    model_ns = marks.model_starts_ns[np.searchsorted(marks.model_starts_ns, start_ns[no_fetch])]
+    outermost = find_latest(operators.start_ns, model_ns)
+    first[no_fetch] = np.maximum(first[no_fetch], outermost)
+
+    rows = (has_model | before_backward) & (stop > first)
+    forward_ns = operators.start_ns[first[rows]]
+    last_ns = np.minimum(operators.end_ns[stop[rows] - 1], end_ns[rows])
+    lead_up = Intervals.merge(
+        np.where(after_fetch[rows], start_ns[rows], forward_ns),
+        np.where(before_backward[rows], end_ns[rows], last_ns),
+    )
+    whole = (after_fetch | after_backward) & before_update
+    lead_up |= Intervals.merge(start_ns[whole], end_ns[whole])
+    return Intervals.merge(forward_ns, last_ns), lead_up
+
+
+def _find_validation(marks: Landmarks, end_ns: int) -> Intervals:
+    """Fetches that feed the model and lead to no backward pass or update.
+
+    It takes two such fetches in a row, since one alone may be a teacher's batch or the trace's
+    cut-off end. A one-batch pass still has two: the fetch that finds the loader empty is recorded.
+    """
+    learning_ns = np.union1d(marks.backward.start_ns, marks.updates.start_ns)
+    start_ns = marks.fetches.start_ns
+    if not len(learning_ns) or not len(start_ns):
+        return Intervals.merge([], [])
+    next_ns = np.append(start_ns[1:], end_ns)
+    no_learning = count_between(learning_ns, start_ns, next_ns) == 0
+    feeds_model = no_learning & (count_between(marks.model_starts_ns, start_ns, next_ns) > 0)
+    passes = feeds_model & (np.append(no_learning[1:], False) | np.append(False, feeds_model[:-1]))
+    # The fetch that ends the pass belongs to it; what follows that fetch does not.
+    closing = np.append(False, passes[:-1]) & no_learning & ~passes
+    return Intervals.merge(start_ns[passes], next_ns[passes]) | marks.fetches[closing].merge()
+
+
+def _find_communication(trace: Trace, marks: Landmarks) -> Intervals:
+    """Collectives on the main thread, and those elsewhere while the main thread does nothing."""
+    time = Intervals.merge([], [])
+    working = marks.operators.merge() | marks.backward | marks.updates | marks.resets
+    for events in (trace.operators, trace.annotations):
+        calls = trace.find(events, f"{COLLECTIVE_OPERATOR}|{COLLECTIVE_ANNOTATION}")
+        time |= calls[calls.thread == marks.main_thread].merge() | (calls.merge() - working)
+    return time

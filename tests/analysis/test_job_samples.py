@@ -1,8 +1,11 @@
-"""A preview's lines and findings have the real job's seconds, on a fake clock."""
+"""A preview's lines and findings have the real job's seconds, on a fake clock.
+
+Phases are exact. Lines that share a gap between two calls are fitted from samples, and so are not.
+"""
 
 import pytest
 from fake_rehearsal import SCRIPT, FakeRehearsal, at, rehearse_two_stages
-from fake_trainer import FakeTrainer, start_launch
+from fake_trainer import FakeTrainer, milliseconds, start_launch
 from msgspec import structs
 
 from trainprof.profiler.analysis.samples.lines import Code, hottest_lines
@@ -14,6 +17,7 @@ from trainprof.profiler.inside import protocol
 from trainprof.profiler.store.folder import read_json
 from trainprof.profiler.store.records import Fact, Launch, Loader, ProcessNote
 from trainprof.profiler.store.run import Process
+from trainprof.profiler.workflows import analyse_folder
 
 
 def seconds_by_line(report, phase):
@@ -24,7 +28,8 @@ def test_a_line_that_is_slow_only_in_a_later_stage_is_named(tmp_path):
     report = rehearse_two_stages(tmp_path / "run").finish()
     assert (report.iterations, report.job.iterations) == (80, 2000)
     assert report.window.phases["other"].seconds == 0
-    assert seconds_by_line(report, "other") == {"train.py:24": pytest.approx(40, rel=0.01)}
+    assert milliseconds(report.job) == {"data": 4000, "compute": 20_000, "other": 40_000}
+    assert seconds_by_line(report, "other") == {"train.py:24": pytest.approx(40)}
     [finding] = [each for each in report.findings if each.id == "hot-line"]
     assert finding.where == "train.py:24"
     assert finding.params["share"] == pytest.approx(report.job.phases["other"].share)
@@ -43,14 +48,14 @@ def test_rare_work_that_the_rehearsal_dwells_on_keeps_its_real_share(tmp_path):
         if number % 20 == 15:
             t.run_line(16, 500)
     lines = seconds_by_line(t.finish(), "other")
-    assert lines == pytest.approx({"train.py:14": 40, "train.py:16": 2.5}, rel=0.05)
+    assert lines == pytest.approx({"train.py:14": 40, "train.py:16": 2.5}, rel=0.01)
 
 
 def test_what_follows_the_last_update_is_the_ending_and_no_part_of_the_loop(tmp_path):
     t = rehearse_two_stages(tmp_path / "run")
     t.run_line(30, 3000)
     report = t.finish()
-    assert seconds_by_line(report, "ending")["train.py:30"] == pytest.approx(3, rel=0.02)
+    assert seconds_by_line(report, "ending")["train.py:30"] == pytest.approx(3, rel=0.005)
     assert list(seconds_by_line(report, "other")) == ["train.py:24"]
 
 
@@ -59,6 +64,30 @@ def test_a_phase_that_an_unfinished_rehearsal_did_not_see_is_not_measured(tmp_pa
     part = rehearse_two_stages(tmp_path / "part").finish(reached_end=False)
     assert whole.job.phases["validation"].seconds == 0
     assert part.job.phases["validation"].seconds is None
+
+
+def test_a_rehearsal_whose_command_failed_has_not_shown_that_a_phase_never_comes(tmp_path):
+    rehearse_two_stages(tmp_path / "run", exit_code=1).finish()
+    analysis = analyse_folder(tmp_path / "run")
+    assert not analysis.report.rehearsal.reached_end
+    assert analysis.costs.recurring["validation"].may_come
+
+
+@pytest.mark.parametrize("setup_seconds", [0, 100])
+def test_a_second_loop_is_a_stage_however_long_the_setup(tmp_path, setup_seconds):
+    t = FakeRehearsal(tmp_path / "run")
+    t.call("logging", 1000 * setup_seconds)
+    for line in (10, 20):
+        for number in range(1, 41):
+            t.train(line)
+            if number == 30:
+                t.skip(960)
+    stages = [each for each in t.finish().forecast.stages if each.kind == "training"]
+    assert [(each.where, each.iterations) for each in stages] == [
+        ("train.py:12", 1000),
+        ("train.py:22", 1000),
+    ]
+    assert [each.seconds.value for each in stages] == pytest.approx([12, 12])
 
 
 def test_the_rehearsals_own_frames_pass_a_fetch_on_and_its_work_is_in_no_phase():

@@ -4,9 +4,8 @@ import msgspec
 import numpy as np
 
 from trainprof.profiler.traces.device_activity import merge_kind
-from trainprof.profiler.traces.events import Kind, Trace
+from trainprof.profiler.traces.events import FETCH, STEP, Kind, Trace
 from trainprof.profiler.traces.intervals import Intervals, pick
-from trainprof.profiler.traces.landmarks import FETCH, STEP
 from trainprof.profiler.traces.steps import Timeline
 
 

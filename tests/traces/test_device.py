@@ -3,6 +3,9 @@ import pytest
 from traces.builders import call, copy, event, kernel, op
 
 from trainprof.profiler import traces
+from trainprof.profiler.traces.device_activity import DeviceIdle, DeviceTime
+from trainprof.profiler.traces.precision import Precision
+from trainprof.profiler.traces.runtime import Copies, Launches, Sync
 
 
 def test_overlapping_work_counts_once_and_annotations_not_at_all(make_trace):
@@ -14,7 +17,8 @@ def test_overlapping_work_counts_once_and_annotations_not_at_all(make_trace):
         event("gpu_user_annotation", "ProfilerStep#1", 0, 20, pid=0, tid=7),
         event("cuda_sync", "Stream Sync", 10, 13, pid=0, tid=7),
     )
-    assert traces.measure_device(trace) == traces.DeviceTime(None, 9, 12, 4, 2, 1, 5, 3)
+    assert traces.measure_device(trace) == DeviceTime(9, span_seconds=12, communication_seconds=5)
+    assert traces.find_exposed(trace).seconds == 3
 
 
 def test_idle_time_goes_to_the_phase_that_caused_it(make_trace):
@@ -23,13 +27,12 @@ def test_idle_time_goes_to_the_phase_that_caused_it(make_trace):
         *kernel("starts 2 s after its launch, while the host logs", (10, 11), (13, 14)),
     )
     spans = [(0, 2, "compute"), (2, 9, "data"), (9, 11, "compute"), (11, 20, "logging")]
-    assert traces.attribute_idle(trace, spans) == traces.DeviceIdle(
+    assert traces.attribute_idle(trace, spans) == DeviceIdle(
         idle_seconds=15,
         seconds_by_phase={"compute": 5, "data": 4, "logging": 6},
         hidden_loader_seconds=3,
-        exposed_loader_seconds=4,
     )
-    assert traces.attribute_idle(trace, [(0, 20, "compute")]).exposed_loader_seconds is None
+    assert traces.attribute_idle(trace, [(0, 20, "compute")]).hidden_loader_seconds is None
     assert traces.attribute_idle(trace) is None
 
 
@@ -46,34 +49,30 @@ def test_syncs_name_the_users_operator(make_trace):
         call("cudaDeviceSynchronize", 20, 21),
     )
     assert traces.tabulate_syncs(trace, [(0, 10, "logging"), (10, 20, "other")]) == [
-        traces.Sync("aten::item", "logging", 1, blocked_seconds=6, idle_after_seconds=4),
-        traces.Sync(None, "other", 1, blocked_seconds=1, idle_after_seconds=2),
+        Sync("aten::item", "logging", 1, idle_after_seconds=4),
+        Sync(None, "other", 1, idle_after_seconds=2),
     ]
 
 
-def test_a_graph_or_a_nested_driver_call_is_one_launch(make_trace):
+def test_each_kernel_of_a_graph_is_counted(make_trace):
     launch, first = kernel("a", (0, 2), (2, 3), api="cudaGraphLaunch")
-    trace = make_trace(
-        *[launch, first, first | {"ts": 3e6}],
-        *kernel("b", (3, 6), (6, 11)),
-        event("cuda_driver", "cuLaunchKernel", 4, 5),
-    )
-    assert traces.measure_launches(trace) == traces.Launches(3, 2, 5, 1)
-    assert traces.measure_launches(make_trace(first)) == traces.Launches(1, None, None, 1)
+    trace = make_trace(launch, first, first | {"ts": 3e6}, *kernel("b", (3, 6), (6, 11)))
+    assert traces.measure_launches(trace) == Launches(kernels=3, median_kernel_seconds=1)
+    assert traces.measure_launches(make_trace(first)) == Launches(1, 1)
 
 
 def test_copies_to_the_device_by_kind_of_memory(make_trace):
     trace = make_trace(
-        *copy("HtoD (Pageable -> Device)", (0, 3), (1, 3), bytes=10),
-        *copy("HtoD (Pageable -> Device)", (3, 6), (4, 6), bytes=20),
-        *copy("HtoD (Pinned -> Device)", (6, 7), (7, 9), bytes=5),
+        *copy("HtoD (Pageable -> Device)", (0, 3), (1, 3)),
+        *copy("HtoD (Pageable -> Device)", (3, 6), (4, 6)),
+        *copy("HtoD (Pinned -> Device)", (6, 7), (7, 9)),
         *copy("HtoD (Host -> Device)", (9, 10), (10, 11)),
-        *copy("DtoH (Device -> Pageable)", (11, 12), (12, 13), bytes=99),
+        *copy("DtoH (Device -> Pageable)", (11, 12), (12, 13)),
     )
     assert traces.tabulate_copies(trace) == [
-        traces.Copies("pageable", 2, 30, 4, 6),
-        traces.Copies("pinned", 1, 5, 2, 1),
-        traces.Copies(None, 1, None, 1, 1),
+        Copies("pageable", 2, device_seconds=4, host_seconds=6),
+        Copies("pinned", 1, device_seconds=2, host_seconds=1),
+        Copies(None, 1, device_seconds=1, host_seconds=1),
     ]
 
 
@@ -97,7 +96,7 @@ def test_copies_to_the_device_by_kind_of_memory(make_trace):
 )
 def test_precision_is_read_from_kernel_names(make_trace, name, seconds):
     trace = make_trace(*kernel(name, (0, 1), (1, 2)), *kernel("relu", (1, 2), (2, 5)))
-    expected = seconds and traces.Precision(*seconds, 0, fp32_share=seconds[0] / 4)
+    expected = seconds and Precision(*seconds)
     assert traces.measure_precision(trace) == expected
 
 

@@ -23,6 +23,12 @@ def record(tmp_path):
     return run
 
 
+def count_flops(trace):
+    """None if any part of the trace cannot be counted."""
+    work = count_work(trace)
+    return None if work.has_hidden_work or np.isnan(work.flops).any() else work.flops.sum()
+
+
 def count_by_torch(function):
     with FlopCounterMode(display=False) as counter:
         function()
@@ -53,13 +59,13 @@ def test_a_convolutional_net_is_counted_as_torch_counts_it(record):
     def train():
         model(torch.randn(2, 3, 21, 17)).sum().backward()
 
-    assert count_work(record(train)).total_flops == count_by_torch(train)
+    assert count_flops(record(train)) == count_by_torch(train)
 
 
 def test_groups_divide_the_arithmetic_in_both_passes(record):
     layer, images = nn.Conv2d(8, 8, 3, groups=4), torch.randn(2, 8, 7, 7, requires_grad=True)
-    work = count_work(record(lambda: layer(images).sum().backward()))
-    assert work.total_flops == 3 * count_by_torch(lambda: layer(images))
+    trace = record(lambda: layer(images).sum().backward())
+    assert count_flops(trace) == 3 * count_by_torch(lambda: layer(images))
 
 
 def test_a_transformer_is_counted_with_either_attention(record):
@@ -70,11 +76,11 @@ def test_a_transformer_is_counted_with_either_attention(record):
 
     with sdpa_kernel(SDPBackend.MATH):
         expected = count_by_torch(train)
-        assert count_work(record(train)).total_flops == expected
+        assert count_flops(record(train)) == expected
     fused = record(train)
     assert find_rows(fused, "_scaled_dot_product_flash_attention_for_cpu_backward")
     recomputed_scores = 2 * (2 * 3 * 32 * 32 * 64)
-    assert count_work(fused).total_flops == expected + recomputed_scores
+    assert count_flops(fused) == expected + recomputed_scores
 
 
 def test_the_fast_path_counts_what_the_slow_one_does(record):
@@ -84,7 +90,7 @@ def test_the_fast_path_counts_what_the_slow_one_does(record):
     with torch.no_grad():
         trace = record(lambda: model.eval()(tokens))
     assert find_rows(trace, "_transformer_encoder_layer_fwd")
-    assert count_work(trace).total_flops == expected
+    assert count_flops(trace) == expected
 
 
 @pytest.mark.parametrize(("kind", "gates"), [(nn.LSTM, 4), (nn.GRU, 3)])
@@ -92,9 +98,9 @@ def test_recurrent_layers_follow_the_formula(record, kind, gates):
     model = kind(5, 7, num_layers=2, bidirectional=True, batch_first=True)
     words, state = torch.randn(2, 9, 5, requires_grad=True), torch.zeros(4, 2, 7).requires_grad_()
     state = (state, state) if kind is nn.LSTM else state
-    work = count_work(record(lambda: model(words, state)[0].sum().backward()))
+    trace = record(lambda: model(words, state)[0].sum().backward())
     weights = 2 * gates * 7 * ((5 + 7) + (14 + 7))
-    assert work.total_flops == 3 * 2 * 18 * weights
+    assert count_flops(trace) == 3 * 2 * 18 * weights
 
 
 def test_autocast_is_counted_once_in_the_precision_that_ran(record):
@@ -110,7 +116,7 @@ def test_views_move_nothing_and_layouts_are_told(record):
     images = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
     trace = record(lambda: images.relu().transpose(0, 3).exp()[::2].sum())
     work = count_work(trace)
-    assert (work.total_flops, work.moved_bytes.sum()) == (0, 4 * (240 + 240 + 72))
+    assert (count_flops(trace), work.moved_bytes.sum()) == (0, 4 * (240 + 240 + 72))
     layouts = [trace.read_inputs(find_rows(trace, n)[0])[0].layout for n in ("relu", "exp", "sum")]
     assert layouts == ["channels-last", "transposed", "strided"]
 
@@ -120,7 +126,7 @@ def test_what_cannot_be_counted_is_not_zero(record):
     sparse = dense.to_sparse()
     bare = record(lambda: (dense @ dense).relu(), record_shapes=False)
     assert np.flatnonzero(np.isnan(count_work(bare).flops)).tolist() == find_rows(bare, "mm")
-    assert count_work(record(lambda: sparse @ dense)).total_flops is None
+    assert count_flops(record(lambda: sparse @ dense)) is None
 
 
 QUERY, KEY = (2, 4, 10, 8), (2, 2, 6, 8)
@@ -152,21 +158,21 @@ WEIGHTS = [(28, 5), (28, 7), (28,), (28,)]
     ],
 )
 def test_operators_of_other_devices_and_compilers(make_trace, name, inputs, flops):
-    assert count_work(make_trace(shaped(name, 0, 1, *inputs))).total_flops == flops
+    assert count_flops(make_trace(shaped(name, 0, 1, *inputs))) == flops
 
 
 def test_inputs_of_an_unknown_form_are_not_counted(make_trace):
     trace = make_trace(event("cpu_op", "aten::mm", 0, 1, **{"Input Dims": {"a": 1}}))
-    assert (trace.read_inputs(0), count_work(trace).total_flops) == (None, None)
+    assert (trace.read_inputs(0), count_flops(trace)) == (None, None)
 
 
 def test_kernels_that_no_formula_explains_are_unknown(make_trace):
-    assert count_work(make_trace(call("cudaGraphLaunch", 0, 1))).total_flops is None
+    assert count_flops(make_trace(call("cudaGraphLaunch", 0, 1))) is None
     trace = make_trace(op("Mine", 0, 1), *kernel("volta_sgemm_128x64", (0, 1), (1, 2)))
     assert np.isnan(count_work(trace).flops).tolist() == [True]
 
 
-def test_device_time_goes_to_the_launcher_or_its_owner(make_trace):
+def test_device_time_goes_to_the_launcher(make_trace):
     trace = make_trace(
         shaped("aten::mm", 0, 4, (2, 2), (2, 2)),
         op("aten::copy_", 1, 2),
@@ -175,5 +181,5 @@ def test_device_time_goes_to_the_launcher_or_its_owner(make_trace):
     )
     work = count_work(trace)
     assert measure_device_seconds(trace).tolist() == [5, 1]
-    assert measure_device_seconds(trace, work.owner).tolist() == [6, 0]
+    assert work.owner.tolist() == [0, 0]
     assert work.precision[0] == "tf32"

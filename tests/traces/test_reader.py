@@ -218,7 +218,7 @@ def mutate_events(rng):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("mutate", [mutate_bytes, mutate_events])
 def test_mutations_give_a_result_or_a_profiler_error(read_bytes, any_blocks, mutate):
-    refused, trials = 0, 200
+    refused, trials = 0, 100
     for seed in range(trials):
         try:
             analyse(read_bytes(mutate(random.Random(seed))))

@@ -7,14 +7,14 @@ from traces.kineto import break_down_steps
 
 from trainprof.profiler import traces
 
+pytestmark = pytest.mark.xdist_group("recorded_traces")
+
 
 @pytest.fixture(scope="module")
-def recorded(shared):
-    folder = shared / "traces"
-    expected = json.loads((folder / "expected.json").read_text())
-    files = set(folder.rglob("*.gz")) - set(folder.glob("pairs/*"))
-    assert set(expected) == {str(path.relative_to(folder)) for path in files}
-    return {name: (traces.read_trace(folder / name), row) for name, row in expected.items()}
+def recorded(shared, recorded_traces):
+    expected = json.loads((shared / "traces/expected.json").read_text())
+    assert set(expected) == {name for name in recorded_traces if not name.startswith("pairs/")}
+    return {name: (recorded_traces[name], row) for name, row in expected.items()}
 
 
 def test_host_and_device_times(recorded):
@@ -48,8 +48,9 @@ def test_the_exposed_wait_is_near_the_published_loader_time(recorded):
     trace, expected = recorded["v100_resnet50_workers0.json.gz"]
     idle = traces.attribute_idle(trace, traces.split_steps(trace).spans)
     published = expected["published_mean_step_us"]["dataloader"] * expected["iterations"] / 1e6
-    assert idle.exposed_loader_seconds == pytest.approx(published, rel=0.01)
-    total = idle.hidden_loader_seconds + idle.exposed_loader_seconds
+    exposed = idle.seconds_by_phase["data"]
+    assert exposed == pytest.approx(published, rel=0.01)
+    total = idle.hidden_loader_seconds + exposed
     assert total == pytest.approx(expected["host_loader_ms"] / 1e3)
 
 
@@ -67,5 +68,5 @@ def test_what_each_trace_says_of_its_job(recorded, name, rank, world_size, devic
     trace, _ = recorded[f"{name}.json.gz"]
     assert (trace.rank, trace.world_size, trace.device_name) == (rank, world_size, device)
     found = traces.measure_precision(trace)
-    formats = ["fp32", "tf32", "half", "unknown"]
+    formats = ["fp32", "tf32", "half"]
     assert max(formats, key=lambda each: getattr(found, f"{each}_seconds")) == precision

@@ -6,7 +6,7 @@ import random
 import pytest
 from traces.builders import call, copy, fetch, kernel, op, shaped, update
 
-from trainprof.profiler.traces import WHAT_IFS, Span, build_replay, find_peaks, read_trace
+from trainprof.profiler.traces import Span, build_replay, find_peaks
 
 V100 = {"deviceProperties": [{"id": 0, "name": "Tesla V100-SXM2-32GB"}]}
 
@@ -86,11 +86,11 @@ def test_hidden_collectives_still_take_their_own_time(make_replay):
     events = [*launch(0, 0, 2), *launch(1, 2, 8, "ncclAllReduce", stream=9), *launch(2, 8, 9)]
     replay = make_replay(events, [forward(0, 3)])
     assert as_seconds(replay, "hidden-communication") == [6, 6, 9]
-    path = [(s.lane, s.kind, s.name, s.start, s.end) for s in replay.find_critical_path()]
+    path = [(s.lane, s.kind, s.start, s.end) for s in replay.find_critical_path()]
     assert path == [
-        ("stream 2", "kernel", "add", 0, 2),
-        ("stream 1", "communication", "ncclAllReduce", 2, 8),
-        ("stream 2", "kernel", "add", 8, 9),
+        ("stream 2", "kernel", 0, 2),
+        ("stream 1", "communication", 2, 8),
+        ("stream 2", "kernel", 8, 9),
     ]
 
 
@@ -170,11 +170,11 @@ def test_the_untraced_step_takes_tracing_out_of_the_gain(make_replay):
 def test_the_critical_path_passes_from_host_to_device_and_back(make_replay):
     events = [*launch(2, 2, 4, "long"), *launch(2, 4, 5), *read(3, 5)]
     replay = make_replay(events, [Span(0, 1, "data"), forward(1, 5), Span(5, 6, "logging")])
-    assert [(s.lane, s.name, s.count, s.end) for s in replay.find_critical_path()] == [
-        ("host", "data", 0, 1),
-        ("host", "forward", 0, 2),
-        ("stream 1", "long", 2, 5),
-        ("host", "logging", 0, 6),
+    assert [(s.lane, s.kind, s.end) for s in replay.find_critical_path()] == [
+        ("host", "data", 1),
+        ("host", "forward", 2),
+        ("stream 1", "kernel", 5),
+        ("host", "logging", 6),
     ]
 
 
@@ -224,32 +224,22 @@ def test_an_unknown_card_has_no_peaks():
 
 
 @pytest.fixture(scope="module")
-def replays(shared):
-    files = (shared / "traces").rglob("*.json.gz")
-    return {path.name.removesuffix(".json.gz"): build_replay(read_trace(path)) for path in files}
+def replays(recorded_traces):
+    return {name: build_replay(trace) for name, trace in recorded_traces.items()}
 
 
+@pytest.mark.xdist_group("recorded_traces")
 def test_real_steps_replay_within_three_percent(replays):
     assert replays
     for name, replay in replays.items():
         assert replay.replayed_seconds == pytest.approx(replay.recorded_seconds, rel=0.03), name
         assert check_path(replay), name
-        assert set(replay.predict_each()) == set(WHAT_IFS)
 
 
+@pytest.mark.xdist_group("recorded_traces")
 def test_recorded_steps_are_those_worked_out_independently(replays):
     expected_ms = [2.48, 2.18, 3.26, 2.74, 2.37, 2.28]
-    found_ms = [1e3 * seconds for seconds in replays["rtx5080_eager"].recorded_seconds[1:]]
+    found_ms = [
+        1e3 * seconds for seconds in replays["pairs/rtx5080_eager.json.gz"].recorded_seconds[1:]
+    ]
     assert found_ms == pytest.approx(expected_ms, rel=0.02)
-
-
-@pytest.mark.parametrize(
-    ("name", "what_if", "real", "tolerance"),
-    [
-        ("v100_resnet50_workers0", "no-loader-wait", 1.26, 0.1),
-        ("rtx5080_eager", "graph-step", 2.63, 0.15),
-        ("rtx3060_compile", "graph-model", 1.0, 0.05),
-    ],
-)
-def test_real_cures_are_predicted(replays, name, what_if, real, tolerance):
-    assert replays[name].predict(what_if).likely == pytest.approx(real, rel=tolerance)

@@ -1,3 +1,4 @@
+import pytest
 from traces.builders import backward, call, copy, event, fetch, kernel, mark, op, update
 
 from trainprof.profiler.traces import split_steps
@@ -29,7 +30,7 @@ def test_a_step_is_filled_by_its_phases(make_trace):
         call("cudaStreamSynchronize", 24, 26),
     )
     timeline = split_steps(trace)
-    assert (timeline.source, timeline.has_loader) == ("ProfilerStep", True)
+    assert timeline.source == "ProfilerStep"
     assert timeline.spans == [
         (0, 1, "other", None),
         (1, 4, "data", None),
@@ -62,7 +63,8 @@ def test_without_a_loader_a_step_ends_with_its_last_update(make_trace):
         events += [update(at + 5, at + 6), update(at + 7, at + 8)]
     trace = make_trace(*events)
     timeline = split_steps(trace)
-    assert (timeline.source, timeline.has_loader) == ("Optimizer.step", False)
+    assert timeline.source == "Optimizer.step"
+    assert "data" not in {span.phase for span in timeline.spans}
     assert list_bounds(trace) == [(0, 8), (8, 18)]
     assert timeline.steps[1].spans[:2] == ((8, 13, "other", None), (13, 14, "compute", "forward"))
 
@@ -96,8 +98,9 @@ def test_passes_that_lead_to_no_update_are_validation(make_trace):
     assert {span.phase for span in second.spans} == {"data", "compute"}
 
 
-def test_waiting_for_another_threads_collective_is_communication(make_trace):
-    trace = make_trace(*train_at(0), mark("gloo:all_reduce", 1.5, 5, tid=9), update(5, 6))
+@pytest.mark.parametrize("library", ["gloo", "nccl", "xccl", "hccl"])
+def test_waiting_for_another_threads_collective_is_communication(make_trace, library):
+    trace = make_trace(*train_at(0), mark(f"{library}:all_reduce", 1.5, 5, tid=9), update(5, 6))
     assert split_steps(trace).spans[1:3] == [
         (1, 2, "compute", "backward"),
         (2, 5, "compute", "communication"),
@@ -122,7 +125,6 @@ def test_stated_phases_win_over_inferred_ones(make_trace):
         mark("trainprof::data", 0, 2), mark("trainprof::compute", 2, 5), *train_at(1), *train_at(3)
     )
     timeline = split_steps(trace)
-    assert timeline.has_loader
     assert timeline.spans[:2] == [(0, 2, "data", None), (2, 3, "compute", "backward")]
 
 

@@ -25,7 +25,7 @@ class Work(NamedTuple):
 
 
 class Stroke(NamedTuple):
-    """Placed in shares of the step."""
+    """One bar of the drawing. `left` and `width` are shares of the step."""
 
     work: Work
     left: float
@@ -49,12 +49,12 @@ def find_critical_path(measured: MeasuredProcess, costs: Costs) -> CriticalPath 
         return None
     segments = replayed.replay.find_critical_path()
     if wait := replayed.unseen_wait_seconds:
-        later = (Segment(s.lane, s.kind, s.name, s.start + wait, s.end + wait, 0) for s in segments)
-        segments = [Segment(HOST, LOADING, LOADING, 0.0, wait, 0), *later]
-    return summarise_path(segments) if segments else None
+        later = (Segment(s.lane, s.kind, s.start + wait, s.end + wait) for s in segments)
+        segments = [Segment(HOST, LOADING, 0.0, wait), *later]
+    return _summarise_path(segments) if segments else None
 
 
-def summarise_path(segments: list[Segment]) -> CriticalPath:
+def _summarise_path(segments: list[Segment]) -> CriticalPath:
     """A path can change lanes thousands of times, so each column shows the work that fills most."""
     seconds = segments[-1].end
     totals: dict[tuple[str, str], float] = defaultdict(float)

@@ -1,29 +1,46 @@
-"""One row for each operator that ran in compute: its time, its work, and what it is owed to.
+"""One row for each operator that ran in compute: its time, its work, and what called it.
 
-A backward node carries the sequence number that it was given in the forward pass. So the operators
-that it runs are laid to the moment at which it was made, and thus to that moment's layer and line.
+A backward node carries the sequence number that it was given in the forward pass. So its operators
+are attributed to the moment at which it was made, and thus to that moment's layer and line.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from ...store.rates import read_rates
 from ...store.records import TraceEnd
 from ...traces import Trace, Work, count_work, measure_device_seconds
-from ...traces.flops import find_outermost
-from ...traces.intervals import Ints, pick
+from ...traces.events import ATEN, BACKWARD_NODE
+from ...traces.gpu_rates import find_peaks
+from ...traces.intervals import Ints, Mask, find_latest, find_outermost, pick, sum_by
 from ..measured import MeasuredProcess
 from ..schema import OperatorWork
-from .roofline import Roofline, find_roofline
 
-BACKWARD_NODE = "^autograd::engine::evaluate_function"
+_MOST_MAIN_OPERATORS = 3
+_LEAST_OPERATOR_SHARE = 0.05  # of a layer's or a line's time
 
-_MAIN_OPERATORS = 3
-_LEAST_OPERATOR_SHARE = 0.05
-# Well-fed products reach 50 to 90% of the roofline, and small convolutions about 30%.
-_HEALTHY_SHARE = 0.2
+
+@dataclass(frozen=True)
+class Roofline:
+    """The most that the machine can do: its rates of arithmetic and of memory traffic."""
+
+    flops_per_second: dict[str, float]  # by precision
+    bytes_per_second: float
+    threads: int | None  # None for a device
+
+
+def _find_roofline(measured: MeasuredProcess) -> Roofline | None:
+    process, traced = measured.process, measured.traced
+    if traced and len(traced.trace.device):
+        card = find_peaks(process.facts.get("device_name") or traced.trace.device_name)
+        if card:
+            return Roofline(card.flops_per_second, card.bytes_per_second, None)
+    if (rates := read_rates(process.stem.parent)) is None:
+        return None
+    threads = rates.peak.threads if process.facts.get("devices", ["cpu"]) == ["cpu"] else None
+    return Roofline(rates.peak.flops_per_second, rates.peak.bytes_per_second, threads)
 
 
 @dataclass(frozen=True)
@@ -45,15 +62,10 @@ class Usage:
     share_of_peak: float | None  # its FLOPs a second against the peak for their precision
     share_of_roofline: float | None  # likewise, but an operator may be bound by bytes instead
 
-    @property
-    def is_healthy(self) -> bool | None:
-        """Whether it is arithmetic at a fair rate. None if that cannot be told."""
-        return None if self.share_of_roofline is None else self.share_of_roofline >= _HEALTHY_SHARE
-
 
 @dataclass(frozen=True)
 class Ledger:
-    """`rows` has these columns. Moments are on the phase clock.
+    """`rows` has these columns. Times are on the phase clock.
 
     name, shapes, precision, flops, moved_bytes: as in `traces.Work`; NaN cannot be counted
     seconds: with the operators that it covers; on a GPU, of the kernels that they launched
@@ -62,7 +74,6 @@ class Ledger:
     is_call: whether Python called this very one
     part, iteration, start_ns: when it ran
     sequence: that of the backward node that ran it, or -1
-    origin_ns: when it ran, or when its backward node was made; -1 if that is not known
     """
 
     rows: pd.DataFrame
@@ -73,36 +84,40 @@ class Ledger:
     roofline: Roofline | None
 
     def summarise(self, rows: pd.DataFrame, host_seconds: float, calls: float) -> Usage:
-        """`host_seconds` and `calls` are for one iteration, and `rows` are of them all."""
-        turns = len(self.iterations)
+        """`host_seconds` and `calls` are for one iteration. `rows` are from all iterations."""
+        iteration_count = len(self.iterations)
         names = ("seconds", "moved_bytes", "peak_seconds", "roofline_seconds")
-        spent, moved, at_peak, at_roofline = (rows[name].to_numpy() / turns for name in names)
+        spent, moved, at_peak, at_roofline = (
+            rows[name].to_numpy() / iteration_count for name in names
+        )
         seconds = float(spent.sum()) if self.is_on_device else host_seconds
         # A layer's time is a median, which leaves out a stall that its operators' mean holds.
         scale = min(1.0, seconds / (spent.sum() or np.inf))
-        is_known = self.roofline and scale * spent[np.isnan(at_roofline)].sum() < seconds / 2
+        share_of_roofline = None
+        if self.roofline and scale * spent[np.isnan(at_roofline)].sum() < seconds / 2:
+            share_of_roofline = min(1.0, float(np.nansum(at_roofline)) / seconds)
         return Usage(
             seconds=seconds,
-            share=min(1.0, seconds * turns / (self.seconds or np.inf)),
+            share=min(1.0, seconds * iteration_count / (self.seconds or np.inf)),
             calls=calls,
-            operator_calls=float(rows["is_call"].to_numpy().sum()) / turns,
+            operator_calls=float(rows["is_call"].to_numpy().sum()) / iteration_count,
             operator_seconds=float(scale * spent.sum()),
-            operators=_list_main_operators(rows, turns, float(scale)),
-            flops=known(rows["flops"].to_numpy().sum() / turns),
+            operators=_list_main_operators(rows, iteration_count, float(scale)),
+            flops=none_if_nan(rows["flops"].to_numpy().sum() / iteration_count),
             moved_bytes=float(np.nansum(moved)) or None,
-            share_of_peak=known(at_peak.sum() / seconds) or None if seconds else None,
-            share_of_roofline=min(1.0, float(np.nansum(at_roofline)) / seconds)
-            if is_known
-            else None,
+            share_of_peak=(none_if_nan(at_peak.sum() / seconds) or None) if seconds else None,
+            share_of_roofline=share_of_roofline,
         )
 
 
-def known(value: float) -> float | None:
+def none_if_nan(value: float) -> float | None:
     return None if np.isnan(value) else float(value)
 
 
-def _list_main_operators(rows: pd.DataFrame, turns: int, scale: float) -> list[OperatorWork]:
-    """By name, each with the shapes on which it spent longest."""
+def _list_main_operators(
+    rows: pd.DataFrame, iteration_count: int, scale: float
+) -> list[OperatorWork]:
+    """The costliest operators by name, each with the shapes on which it spent longest."""
     sums: dict[str, dict[str | None, float]] = {}
     counts: dict[str, int] = {}
     columns = (rows[name].tolist() for name in ("name", "shapes", "seconds"))
@@ -116,10 +131,10 @@ def _list_main_operators(rows: pd.DataFrame, turns: int, scale: float) -> list[O
         OperatorWork(
             name,
             max(sums[name], key=sums[name].__getitem__) or None,
-            counts[name] / turns,
-            scale * totals[name] / turns,
+            counts[name] / iteration_count,
+            scale * totals[name] / iteration_count,
         )
-        for name in sorted(totals, key=totals.__getitem__, reverse=True)[:_MAIN_OPERATORS]
+        for name in sorted(totals, key=totals.__getitem__, reverse=True)[:_MOST_MAIN_OPERATORS]
         if totals[name] > least
     ]
 
@@ -131,16 +146,16 @@ def build_ledger(measured: MeasuredProcess) -> Ledger | None:
     if traced is None or not iterations or not len(traced.trace.operators):
         return None
     is_on_device = bool(len(traced.trace.device))
-    trace, roofline = traced.trace, find_roofline(measured)
+    trace, roofline = traced.trace, _find_roofline(measured)
     work = count_work(trace)
     rows = _tabulate(trace, work, traced.offset_ns)
-    stretch = np.searchsorted(timeline.marks.times_ns, rows["start_ns"], side="right") - 1
-    label = timeline.label_of[np.clip(stretch, 0, len(timeline.label_of) - 1)]
-    rows["part"] = np.array([each.part for each in timeline.labels], object)[label]
-    rows["iteration"] = np.searchsorted(timeline.cuts, stretch, side="right")
-    is_kept = np.array([each.phase == "compute" for each in timeline.labels])[label]
+    stretch = timeline.stretches_at(rows["start_ns"])
+    parts = np.array([label.part for label in timeline.labels], object)
+    rows["part"] = parts[timeline.label_of[stretch]]
+    rows["iteration"] = timeline.iterations_of(timeline.marks_before(rows["start_ns"]))
+    is_kept = timeline.in_phase("compute")[stretch]
     # A trace runs from one update to another, so its first update stands in for its last.
-    first = iterations[0] - (iterations[-1] not in traced.iterations)
+    first = iterations[0] if iterations[-1] in traced.iterations else iterations[0] - 1
     is_kept &= rows["iteration"].isin([first, *iterations]).to_numpy()
     rows = rows[is_kept].reset_index(drop=True)
     _add_limits(rows, roofline)
@@ -150,20 +165,20 @@ def build_ledger(measured: MeasuredProcess) -> Ledger | None:
 
 
 def _list_iterations(measured: MeasuredProcess) -> list[int]:
+    """The iterations whose forward and backward passes lie whole in the trace."""
     timeline, end = measured.timeline, measured.process.notes_of(TraceEnd)[0]
-    times_ns, cuts = timeline.marks.times_ns, timeline.cuts
-    in_compute = np.array([label.phase == "compute" for label in timeline.labels])
-    in_backward = np.array([label.part == "backward" for label in timeline.labels])
+    times_ns = timeline.marks.times_ns
+    in_compute, in_backward = timeline.in_phase("compute"), timeline.in_part("backward")
     first, last = np.searchsorted(timeline.edges_ns, [end.anchor_ns, end.end_ns]).tolist()
     found = []
     for number in range(max(1, first), min(last, timeline.iterations) + 1):
-        start = int(cuts[number - 1])
-        labels = timeline.label_of[start : cuts[number]]
-        work, backward = (
-            start + np.flatnonzero(each[labels]) for each in (in_compute, in_backward)
-        )
-        if len(work) and times_ns[work[0]] >= end.anchor_ns:
-            found += [number] * bool(times_ns[max(backward, default=work[-1]) + 1] <= end.end_ns)
+        span = timeline.stretches(number - 1, number)
+        compute = span.start + np.flatnonzero(in_compute[span])
+        backward = span.start + np.flatnonzero(in_backward[span])
+        if not len(compute) or times_ns[compute[0]] < end.anchor_ns:
+            continue
+        if times_ns[max(backward, default=compute[-1]) + 1] <= end.end_ns:
+            found.append(number)
     return found
 
 
@@ -171,12 +186,11 @@ def _tabulate(trace: Trace, work: Work, offset_ns: int) -> pd.DataFrame:
     operators, parents = trace.operators, trace.operator_parents
     count, names = len(operators), np.array(trace.names, object)[operators.name]
     own = np.arange(count)
-    is_aten = trace.match(operators, "^aten::")
-    call = find_outermost(parents, is_aten)
+    call = find_outermost(parents, trace.match(operators, ATEN))
     # A view, or an operator that only calls others, is entered under the one that Python called.
     holder = np.where(work.owner >= 0, work.owner, np.where(call >= 0, call, own))
     lengths = operators.duration_ns / 1e9
-    self_seconds = lengths - np.bincount(parents + 1, lengths, count + 1)[1:]
+    self_seconds = lengths - sum_by(parents, lengths, count)
     host_seconds = np.bincount(holder, self_seconds, count)
     launched = measure_device_seconds(trace)
 
@@ -198,17 +212,16 @@ def _tabulate(trace: Trace, work: Work, offset_ns: int) -> pd.DataFrame:
             "is_call": (call == own) & (node < 0),
             "start_ns": operators.start_ns - offset_ns,
             "sequence": sequence,
-            "origin_ns": np.where(origin >= 0, operators.start_ns[origin] - offset_ns, -1),
         }
     )
     return rows.take(np.flatnonzero(holder == own))
 
 
-def _find_makers(sequences: Ints, is_forward: NDArray[np.bool_], wanted: Ints) -> Ints:
-    """The row that made each node: the last to start with its number, which it then used up."""
+def _find_makers(sequences: Ints, is_forward: Mask, wanted: Ints) -> Ints:
+    """The forward operator that made each backward node: the last to start with its number."""
     rows = np.flatnonzero(is_forward & (sequences >= 0))
     rows = rows[np.argsort(sequences[rows], kind="stable")]
-    found = pick(rows, np.searchsorted(sequences[rows], wanted, side="right") - 1)
+    found = pick(rows, find_latest(sequences[rows], wanted))
     return np.where(pick(sequences, found) == wanted, found, -1)
 
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from ..schema import ModuleTime
 from .breakdown import Breakdown
-from .ledger import known
-from .roofline import Roofline
+from .ledger import Roofline, none_if_nan
 
 _LEAST_BRANCH_SHARE = 0.005
 _MOST_POINTS = 40
@@ -19,7 +18,7 @@ class Branch(NamedTuple):
     module: ModuleTime | None
     seconds: float
     share: float  # of all modules' time
-    start: float  # the share that lies before it, when each is laid within its caller
+    start: float  # its left edge as a share, when each module is drawn within its caller
     branches: list["Branch"]
 
 
@@ -46,20 +45,20 @@ class RooflinePlot(NamedTuple):
 
 def build_tree(modules: list[ModuleTime]) -> list[Branch]:
     called: dict[str | None, list[ModuleTime]] = defaultdict(list)
-    for module in sorted(modules, key=lambda module: -_total(module)):
+    for module in sorted(modules, key=lambda module: -_total_seconds(module)):
         called[module.caller].append(module)
-    whole = sum(map(_total, called[None]))
+    whole = sum(map(_total_seconds, called[None]))
 
-    def grow(caller: str | None, start: float) -> list[Branch]:
+    def list_branches(caller: str | None, start: float) -> list[Branch]:
         branches, small = [], []
         for module in called.pop(caller, []):  # Taken once, so a cycle of callers ends.
-            seconds, name = _total(module), module.name.removeprefix(f"{caller}.")
+            seconds, name = _total_seconds(module), module.name.removeprefix(f"{caller}.")
             if seconds < _LEAST_BRANCH_SHARE * whole:
                 small.append(seconds)
             else:
                 share = seconds / whole
                 branches.append(
-                    Branch(name, module, seconds, share, start, grow(module.name, start))
+                    Branch(name, module, seconds, share, start, list_branches(module.name, start))
                 )
                 start += share
         if branches and small:
@@ -68,10 +67,10 @@ def build_tree(modules: list[ModuleTime]) -> list[Branch]:
             )
         return branches
 
-    return grow(None, 0.0) if whole else []
+    return list_branches(None, 0.0) if whole else []
 
 
-def _total(module: ModuleTime) -> float:
+def _total_seconds(module: ModuleTime) -> float:
     on_device = module.total_device_seconds
     return module.total_seconds if on_device is None else on_device
 
@@ -98,7 +97,7 @@ def plot_roofline(compute: Breakdown) -> RooflinePlot | None:
                 share=seconds / whole,
                 flops_per_byte=flops / group["moved_bytes"].sum(),
                 flops_per_second=flops / seconds,
-                share_of_peak=known(group["peak_seconds"].to_numpy().sum() / seconds),
+                share_of_peak=none_if_nan(group["peak_seconds"].to_numpy().sum() / seconds),
             )
         )
     if not any(point.precision in ledger.roofline.flops_per_second for point in points):

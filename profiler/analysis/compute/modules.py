@@ -4,23 +4,23 @@ Forward times come from the probe's clock. A backward node carries the sequence 
 given in the forward pass, and so belongs to the innermost module that was running then.
 """
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ...store.facts import ModuleCalls, convert_fact
+from ...inside.protocol import FORWARD, Stack
+from ...store.facts import ModuleCalls
 from ...store.records import IMPORTED
-from ...traces.intervals import find_parents, pick
+from ...traces.events import BACKWARD_NODE, Events
+from ...traces.intervals import Floats, Ints, find_latest, find_parents, pick, sum_by
 from ..measured import MeasuredProcess
 from ..samples.lines import Code, Frame
 from ..schema import ModuleTime
-from .ledger import BACKWARD_NODE
-from .regions import read_regions
 from .traced_calls import TracedCalls, place_calls
 
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float64]
+_COMPILED = "compiled graph"
+_NO_FILE = "<unknown>"
 
 
 @dataclass(frozen=True)
@@ -34,23 +34,22 @@ class TimedModules:
     sequences: tuple[Ints, Ints]
 
     def find_calls(self, start_ns: Ints, sequence: Ints) -> Ints:
-        """The innermost call that each operator is owed to, or -1. See `Ledger` for the inputs."""
+        """The innermost call that each operator belongs to, or -1. The inputs are a ledger's."""
         forward = _find_innermost(*self.times_ns, self.parents, start_ns)
         backward = _find_innermost(*self.sequences, self.parents, sequence)
         return np.where(sequence < 0, forward, backward)
 
     def sum_inclusive(self, calls: Ints, values: Floats) -> dict[int, float]:
-        """By module, the sum of the values that are owed to it or to the modules that it calls."""
-        totals = _add_to_callers(_sum_by(calls, values, len(self.module)), self.parents)
+        """By module, the sum of the values that belong to it or to the modules that it calls."""
+        totals = _add_to_callers(sum_by(calls, values, len(self.module)), self.parents)
         # A module that calls itself counts once.
         is_outer = pick(self.module, self.parents) != self.module
-        sums = _sum_by(self.module[is_outer], totals[is_outer], int(self.module.max()) + 1)
+        sums = sum_by(self.module[is_outer], totals[is_outer], int(self.module.max()) + 1)
         return dict(enumerate(sums.tolist()))
 
 
 def time_modules(measured: MeasuredProcess) -> TimedModules | None:
-    noted = convert_fact(measured.process.facts.get("modules"), ModuleCalls)
-    noted = noted or read_regions(measured)
+    noted = measured.fact("modules", ModuleCalls) or _read_calls_from_trace(measured)
     traced = place_calls(measured) if noted and noted.calls else None
     if noted is None or traced is None or measured.traced is None:
         return None
@@ -58,37 +57,40 @@ def time_modules(measured: MeasuredProcess) -> TimedModules | None:
     if not len(calls):
         return None
     module, start_ns, end_ns, first, last = calls.T
-    count, timeline, code = len(calls), measured.timeline, measured.code
-    edges_ns = timeline.edges_ns
-    turn = np.unique(np.searchsorted(edges_ns, start_ns, side="right"), return_inverse=True)[1]
+    count, code = len(calls), measured.code
+    numbers = np.searchsorted(measured.timeline.edges_ns, start_ns, side="right")
+    iteration = np.unique(numbers, return_inverse=True)[1]  # counted from 0
     parents = find_parents(np.zeros(count, np.int32), start_ns, end_ns, parent_rows=count)
 
     length = (end_ns - start_ns) / 1e9
-    forward = length - _sum_by(parents, length, count)
+    forward = length - sum_by(parents, length, count)
     callers = _find_innermost(start_ns, end_ns, parents, traced.start_ns)
-    operators = _sum_by(callers, np.ones(len(callers)), count)
-    in_operators = _sum_by(callers, traced.seconds, count)
+    operators = sum_by(callers, np.ones(len(callers)), count)
+    in_operators = sum_by(callers, traced.seconds, count)
     trace = measured.traced.trace
     nodes = trace.find(trace.operators, BACKWARD_NODE)
     owners = _find_innermost(first, last, parents, nodes.sequence)
-    backward = _sum_by(owners, nodes.duration_ns / 1e9, count)
+    backward = sum_by(owners, nodes.duration_ns / 1e9, count)
     total = _add_to_callers(forward + backward, parents)
 
     columns = np.ones(count), forward, backward, total, operators, in_operators
-    table = np.array([_per_iteration(module, turn, each, len(noted.modules)) for each in columns])
+    table = np.array(
+        [_per_iteration(module, iteration, each, len(noted.modules)) for each in columns]
+    )
     whole = float(table[1:3].sum())
     lines = dict(enumerate(noted.lines))
     rows = {}
     for number, call in dict(zip(module.tolist(), range(count), strict=True)).items():
-        parent, chain = parents[call], _list_callers(call, parents)
+        parent = parents[call]
+        chain = [noted.modules[module[each]] for each in _list_callers(call, parents)]
         name, kind, file, line = noted.modules[number]
-        n, own, back, inclusive, launched, busy = table[:, number].tolist()
+        times, own, back, inclusive, launched, busy = table[:, number].tolist()
         where = code.where((file, line, "")) if code.is_users(file) else None
         rows[number] = ModuleTime(
             name=name,
             kind=kind,
             where=where,
-            calls=n,
+            calls=times,
             forward_seconds=own,
             backward_seconds=back if last.any() else None,
             total_seconds=inclusive,
@@ -96,8 +98,7 @@ def time_modules(measured: MeasuredProcess) -> TimedModules | None:
             operators=launched,
             operator_seconds=busy,
             caller=noted.modules[module[parent]][0] if parent >= 0 else None,
-            line=where
-            or _locate(lines.get(number), [noted.modules[module[x]] for x in chain], code),
+            line=where or _locate(lines.get(number), chain, code),
         )
     return TimedModules(rows, module, parents, (start_ns, end_ns), (first, last))
 
@@ -129,39 +130,86 @@ def _add_to_callers(values: Floats, parents: Ints) -> Floats:
 def _choose_training_calls(
     measured: MeasuredProcess, noted: ModuleCalls, traced: TracedCalls
 ) -> Ints:
-    """By their start, without those of validation, of loading, or recomputed in a backward pass."""
+    """Training's forward calls, by their start. A call that backward recomputes is not one."""
     timeline = measured.timeline
     calls = np.array(noted.calls, np.int64)
-    is_forward = [
-        label.phase == "compute" and label.part != "backward" for label in timeline.labels
-    ]
+    is_forward = timeline.in_phase("compute") & ~timeline.in_part("backward")
     # In an imported trace compute begins with an operator, when the model is already running.
     is_imported = measured.process.launch.origin == IMPORTED
     moments_ns = (calls[:, 1] + calls[:, 2]) // 2 if is_imported else calls[:, 1]
-    stretch = np.searchsorted(timeline.marks.times_ns, moments_ns, side="right") - 1
+    stretch = timeline.marks_before(moments_ns)
     is_known = (calls[:, 0] >= 0) & (calls[:, 0] < len(noted.modules))
     is_known &= (stretch >= 0) & (stretch < len(timeline.label_of)) & (calls[:, 2] <= traced.end_ns)
-    calls = calls[is_known][np.array(is_forward)[timeline.label_of[stretch[is_known]]]]
+    calls = calls[is_known][is_forward[stretch[is_known]]]
     return np.asarray(calls[np.lexsort((-calls[:, 2], calls[:, 1]))])
 
 
 def _find_innermost(starts: Ints, ends: Ints, parents: Ints, points: Ints) -> Ints:
     """For each point, the innermost of the nested ranges that holds it, or -1."""
-    rows = np.searchsorted(starts, points, side="right") - 1
+    rows = find_latest(starts, points)
     while (outside := (rows >= 0) & (ends[rows] <= points)).any():
         rows[outside] = parents[rows[outside]]
     return rows
 
 
-def _per_iteration(module: Ints, turn: Ints, values: Floats, modules: int) -> Floats:
-    """The median for a module that runs every time, so that one stall is not laid at its door."""
-    turns = int(turn.max()) + 1
-    cells = module * turns + turn
-    sums = _sum_by(cells, values, modules * turns).reshape(modules, turns)
-    calls = np.bincount(cells, minlength=modules * turns).reshape(modules, turns)
+def _per_iteration(module: Ints, iteration: Ints, values: Floats, modules: int) -> Floats:
+    """The mean, or for a module that runs in every iteration the median, which ignores a stall."""
+    iterations = int(iteration.max()) + 1
+    cells = module * iterations + iteration
+    sums = sum_by(cells, values, modules * iterations).reshape(modules, iterations)
+    calls = np.bincount(cells, minlength=modules * iterations).reshape(modules, iterations)
     return np.where(calls.all(axis=1), np.median(sums, axis=1), sums.mean(axis=1))
 
 
-def _sum_by(rows: Ints, values: Floats, count: int) -> Floats:
-    """Row -1 is dropped."""
-    return np.bincount(rows + 1, values, count + 1)[1:].astype(np.float64)
+def _read_calls_from_trace(measured: MeasuredProcess) -> ModuleCalls | None:
+    """Replaces the modules' probe where it could not run: in compiled code and in imported traces.
+
+    A trace made `with_stack` names the modules. Otherwise each compiled graph counts as one.
+    """
+    if measured.traced is None:
+        return None
+    trace, offset_ns = measured.traced.trace, measured.traced.offset_ns
+    events = trace.find(trace.python, r"^nn\.Module: ")
+    for source in (trace.operators, trace.annotations):
+        events = events if len(events) else trace.find(source, "^Torch-Compiled Region")
+    if not len(events):
+        return None
+    events = events[events.thread == events.thread[0]]
+    names, firsts, module = np.unique(events.name, return_index=True, return_inverse=True)
+    times_ns = events.start_ns - offset_ns, events.end_ns - offset_ns
+    calls = zip(module, *times_ns, *_find_sequence_ranges(events, trace.operators), strict=True)
+    return ModuleCalls(
+        modules=[(*_name_module(trace.names[name]), _NO_FILE, 0) for name in names],
+        calls=list(calls),
+        lines=[_find_calling_line(measured, time_ns) for time_ns in times_ns[0][firsts]],
+    )
+
+
+def _name_module(event: str) -> tuple[str, str]:
+    name = event.partition(": ")[2]
+    if event.startswith("nn."):
+        return name, re.sub(r"_\d+$", "", name)
+    return f"{_COMPILED} {name}".strip(), _COMPILED
+
+
+def _find_sequence_ranges(events: Events, operators: Events) -> tuple[list[int], list[int]]:
+    """Autograd's sequence number at each event's start and end.
+
+    An operator carries the number that is current as it starts, so the next one tells it.
+    """
+    numbered = operators[(operators.thread == events.thread[0]) & (operators.sequence >= 0)]
+    # A backward node's number is an old one, and the count never falls.
+    numbered = numbered[numbered.sequence == np.maximum.accumulate(numbered.sequence)]
+    numbers = np.append(numbered.sequence, numbered.sequence[-1:] + 1 if len(numbered) else 0)
+    first, last = (np.searchsorted(numbered.start_ns, x) for x in (events.start_ns, events.end_ns))
+    return numbers[first].tolist(), numbers[last].tolist()
+
+
+def _find_calling_line(measured: MeasuredProcess, time_ns: int) -> Frame | None:
+    """The user's line that called the model, if the clock was inside one at this time."""
+    timeline = measured.timeline
+    mark = max(0, int(timeline.marks_before(time_ns)))
+    site = measured.process.sites.get(int(timeline.marks.codes[mark]))
+    if site is None or site.kind != FORWARD:
+        return None
+    return measured.code.user_frame(measured.fact(f"place:{site.code}", Stack) or ())

@@ -1,4 +1,4 @@
-"""Lays the clock's phases over the torch.profiler trace."""
+"""Aligns the torch.profiler trace with the phase clock, and gives it the clock's phases."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +12,7 @@ from ...store.folder import OPERATORS_SUFFIX
 from ...store.records import IMPORTED, TraceEnd
 from ...store.run import Process
 from ...traces import Span, Trace, keep_launched, read_trace
+from ..timeline.labels import OVERHEAD
 from ..timeline.timeline import Timeline
 
 
@@ -61,9 +62,8 @@ def place_trace(trace: Trace, process: Process, timeline: Timeline) -> Traced | 
     spans: list[Span] = []
     for stretch in range(max(0, first - 1), min(last, len(timeline.label_of))):
         phase = timeline.labels[timeline.label_of[stretch]].phase
-        start = (
-            spans.pop().start if spans and spans[-1].phase == phase else on_trace(times_ns[stretch])
-        )
+        continues = spans and spans[-1].phase == phase
+        start = spans.pop().start if continues else on_trace(times_ns[stretch])
         spans.append(Span(start, on_trace(times_ns[stretch + 1]), phase))
 
     edges_ns = timeline.edges_ns
@@ -73,7 +73,7 @@ def place_trace(trace: Trace, process: Process, timeline: Timeline) -> Traced | 
         process.file(OPERATORS_SUFFIX),
         process.about.pid,
         trace,
-        [span for span in spans if span.phase != "overhead"],
+        [span for span in spans if span.phase != OVERHEAD.phase],
         iterations,
         offset_ns,
     )

@@ -6,8 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...store.records import TraceEnd
+from ...traces.events import ATEN
+from ...traces.intervals import pick_flags
 from ..measured import MeasuredProcess
 from ..timeline.labels import Label
+
+_LONGEST_NAME = 48  # characters. Every row of a numpy array of text is as wide as the widest.
 
 
 @dataclass(frozen=True)
@@ -33,17 +37,16 @@ def place_calls(measured: MeasuredProcess) -> TracedCalls | None:
     if measured.traced is None or not ends or not len(timeline.label_of):
         return None
     trace = measured.traced.trace
-    is_aten = np.append(trace.match(trace.operators, "^aten::"), False)
-    calls = trace.operators[is_aten[:-1] & ~is_aten[trace.operator_parents]]
+    is_aten = trace.match(trace.operators, ATEN)
+    calls = trace.operators[is_aten & ~pick_flags(is_aten, trace.operator_parents)]
     start_ns = calls.start_ns - measured.traced.offset_ns
-    stretch = np.searchsorted(timeline.marks.times_ns, start_ns, side="right") - 1
-    stretch = np.clip(stretch, 0, len(timeline.label_of) - 1)
+    stretch = timeline.stretches_at(start_ns)
     return TracedCalls(
-        names=np.array([name[:48] for name in trace.names], np.str_)[calls.name],
+        names=np.array([name[:_LONGEST_NAME] for name in trace.names], np.str_)[calls.name],
         start_ns=start_ns,
         seconds=calls.duration_ns / 1e9,
         label_of=timeline.label_of[stretch],
         labels=timeline.labels,
-        iteration_of=np.searchsorted(timeline.cuts, stretch, side="right").astype(np.int64),
+        iteration_of=timeline.iterations_of(stretch),
         end_ns=ends[0].end_ns,
     )

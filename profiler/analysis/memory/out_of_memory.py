@@ -1,6 +1,7 @@
-"""Explains a run that died for want of memory: the phase, the line, and what was held."""
+"""Explains a run that ran out of memory: the phase, the line, what was held, and the cures."""
 
 import re
+from collections import Counter
 
 import numpy as np
 
@@ -8,23 +9,28 @@ from ... import units
 from ...inside import protocol
 from ...inside.phases import find_library_phase
 from ...inside.protocol import Stack
-from ...store.facts import Failure, convert_fact
+from ...store.facts import Failure, Held, convert_fact
 from ...store.records import Site
 from ...store.resource_log import Kills
 from ..measured import MeasuredProcess
 from ..resource_use import Usage
 from ..samples.sampled import SETUP
-from ..schema import Footprint, MemorySplit, OutOfMemory
+from ..schema import Footprint, MemoryCure, MemorySplit, OutOfMemory, PeakLine
 from ..timeline.labels import Label
-from .cures import list_cures
+from ..timeline.timeline import find_calls_of
+from .blocks import GRADIENT, SAVED, STATE, WEIGHT
+from .peak import MOST_PEAK_LINES
 
 _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "PiB": 2**50}
-_REQUEST = re.compile(rf"allocate (\d+(?:\.\d+)?) ({'|'.join(_UNITS)})")
-_ON_DEVICE = re.compile(r"CUDA|HIP|MPS|XPU|CUBLAS|CUDNN")
-_LOSS = re.compile("cross_entropy|nll_loss|log_softmax|kl_div")
-_KILLED_BY_SIGNAL = 137
+_REQUESTED_SIZE = re.compile(rf"allocate (\d+(?:\.\d+)?) ({'|'.join(_UNITS)})")
+_DEVICE_ERROR = re.compile(r"CUDA|HIP|MPS|XPU|CUBLAS|CUDNN")
+_LOSS_FUNCTION = re.compile("cross_entropy|nll_loss|log_softmax|kl_div")
+_SIGKILL_EXIT_CODE = 137
 
 _LOOP_KINDS = (protocol.FETCH, protocol.FORWARD, protocol.BACKWARD, protocol.OPTIMIZER)
+_MOST_CHECKPOINTED_LAYERS = 3
+_LOSS_CHUNKS = 8
+_LEAST_CURE_SHARE = 0.05  # of what the best cure saves
 
 
 def explain_out_of_memory(
@@ -36,9 +42,9 @@ def explain_out_of_memory(
     label, iteration = _locate(measured, failure.stack)
     frame = measured.code.user_frame(failure.stack)
     where = frame and measured.code.where(frame)
-    request = _REQUEST.search(failure.message)
+    request = _REQUESTED_SIZE.search(failure.message)
     requested = round(float(request[1]) * _UNITS[request[2]]) if request else None
-    memory = "device" if _ON_DEVICE.search(failure.message) else "host"
+    memory = "device" if _DEVICE_ERROR.search(failure.message) else "host"
 
     doing = f"{label.phase} ({label.part})" if label.part else label.phase
     when = f"{doing}, in iteration {iteration}" if iteration else "the setup"
@@ -57,8 +63,8 @@ def explain_out_of_memory(
         message += f" It held {', '.join(held)}."
     source = frame and measured.code.source(frame)
     part = label.part or None
-    is_at_loss = any(_LOSS.search(function) for _, _, function in failure.stack[-3:])
-    cures = list_cures(measured, requested or 0, is_at_loss, workers if memory == "host" else None)
+    is_at_loss = any(_LOSS_FUNCTION.search(function) for _, _, function in failure.stack[-3:])
+    cures = _list_cures(measured, requested or 0, is_at_loss, workers if memory == "host" else None)
     return OutOfMemory(
         memory, label.phase, part, iteration, where, source, requested, message, cures
     )
@@ -67,12 +73,12 @@ def explain_out_of_memory(
 def _find_failure(measured: MeasuredProcess, usage: Usage) -> Failure | None:
     process = measured.process
     launch, was_killed = process.launch, bool(usage.rows_of(Kills))
-    if failure := convert_fact(process.facts.get("out_of_memory"), Failure):
-        # A worker may die of many things, and a prompt remembers errors that ended nothing.
+    if failure := measured.fact("out_of_memory", Failure):
+        # A worker can die for other reasons, and an interactive prompt survives the error.
         is_doubtful = "DataLoader worker" in failure.message and not was_killed
         return None if is_doubtful or launch.exit_code == 0 else failure
     # A launcher such as torchrun exits with a code of its own when one of its ranks is killed.
-    is_cut_off = launch.exit_code == _KILLED_BY_SIGNAL or (
+    is_cut_off = launch.exit_code == _SIGKILL_EXIT_CODE or (
         launch.exit_code == 1 and protocol.ENDED not in process.stages
     )
     if not was_killed or not is_cut_off or launch.interrupted:
@@ -83,10 +89,14 @@ def _find_failure(measured: MeasuredProcess, usage: Usage) -> Failure | None:
 
 
 def _locate(measured: MeasuredProcess, stack: Stack) -> tuple[Label, int]:
-    """The phase comes from the stack, since the clock's calls were all left as the error rose."""
+    """The failure's label and iteration.
+
+    The label comes from the stack, because the error left every marked call on its way up.
+    """
     timeline = measured.timeline
     found = [Label(*x) for file, _, function in stack if (x := find_library_phase(file, function))]
-    # A transform or a recomputed block is a module too, but a closure's passes are not the step's.
+    # The outermost frame decides, since loading and backward call modules too. The exception is the
+    # optimizer, whose closure runs the forward and backward passes.
     label = next((each for each in found if each.part != "optimizer"), found[0] if found else None)
     latest = _latest_call(measured)
     if latest is None:
@@ -98,25 +108,64 @@ def _locate(measured: MeasuredProcess, stack: Stack) -> tuple[Label, int]:
     if label is None:
         is_between = site.kind == protocol.OPTIMIZER
         label = Label("other") if is_between else Label("compute")
-    is_after_update = label.phase not in ("data", "compute")
-    return label, timeline.iterations + (not is_after_update)
+    is_in_next_iteration = label.phase in ("data", "compute")
+    return label, timeline.iterations + 1 if is_in_next_iteration else timeline.iterations
 
 
 def _latest_call(measured: MeasuredProcess) -> tuple[Site, bool] | None:
     """The last fetch, pass or step that began, and whether it was part of a validation."""
-    timeline, sites = measured.timeline, measured.process.sites
-    origins = {code: sites.get(site.origin or code, site) for code, site in sites.items()}
-    codes = timeline.marks.codes
-    wanted = [code for code, site in origins.items() if site.kind in _LOOP_KINDS]
-    places = np.flatnonzero(np.isin(codes, wanted))
+    timeline, codes = measured.timeline, measured.timeline.marks.codes
+    origins = find_calls_of(measured.process.sites, *_LOOP_KINDS)
+    places = np.flatnonzero(np.isin(codes, list(origins)))
     if not len(places):
         return None
     site = origins[int(codes[places[-1]])]
     same = [code for code, each in origins.items() if each is site]
     first = int(np.flatnonzero(np.isin(codes, same))[0])
-    if first < timeline.cuts[max(0, timeline.iterations - 1)] and first >= timeline.cuts[0]:
+    if timeline.cuts[0] <= first < timeline.cuts[max(0, timeline.iterations - 1)]:
         return site, timeline.labels[timeline.label_of[first]].phase == "validation"
     if site.kind == protocol.FORWARD:
         return site, bool(timeline.iterations) and not (site.grad and site.training)
     is_new_loader = site.kind == protocol.FETCH and first >= timeline.cuts[-1] - 1
     return site, timeline.iterations > 1 and is_new_loader
+
+
+def list_held(measured: MeasuredProcess, split: MemorySplit) -> list[PeakLine]:
+    """What held memory as the error was raised. A layer is named by the line of its `forward`."""
+    held = measured.fact("held", list[Held]) or []
+    lines = [
+        PeakLine(
+            x.place and measured.code.where(x.place), x.kind, x.bytes, x.layer, x.shape, x.dtype
+        )
+        for x in held
+    ]
+    sizes = split.parameters_bytes, split.gradients_bytes, split.optimizer_bytes
+    kinds = zip((WEIGHT, GRADIENT, STATE), sizes, strict=True)
+    lines += [PeakLine(None, kind, size) for kind, size in kinds if size and held]
+    return sorted(lines, key=lambda each: -each.bytes)[:MOST_PEAK_LINES]
+
+
+def _list_cures(
+    measured: MeasuredProcess, requested: int, is_at_loss: bool, workers: Footprint | None
+) -> list[MemoryCure]:
+    """The cures that change training least come first. The failed request counts as held."""
+    held = measured.fact("held", list[Held]) or []
+    whole = sum(each.bytes for each in held) + requested
+    layers = Counter[str]()
+    for each in held:
+        if each.kind == SAVED and each.layer and not each.is_loss:
+            layers[each.layer] += each.bytes
+    top = dict(layers.most_common(_MOST_CHECKPOINTED_LAYERS))
+    at_loss = sum(each.bytes for each in held if each.is_loss) + (requested if is_at_loss else 0)
+    saved_by_chunks = at_loss - at_loss // _LOSS_CHUNKS
+    in_fp32 = sum(each.bytes for each in held if each.dtype == "float32")
+    saved_by_autocast = (in_fp32 + requested) // 2 if in_fp32 else 0
+    cures = [
+        ("workers", "Use half as many loader workers", workers.peak_bytes // 2 if workers else 0),
+        ("accumulation", "Halve the batch, and accumulate two for an update", whole // 2),
+        ("chunked-loss", f"Compute the loss in {_LOSS_CHUNKS} chunks", saved_by_chunks),
+        ("checkpointing", f"Checkpoint {', '.join(top)}", sum(top.values())),
+        ("16-bits", "Run the forward pass under autocast", saved_by_autocast),
+    ]
+    least = max(1, _LEAST_CURE_SHARE * max(size for _, _, size in cures))
+    return [MemoryCure(*each) for each in cures if each[2] >= least]

@@ -12,17 +12,19 @@ from .sampled import SETUP, Sampled
 
 NOT_SAMPLED = "(not sampled)"
 
-# Frames that only pass a call on, by the end of their file's name. They treble a graph's height.
-_RELAYS = {
+# Frames that only pass a call on, by the end of their file's name. They triple a graph's height.
+_FORWARDING_FRAMES = {
     "torch/nn/modules/module.py": ("_wrapped_call_impl", "_call_impl", "inner"),
     "torch/utils/_contextlib.py": ("decorate_context",),
     "torch/_jit_internal.py": ("fn",),
     "matplotlib/artist.py": ("draw_wrapper",),
 }
-_RELAY_FILES = ("<frozen importlib", "<frozen runpy")
+_FORWARDING_FILES = ("<frozen importlib", "<frozen runpy")
+# The trunk is the outer frames that every phase shares. It is hidden if it is long.
 _TRUNK_SHARE = 0.95  # of a phase, through one function; the rest may be stacks that were misread
-_LONGEST_TRUNK = 3
-_LEAST_SHARE = 0.0002  # of the whole tree
+_LONGEST_SHOWN_TRUNK = 3  # frames
+_LEAST_PHASE_SHARE = 0.01  # of the whole tree. A smaller phase has no say in the trunk.
+_LEAST_NODE_SHARE = 0.0002  # of the whole tree
 _MOST_NODES = 5000
 
 
@@ -55,9 +57,9 @@ def gather_scopes(sampled: Sampled) -> dict[str, list[Sample]]:
 def build_flame(samples: Iterable[Sample], code: Code, most_nodes: int = _MOST_NODES) -> Flame:
     root = Flame("all")
     for sample in samples:
-        for node in _descend(root, sample, code):
+        for node in _find_nodes(root, sample, code):
             node.seconds += sample.seconds
-    return _tidy(root, most_nodes)
+    return _sort_and_prune(root, most_nodes)
 
 
 def build_differential(
@@ -69,20 +71,20 @@ def build_differential(
     """
     root = Flame("all")
     for sample in after:
-        for node in _descend(root, sample, after_code):
+        for node in _find_nodes(root, sample, after_code):
             node.seconds += sample.seconds
     for sample in before:
-        for node in _descend(root, sample, before_code):
+        for node in _find_nodes(root, sample, before_code):
             node.before_seconds += sample.seconds
-    return _tidy(root, _MOST_NODES)
+    return _sort_and_prune(root, _MOST_NODES)
 
 
-def _descend(root: Flame, sample: Sample, code: Code) -> list[Flame]:
+def _find_nodes(root: Flame, sample: Sample, code: Code) -> list[Flame]:
     """The nodes along the sample's stack, made where they are new."""
     phase = sample.phase
     node = root.children.setdefault(("", phase), Flame(phase, phase=phase))
     chain = [root, node]
-    for path, _, name in _without_relays(sample.stack) or [("", 0, NOT_SAMPLED)]:
+    for path, _, name in _drop_forwarding(sample.stack) or [("", 0, NOT_SAMPLED)]:
         file = code.shorten(path)
         # A script that was edited under another name is still the script.
         key = ("__main__" if path == code.process.about.main_file else file, name)
@@ -93,25 +95,22 @@ def _descend(root: Flame, sample: Sample, code: Code) -> list[Flame]:
     return chain
 
 
-def _without_relays(stack: Stack) -> list[Frame]:
-    """The innermost stays, since the table of functions gives it its own time."""
-    return [*(frame for frame in stack[:-1] if not _is_relay(frame)), *stack[-1:]]
+def _drop_forwarding(stack: Stack) -> list[Frame]:
+    """The innermost frame stays, since the table of functions gives it its own time."""
+    return [*(frame for frame in stack[:-1] if not _only_forwards(frame)), *stack[-1:]]
 
 
-def _is_relay(frame: Frame) -> bool:
+def _only_forwards(frame: Frame) -> bool:
     file, name = frame[0].replace("\\", "/"), frame[2].rpartition(".")[2]
-    return file.startswith(_RELAY_FILES) or any(
-        name in names and file.endswith(end) for end, names in _RELAYS.items()
+    return file.startswith(_FORWARDING_FILES) or any(
+        name in names and file.endswith(end) for end, names in _FORWARDING_FRAMES.items()
     )
 
 
 def _fold_trunk(root: Flame) -> None:
     """Start each phase at the loop itself, below the launchers and frameworks that lead to it."""
-    phases = [
-        phase
-        for phase in root.children.values()
-        if phase.weight > 0.01 * root.weight and any(file for file, _ in phase.children)
-    ]
+    large = (x for x in root.children.values() if x.weight > _LEAST_PHASE_SHARE * root.weight)
+    phases = [phase for phase in large if any(file for file, _ in phase.children)]
     levels = [phases]
     while len(phases) > 1 and all(node.children for node in levels[-1]):
         widest = [max(x.children.items(), key=lambda item: item[1].weight) for x in levels[-1]]
@@ -120,7 +119,7 @@ def _fold_trunk(root: Flame) -> None:
             break
         levels.append(below)
         key = widest[0][0]
-    if len(levels) - 1 > _LONGEST_TRUNK:
+    if len(levels) - 1 > _LONGEST_SHOWN_TRUNK:
         root.folded = len(levels) - 2
         for phase, loop in zip(phases, levels[-1], strict=True):
             phase.children = {key: loop}
@@ -133,14 +132,14 @@ def _fills(node: Flame, phase: Flame) -> bool:
     )
 
 
-def _tidy(root: Flame, most_nodes: int) -> Flame:
-    """Put the widest first, and leave the time of slivers with their callers."""
+def _sort_and_prune(root: Flame, most_nodes: int) -> Flame:
+    """Put the widest first, and drop tiny nodes. Their time stays with their callers."""
     _fold_trunk(root)
     nodes = [root]
-    for node in nodes:  # It grows: a stack may be deeper than Python can recurse.
+    for node in nodes:  # The list grows. A stack may be too deep for recursion.
         nodes += node.children.values()
     weights = sorted((node.weight for node in nodes), reverse=True)
-    floor = max([root.weight * _LEAST_SHARE, *weights[most_nodes : most_nodes + 1]])
+    floor = max([root.weight * _LEAST_NODE_SHARE, *weights[most_nodes : most_nodes + 1]])
     for node in nodes:
         ranked = sorted(node.children.items(), key=lambda item: -item[1].weight)
         node.children = {key: child for key, child in ranked if child.weight > floor}

@@ -8,8 +8,8 @@ from .lines import Code, Frame
 from .placement import Sample
 
 _CONTEXT_LINES = 3
-_LIBRARY_LINES = 3
-_LONGEST_WHOLE = 80  # lines; of a longer function only the surroundings of sampled lines are shown
+_MOST_LIBRARY_LINES = 3
+_MOST_WHOLE_LINES = 80  # Of a longer function, only the surroundings of sampled lines are shown.
 
 
 @dataclass
@@ -29,7 +29,7 @@ class FunctionTime:
 
     @property
     def phase(self) -> str:
-        """The one in which it spent longest."""
+        """The phase in which the function spent longest."""
         return max(self.phases, key=self.phases.__getitem__)
 
 
@@ -59,7 +59,7 @@ def tabulate_functions(samples: Iterable[Sample], code: Code) -> list[FunctionTi
 
 
 def choose_functions(rows: list[FunctionTime], most: int) -> list[FunctionTime]:
-    """The first of the user's, the first by total and the first by self time; by self time."""
+    """The top functions of three rankings: the user's own, by total time, and by self time."""
     by_self = sorted(rows, key=lambda row: -row.self_seconds)
     users = [row for row in rows if row.is_users]
     chosen = {id(row) for ranking in (users, rows, by_self) for row in ranking[:most]}
@@ -75,18 +75,18 @@ def choose_source_lines(function: FunctionTime, code: Code) -> list[int]:
         return sorted(function.lines)
     reach = range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)
     if not function.is_users:  # Of a library, only the surroundings of sampled lines are stored.
-        hottest = sorted(sampled, key=function.lines.__getitem__)[-_LIBRARY_LINES:]
+        hottest = sorted(sampled, key=function.lines.__getitem__)[-_MOST_LIBRARY_LINES:]
         near = {line + step for line in hottest for step in reach}
         return [line for line in sorted(near) if 0 < line <= len(source)]
     near = {line + step for line in sampled for step in reach}
     first, last = _find_extent(source, function.name, sampled[0], sampled[-1])
-    if last - first < _LONGEST_WHOLE:
+    if last - first < _MOST_WHOLE_LINES:
         return list(range(first, last + 1))
     return sorted({first} | {line for line in near if first <= line <= last})
 
 
 def _find_extent(source: list[str], name: str, first: int, last: int) -> tuple[int, int]:
-    """By indentation: stored source is cut short, so it may not parse."""
+    """The function's first and last line, by indentation. Stored source may not parse."""
     opening = f"def {name.rpartition('.')[2]}("
     starts = (line for line in range(first, 0, -1) if opening in source[line - 1])
     start = next(starts, None)

@@ -1,8 +1,10 @@
 """Gives the stacks that were sampled in a rehearsal the real job's seconds.
 
-A rehearsal sees rare work far more often than its turn, so a stack's count says little by itself.
-The record is divided into cells of like stretches. Each has the real job's seconds from the clock,
-and its stacks only say which code filled them.
+A rehearsal runs rare work far more often than the real job does, so a stack's count says little by
+itself. The record is divided into cells of similar stretches. The clock gives each cell the real
+job's seconds, and its stacks only say which code filled them.
+
+Most stacks have no time. A few timed ones, taken through the whole run, help to choose their cells.
 """
 
 from collections import Counter, defaultdict
@@ -15,7 +17,6 @@ from numpy.typing import NDArray
 from ...inside import protocol
 from ...inside.phases import STEADY
 from ...inside.protocol import SETUP, Stack
-from ...store.records import Rehearsed
 from ...store.run import Process
 from ..rehearsed_job import RehearsedJob
 from .placement import Sample, fill_slot, merge_samples
@@ -25,13 +26,13 @@ from .stacks import Stacks, read_whole_run_stacks
 LOOP, ENDING = "loop", "ending"
 
 _SCOPES = (LOOP, SETUP, ENDING)
-# A stretch this much longer than the brief ones of its slot is taken to hold other code.
+# A stretch is taken to hold other code if it is this many times as long as its slot's short ones,
+# and long enough to be sampled.
 _LONG_RATIO, _LONG_SECONDS = 3, 0.005
-# How likely a line is in a cell, if timed stacks caught it only in others.
-_UNLIKELY = 1e-4
-# More would bend the shares to the noise in the samples.
-_FITTING_ROUNDS = 8
-_LEAST_COUNT = 0.5  # Less is only slivers of stacks that belong to other cells.
+_SHORT_QUANTILE = 0.1
+_UNSEEN_LINE_ODDS = 1e-4  # that a line is in a cell, if timed stacks caught it only in others
+_FITTING_ROUNDS = 8  # More would fit the shares to the noise in the samples.
+_LEAST_CELL_STACKS = 0.5  # Fewer are only small shares of stacks that belong to other cells.
 
 
 class _Cell(NamedTuple):
@@ -39,7 +40,8 @@ class _Cell(NamedTuple):
     scope: str
     sampled_seconds: float  # of the rehearsal
     job_seconds: float
-    lines_seen: Counter[tuple[str, int] | None]  # how many caught each line in it; under None, all
+    # How many of its timed stacks hold each line. The key None counts them all.
+    lines_seen: Counter[tuple[str, int] | None]
 
 
 def place_job_samples(
@@ -56,12 +58,12 @@ def place_job_samples(
 
     weights: list[dict[Stack, float]] = [{} for _ in cells]
     shared: list[dict[Stack, float]] = [{} for _ in cells]
-    for stack, number, share in _share_out(seconds, cells, own):
+    for stack, number, share in _divide_stacks(seconds, cells, own):
         weights[number][stack] = seconds[stack] * share
         shared[number][stack] = counts[stack] * share
     placed: dict[str, list[Sample]] = {scope: [] for scope in _SCOPES}
     for cell, by_seconds, by_count in zip(cells, weights, shared, strict=True):
-        if sum(by_count.values()) < _LEAST_COUNT:
+        if sum(by_count.values()) < _LEAST_CELL_STACKS:
             by_seconds = {}
         if cell.job_seconds > 0:
             samples = fill_slot(cell.slot, cell.job_seconds, by_seconds, by_count, own)
@@ -82,11 +84,11 @@ def _list_cells(job: RehearsedJob, process: Process, traced: range) -> list[_Cel
 
     places = np.arange(count + 1)
     is_steady = np.array([slot.label.phase in STEADY for slot in slots])[slot_of]
-    updates = np.flatnonzero(np.isin(timeline.marks.codes, (protocol.UPDATE, protocol.STEP)))
+    updates = timeline.find_updates()
     first, last = updates[[0, -1]] if len(updates) else (0, count)
     scopes = np.zeros(count + 1, np.intp)
     scopes[is_steady & (rows == 1)] = _SCOPES.index(SETUP)
-    if any(note.reached_end for note in process.notes_of(Rehearsed)):
+    if job.reached_end:
         is_after = (is_steady & (places >= last)) | (rows > timeline.iterations)
         scopes[is_after] = _SCOPES.index(ENDING)
     else:
@@ -94,8 +96,9 @@ def _list_cells(job: RehearsedJob, process: Process, traced: range) -> list[_Cel
     recorded[places < first] = 0  # The setup's own samples cover that.
     is_traced = (rows >= traced.start) & (rows < traced.stop)
 
-    brief = pd.Series(np.where(recorded > 0, recorded, np.nan)).groupby(slot_of).quantile(0.1)
-    is_long = recorded > np.maximum(_LONG_SECONDS, _LONG_RATIO * brief.to_numpy()[slot_of])
+    lengths = pd.Series(np.where(recorded > 0, recorded, np.nan))
+    short = lengths.groupby(slot_of).quantile(_SHORT_QUANTILE).to_numpy()
+    is_long = recorded > np.maximum(_LONG_SECONDS, _LONG_RATIO * short[slot_of])
     keys = (slot_of * 2 + is_long) * len(_SCOPES) + scopes
     _, examples, cell_of = np.unique(keys, return_index=True, return_inverse=True)
     sampled = np.bincount(cell_of, recorded * ~is_traced)
@@ -105,13 +108,13 @@ def _list_cells(job: RehearsedJob, process: Process, traced: range) -> list[_Cel
         for n, at in enumerate(examples)
     ]
     for time_ns, stack in read_whole_run_stacks(process):
-        place = int(np.searchsorted(timeline.marks.times_ns, time_ns, side="right")) - 1
-        if 0 <= place <= count and not is_traced[place]:
+        place = int(timeline.marks_before(time_ns))
+        if place >= 0 and not is_traced[place]:
             cells[cell_of[place]].lines_seen.update({None, *(frame[:2] for frame in stack)})
     return cells
 
 
-def _share_out(
+def _divide_stacks(
     seconds: dict[Stack, float], cells: list[_Cell], own_folder: str
 ) -> list[tuple[Stack, int, float]]:
     """For each stack, the cells that it may lie in, and the share of its samples in each."""
@@ -134,13 +137,16 @@ def _share_out(
 
 
 def _weigh_by_timed_stacks(stack: Stack, cells: list[_Cell]) -> list[float]:
-    """By the innermost line that timed stacks caught, other than those that lead to the slots."""
+    """The odds that the stack is in each cell, by its innermost line that timed stacks caught.
+
+    Lines that lead to the cells' own calls are in all of them, so they are passed over.
+    """
     leading = {frame[:2] for cell in cells for each in cell.slot[1:] for frame in each}
     for frame in reversed(stack):
         caught = [cell.lines_seen[frame[:2]] for cell in cells]
         if any(caught) and frame[:2] not in leading:
             shares = (n / (x.lines_seen[None] or 1) for n, x in zip(caught, cells, strict=True))
-            return [share or _UNLIKELY for share in shares]
+            return [share or _UNSEEN_LINE_ODDS for share in shares]
     return [1.0] * len(cells)
 
 

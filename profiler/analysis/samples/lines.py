@@ -12,14 +12,16 @@ from ...inside.protocol import Stack
 from ...store.facts import convert_fact
 from ...store.run import Process
 from ..schema import Callee, Line
+from ..timeline.labels import GLUE
 from .placement import Sample, is_well_seen
 
 _MOST_LINES = 10
 _MOST_CALLEES = 5
 _LEAST_CALLEE_SHARE = 0.03  # of the line
-# These say nothing of what a framework is doing.
-_PLUMBING = re.compile(r"(^|\.)(<\w+>|_*(wrap|inner|decorat|new_forward)\w*|__call__)$")
-_OLD_CELL = re.compile(r"<ipython-input-(\d+)")
+# Names of wrappers, which say nothing of what a framework is doing.
+_WRAPPER_NAME = re.compile(r"(^|\.)(<\w+>|_*(wrap|inner|decorat|new_forward)\w*|__call__)$")
+_IPYTHON_CELL = re.compile(r"<ipython-input-(\d+)")
+_PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 
 Frame = tuple[str, int, str]
 
@@ -47,9 +49,10 @@ class Code:
 
         A notebook's cell is named as in IPython's tracebacks.
         """
-        if cell := self._cells.get(file) or ((old := _OLD_CELL.match(file)) and old[1]):
+        named = _IPYTHON_CELL.match(file)
+        if cell := self._cells.get(file) or (named and named[1]):
             return f"Cell In[{cell}]"
-        for marker in ("site-packages", "dist-packages"):
+        for marker in _PACKAGE_FOLDERS:
             if marker in file:
                 return file.rpartition(marker)[2][1:]
         about = self.process.about
@@ -87,7 +90,7 @@ def _list_lines(samples: list[Sample], code: Code) -> list[Line]:
     for group in _group_by_line(shown, code):
         frame, seconds = code.user_frame(group[0].stack), sum(x.seconds for x in group)
         assert frame is not None
-        # What is left of a call, once lines inside it have taken most, is a guess again.
+        # The clock timed the whole call. If lines inside it took most, the rest is only sampled.
         if is_well_seen(group) or seconds >= calls[frame] / 2:
             callees = _list_callees(group, code)
             lines.append(Line(code.where(frame), frame[2], code.source(frame), seconds, callees))
@@ -109,9 +112,10 @@ def _list_callees(samples: list[Sample], code: Code) -> list[Callee]:
         for file, _, function in reversed(sample.stack):
             if code.is_users(file):
                 break
-            is_package = "site-packages" in file or "dist-packages" in file
+            is_package = any(marker in file for marker in _PACKAGE_FOLDERS)
             short = code.shorten(file)
-            if is_package and not re.match(r"torch\b", short) and not _PLUMBING.search(function):
+            is_framework = is_package and not re.match(r"torch\b", short)
+            if is_framework and not _WRAPPER_NAME.search(function):
                 groups[function, short].append(sample)
                 break
     seconds = {key: sum(x.seconds for x in group) for key, group in groups.items()}
@@ -123,19 +127,21 @@ def _list_callees(samples: list[Sample], code: Code) -> list[Callee]:
     return [Callee(*x, seconds[x]) for x in ranked if seconds[x] >= _LEAST_CALLEE_SHARE * whole]
 
 
-def guess_loading_function(samples: Iterable[Sample], code: Code) -> Frame | None:
-    """The user's function that fills most of `other`, of those with a telling name."""
-    samples = list(samples)
-    loop = {frame[::2] for s in samples if s.part in ("backward", "optimizer") for frame in s.stack}
-    # A function that runs a model is no loader, whatever else it does.
-    loop |= {frame[::2] for s in samples if s.part == "forward" for frame in s.stack}
-    scores: dict[tuple[str, str], float] = defaultdict(float)
+def guess_loading_function(samples: list[Sample], code: Code) -> Frame | None:
+    """Of the user's functions whose names suggest loading, the one with most unexplained time."""
+    # A function that runs a model is not a loader, whatever else it does.
+    training = (each for each in samples if each.part in ("forward", "backward", "optimizer"))
+    in_training = {frame[::2] for sample in training for frame in sample.stack}
+    seconds: dict[tuple[str, str], float] = defaultdict(float)
     frames: dict[tuple[str, str], Frame] = {}
     for sample in samples:
-        if sample.phase != "other" and sample.part != "loss and the rest":
+        if sample.phase != "other" and sample.part != GLUE.part:
             continue
-        called = [f for f in sample.stack if code.is_users(f[0]) and f[::2] not in loop]
-        for frame in [x for x in called if NAMES_OF_LOADING.search(x[2].rpartition(".")[2])][:1]:
-            frames.setdefault(frame[::2], frame)
-            scores[frame[::2]] += sample.seconds
-    return frames[max(scores, key=scores.__getitem__)] if scores else None
+        for frame in sample.stack:
+            file, name = key = frame[::2]
+            is_candidate = code.is_users(file) and key not in in_training
+            if is_candidate and NAMES_OF_LOADING.search(name.rpartition(".")[2]):
+                frames.setdefault(key, frame)
+                seconds[key] += sample.seconds
+                break
+    return frames[max(seconds, key=seconds.__getitem__)] if seconds else None

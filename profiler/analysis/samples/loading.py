@@ -24,11 +24,12 @@ _LIBRARY_PARTS = [
         (WAITING, r"torch/utils/data/dataloader|torchdata/", r"_get_data$"),
     )
 ]
-_TRANSFORMS = re.compile(r"torchvision/transforms/|albumentations/|kornia/|torchaudio/transforms/")
-_CONTAINERS = re.compile(
+_TRANSFORM_FILES = re.compile(r"torch(vision|audio)/transforms/|albumentations/|kornia/")
+# Functions that only call transforms, such as Compose's. The part is named for what they call.
+_TRANSFORM_CONTAINERS = re.compile(
     r"Compose\b|Transform\.|_RandomApply|Random(Apply|Choice)\b|__call__|forward"
 )
-_PLUMBING = re.compile(r"/torch/|torchvision/datasets/")
+_TORCH_FILES = re.compile(r"/torch/|torchvision/datasets/")
 
 
 def is_in_loader(stack: Stack) -> bool:
@@ -36,7 +37,7 @@ def is_in_loader(stack: Stack) -> bool:
 
 
 def name_loading_part(stack: Stack, depth: int = -1) -> str:
-    """With no DataLoader in it, the loading is the frames from `depth` on, or else the last."""
+    """Without a DataLoader in the stack, loading is the frames from `depth` on, or the last one."""
     frames = [(file.replace("\\", "/"), function) for file, _, function in stack]
     inside = [index for index, (file, _) in enumerate(frames) if LOADER_FILES.search(file)]
     frames = frames[inside[0] if inside else depth or -1 :]
@@ -49,10 +50,10 @@ def name_loading_part(stack: Stack, depth: int = -1) -> str:
 
     in_transform = False
     for file, function in frames:
-        is_library_transform = bool(_TRANSFORMS.search(file))
-        if is_library_transform and _CONTAINERS.match(function):
+        is_library_transform = bool(_TRANSFORM_FILES.search(file))
+        if is_library_transform and _TRANSFORM_CONTAINERS.match(function):
             in_transform = True
-        elif (in_transform or is_library_transform) and not _PLUMBING.search(file):
+        elif (in_transform or is_library_transform) and not _TORCH_FILES.search(file):
             return function.partition(".")[0]
 
     fetch = next((index for index, (file, _) in enumerate(frames) if "_utils/fetch" in file), None)
@@ -60,4 +61,4 @@ def name_loading_part(stack: Stack, depth: int = -1) -> str:
         return IDLE
     if fetch is None and inside:
         return LOADER
-    return next((name for file, name in frames[fetch:] if not _PLUMBING.search(file)), LOADER)
+    return next((name for file, name in frames[fetch:] if not _TORCH_FILES.search(file)), LOADER)

@@ -78,7 +78,7 @@ def fill_slot(
     call, total = without_frames_in(own_folder, slot.inside), sum(weights.values())
     if slot.label == OVERHEAD:
         return
-    if not total:  # Too brief to be sampled, a call is still known by where it was made.
+    if not total:  # A call that was too short to be sampled still has the stack that made it.
         yield Sample(*slot.label, call, seconds, 0, call)
         return
     for stack, weight in weights.items():
@@ -98,7 +98,7 @@ def merge_samples(samples: Iterable[Sample]) -> list[Sample]:
 
 
 def scale_samples(samples: list[Sample], seconds: Mapping[str, float]) -> list[Sample]:
-    """So that each phase's add up to its entry in `seconds`. One with none gets a blank one."""
+    """Scales each phase's samples to its `seconds`. A phase with none gets one with no stack."""
     sampled: dict[str, float] = defaultdict(float)
     for sample in samples:
         sampled[sample.phase] += sample.seconds

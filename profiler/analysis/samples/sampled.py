@@ -27,11 +27,11 @@ class Sampled:
     count: int  # of the training thread, in `loop`
     dropped: int
     job: list[Sample] | None = None  # a rehearsal's loop, in the real job's seconds
-    ending: list[Sample] = field(default_factory=list)  # and what follows its last update
+    ending: list[Sample] = field(default_factory=list)  # what follows a rehearsal's last update
 
     @property
     def loop(self) -> list[Sample]:
-        """The widest view of the training loop that there is."""
+        """The whole job's samples if there are any, or else the window's."""
         return self.window if self.job is None else self.job
 
 

@@ -23,9 +23,11 @@ from ..timeline.timeline import Timeline
 _Path = tuple[tuple[str, int], ...]
 
 # A sample in these files of capture is the profiler's own work, which is in no phase.
-_BUSY = ("schedule.py", "tracing.py", os.path.join("rehearsal", "rehearsal.py"))
-# Its other frames only pass a call on, and mark none.
-_REHEARSAL = "rehearsal"
+_OVERHEAD_FILES = ("schedule.py", "tracing.py", os.path.join("rehearsal", "rehearsal.py"))
+# Other frames in this folder of capture only pass a call on, and mark none.
+_UNMARKED_FOLDER = "rehearsal"
+# This file holds the wrappers that mark loading.
+_LOADING_FILE = "loading.py"
 
 
 class Slot(NamedTuple):
@@ -44,7 +46,7 @@ def without_frames_in(folder: str, stack: Stack) -> Stack:
 def list_slots(
     timeline: Timeline, process: Process, span: slice
 ) -> tuple[list[Slot], NDArray[np.intp]]:
-    """The slots, and which of them each stretch of the span is in, and then the one after it."""
+    """The slots, and the slot of each stretch of the span and of the one after it."""
     codes = timeline.marks.codes[span.start : span.stop + 1].tolist()
     labels = [*timeline.label_of[span].tolist(), timeline.labels.index(OTHER)]
     calls = {
@@ -85,28 +87,31 @@ def _is_block(site: Site, process: Process) -> bool:
 class SlotFinder:
     def __init__(self, slots: Iterable[Slot], own_folder: str, has_ending: bool = False) -> None:
         self._own_folder = own_folder
-        # By path and wrapper: one line may both fetch a batch and call the model.
-        self._calls: dict[tuple[_Path, str], list[Slot]] = defaultdict(list)
+        # By path, and whether the call loads: one line may both fetch a batch and call the model.
+        self._calls: dict[tuple[_Path, bool], list[Slot]] = defaultdict(list)
         self._gaps: list[tuple[Slot, _Path, _Path]] = []
         for slot in slots:
             if slot.inside:
-                self._calls[self._path_of(slot.inside), _wrapper_of(slot.label)].append(slot)
+                self._calls[self._path_of(slot.inside), "data" in slot.label].append(slot)
             elif slot.after and (slot.before or has_ending):
                 self._gaps.append((slot, self._path_of(slot.after), self._path_of(slot.before)))
 
     def find(self, stack: Stack) -> list[Slot]:
-        if any(file.startswith(self._own_folder + name) for file, _, _ in stack for name in _BUSY):
+        """The slots that the stack may have been sampled in."""
+        overhead_files = tuple(self._own_folder + name for name in _OVERHEAD_FILES)
+        if any(file.startswith(overhead_files) for file, _, _ in stack):
             return []
         path, depth, entries = self._path_of(stack), 0, []
         for file, _, function in stack:
             is_own = file.startswith(self._own_folder)
-            depth += not is_own
-            if file.startswith(self._own_folder + _REHEARSAL):
+            if not is_own:
+                depth += 1
+            if file.startswith(self._own_folder + _UNMARKED_FOLDER):
                 continue
-            if is_own or _is_step(file, function):
-                entries.append((depth, "loading" if file.endswith("loading.py") else ""))
-        for depth, wrapper in reversed(entries):
-            for key in ((path[:depth], wrapper), (path[:depth], "loading")):
+            if is_own or _is_optimizer_wrapper(file, function):
+                entries.append((depth, file.endswith(_LOADING_FILE)))
+        for depth, is_loading in reversed(entries):
+            for key in ((path[:depth], is_loading), (path[:depth], True)):
                 if key in self._calls:
                     return self._calls[key]
         depths = [
@@ -117,16 +122,12 @@ class SlotFinder:
 
     def _path_of(self, stack: Stack) -> _Path:
         return tuple(
-            (file, 0 if _is_step(file, function) else line)
+            (file, 0 if _is_optimizer_wrapper(file, function) else line)
             for file, line, function in without_frames_in(self._own_folder, stack)
         )
 
 
-def _wrapper_of(label: Label) -> str:
-    return "loading" if "data" in label else ""
-
-
-def _is_step(file: str, function: str) -> bool:
+def _is_optimizer_wrapper(file: str, function: str) -> bool:
     """An optimizer's hooks leave no frame of ours, so torch's own wrapper stands in for one."""
     return function.endswith("wrapper") and file.endswith("optimizer.py")
 
@@ -134,28 +135,32 @@ def _is_step(file: str, function: str) -> bool:
 def _enclosing_depth(after: _Path, before: _Path, path: _Path) -> int:
     """How many frames the path shares with the gap, or -1 if it does not lie in the gap.
 
-    Within one function, paths sort in the order in which their lines run.
+    Within one function, paths sort in the order in which their lines run. A gap whose end comes
+    before its start wraps around the end of a loop.
     """
+    shared = _find_difference(path, after)
+    is_in_same_file = shared >= 0 and path[shared][0] == after[shared][0]
     if not before:
-        pairs = enumerate(zip(path, after, strict=False))
-        shared = next((index for index, (a, b) in pairs if a != b), -1)
-        is_later = shared >= 0 and path[shared][0] == after[shared][0] and path > after
-        return shared if is_later else -1
-    pairs = enumerate(zip(after, before, strict=False))
-    depth = next((index for index, (a, b) in pairs if a != b), min(len(after), len(before)) - 1)
+        return shared if is_in_same_file and path > after else -1
+    depth = _find_difference(after, before)
+    if depth < 0:
+        depth = min(len(after), len(before)) - 1
     if len(path) <= depth or path[:depth] != after[:depth]:
         # The loop may be in a caller of the function that holds both ends.
-        pairs = enumerate(zip(path, after, strict=False))
-        shared = next((index for index, (a, b) in pairs if a != b), -1)
-        goes_round = depth >= 0 and before[depth] <= after[depth]
-        return shared if goes_round and shared >= 0 and path[shared][0] == after[shared][0] else -1
+        wraps_around = depth >= 0 and before[depth] <= after[depth]
+        return shared if wraps_around and is_in_same_file else -1
     if after[depth][0] != before[depth][0]:  # two calls made by one line
         return depth
     if path[depth][0] != after[depth][0]:
         return -1
     is_after = path[depth][1] >= after[depth][1]
     is_before = path[depth][1] <= before[depth][1]
-    goes_round = before[depth][1] <= after[depth][1]
-    if not ((is_after or is_before) if goes_round else (is_after and is_before)):
-        return -1
-    return depth
+    wraps_around = before[depth][1] <= after[depth][1]
+    is_inside = (is_after or is_before) if wraps_around else (is_after and is_before)
+    return depth if is_inside else -1
+
+
+def _find_difference(one: _Path, other: _Path) -> int:
+    """The first depth at which two paths differ, or -1 if one begins with the other."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((depth for depth, (a, b) in pairs if a != b), -1)

@@ -14,7 +14,7 @@ WORKER_ROOT = "_worker_loop"
 class Stacks(NamedTuple):
     counts: Counter[Stack]
     per_second: int
-    dropped: int  # torn by reading a process that was not paused
+    dropped: int  # stacks that py-spy misread, since it does not pause the process
 
 
 def read_whole_run_stacks(process: Process) -> list[tuple[int, Stack]]:
@@ -51,7 +51,7 @@ def from_worker_root(counts: Counter[Stack]) -> Counter[Stack]:
 
 
 def read_stacks(process: Process, period: str) -> Stacks:
-    """Those of the thread that trains."""
+    """The stacks of the thread that trains."""
     samples = process.read_samples(period)
     threads = [each for each in samples.threads if each.pid == process.about.pid] if samples else []
     if samples is None or not threads:

@@ -4,6 +4,7 @@ A cycle holds the end of one iteration and the start of the next. Most cycles of
 same calls in the same order, so each distinct pattern is judged once.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,8 +14,13 @@ from numpy.typing import NDArray
 from ...inside import protocol
 from ...store.records import Site
 
+_REGULAR_SHARE = 0.75
+_LEAST_CYCLES = 3
+
 
 class Pattern(NamedTuple):
+    """The marks of a cycle, without their times."""
+
     open_calls: tuple[int, ...]  # entered before the cycle began, outermost first
     codes: tuple[int, ...]
     is_first: bool
@@ -56,7 +62,7 @@ def find_cycles(codes: NDArray[np.uint32], sites: dict[int, Site]) -> Cycles:
 
 
 def _plain_codes(codes: NDArray[np.uint32], sites: dict[int, Site]) -> NDArray[np.uint32]:
-    """The codes without their call stacks. One that no note explains does nothing."""
+    """Replaces the code of each call stack by its site's. An unknown code becomes a no-op."""
     unknown = max(sites, default=protocol.FIRST_SITE) + 1
     plain = np.full(unknown + 1, protocol.FIRST_SITE - 1, np.uint32)
     plain[: protocol.FIRST_SITE] = np.arange(protocol.FIRST_SITE)
@@ -85,3 +91,37 @@ def _left_open(pattern: Pattern) -> tuple[int, ...]:
         elif code == protocol.EXIT and calls:
             calls.pop()
     return tuple(calls)
+
+
+@dataclass(frozen=True)
+class RegularCalls:
+    """The calls that a run makes in nearly every iteration. These are training."""
+
+    sites: frozenset[int]
+    trained_modules: frozenset[int | None]
+    has_forwards: bool  # False for a model of bare tensors, or one inside a compiled function
+
+
+def find_regular_calls(cycles: Cycles, sites: dict[int, Site]) -> RegularCalls:
+    """A site is regular if it is in most cycles from its first to its last.
+
+    It need not span the run, since training may have several stages.
+    """
+    finished = cycles.pattern_of[:-1] if len(cycles.pattern_of) > 1 else cycles.pattern_of
+    numbers, firsts, counts = np.unique(finished, return_index=True, return_counts=True)
+    lasts = len(finished) - 1 - np.unique(finished[::-1], return_index=True)[1]
+    seen = defaultdict(list)
+    for number, first, last, count in zip(numbers, firsts, lasts, counts, strict=True):
+        for code in set(cycles.patterns[number].codes) & sites.keys():
+            seen[code].append((int(first), int(last), int(count)))
+
+    regular = set()
+    for code, rows in seen.items():
+        first_cycles, last_cycles, cycle_counts = zip(*rows, strict=True)
+        span = max(last_cycles) - min(first_cycles) + 1
+        if sum(cycle_counts) >= max(_REGULAR_SHARE * span, min(_LEAST_CYCLES, len(finished))):
+            regular.add(code)
+    forwards = [sites[code] for code in regular if sites[code].kind == protocol.FORWARD]
+    learning = [site for site in forwards if site.grad]
+    trained = frozenset(site.module for site in learning if site.training)
+    return RegularCalls(frozenset(regular), trained, has_forwards=bool(learning))

@@ -8,7 +8,7 @@ _LEAST_ITERATIONS = 10  # for a median to be a baseline
 
 
 class Period(NamedTuple):
-    """Compute is the one phase that every iteration has, and the median passes over spikes."""
+    """The median compute of some iterations. It is the one phase that every iteration has."""
 
     iterations: int
     compute_seconds: float

@@ -1,15 +1,15 @@
 """Gives each stretch between two marks of a cycle its phase, and finds where iterations begin."""
 
 import re
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
 from ...inside import protocol
-from ...inside.phases import CLAIMS
+from ...inside.phases import CLAIMS, PHASES
 from ...store.records import Site
-from .cycles import Pattern
+from .cycles import Pattern, RegularCalls
 from .passes import CLAIM, END, FETCH, FORWARD, LEARN, LOADING, OPEN, VALIDATE, Call, judge_calls
-from .regular_calls import RegularCalls
 
 
 class Label(NamedTuple):
@@ -21,7 +21,7 @@ OVERHEAD = Label("overhead")
 OTHER = Label("other")
 WAIT = Label("data", "wait")
 WORKER_START = Label("data", "worker start")
-WRAPPER = Label("data", "loader wrapper")
+LOADER_WRAPPER = Label("data", "loader wrapper")
 BEFORE_FORWARD = Label("compute", "to device")
 GLUE = Label("compute", "loss and the rest")
 OPTIMIZER = Label("compute", "optimizer")
@@ -30,7 +30,7 @@ VALIDATION_DATA = Label("validation", "data")
 VALIDATION_FORWARD = Label("validation", "forward")
 METRICS = Label("validation", "metrics")
 ROLLOUT = Label("other", "rollout")
-SAMPLING = Label("plotting", "forward")
+PICTURE_FORWARD = Label("plotting", "forward")
 
 _SHOWS_PICTURE = re.compile(
     r"make_grid|save_image|add_(images?|video)|log_image|:Image\.|imshow|imsave"
@@ -51,14 +51,22 @@ class Labelled(NamedTuple):
     batches: int  # training batches fetched
 
 
+def sum_phases(seconds: Mapping[Label, float]) -> dict[str, float]:
+    """The seconds of every phase, from those of its labels."""
+    phases = dict.fromkeys(PHASES, 0.0)
+    for label, each in seconds.items():
+        if label != OVERHEAD:
+            phases[label.phase] += each
+    return phases
+
+
 def label_cycle(pattern: Pattern, sites: dict[int, Site], regular: RegularCalls) -> Labelled:
     calls = judge_calls(pattern, sites, regular)
     cut = _find_cut(pattern, calls, sites)
     gaps = _label_gaps(pattern, calls, cut, regular)
     of_call = {call.start: call for call in calls}
-    starting_workers = _worker_starts(calls)
-
-    closures = _closures(calls)
+    starting_workers = _find_worker_starts(calls)
+    closures = _find_closures(calls)
 
     labels = []
     stack: list[Label | None] = []
@@ -85,9 +93,9 @@ def label_cycle(pattern: Pattern, sites: dict[int, Site], regular: RegularCalls)
 def _relabel_episodes(
     labels: list[Label], pattern: Pattern, sites: dict[int, Site], calls: list[Call]
 ) -> None:
-    """Acting in an environment looks like a validation, but training may depend on it.
+    """In reinforcement learning, acting looks like validation, but training may depend on it.
 
-    So a pass goes with the step of the environment that follows it, or else with the last.
+    So a forward pass trains if the environment's next step does, or with no next one, its last.
     """
     steps = {
         place: sites[code].training
@@ -102,7 +110,7 @@ def _relabel_episodes(
     for place in reversed(range(len(labels))):
         if place in steps:
             trains = steps[place]
-            # A policy that acts in every iteration passes for a teacher, in an evaluation too.
+            # A policy that acts in every iteration was taken for a teacher, even in an evaluation.
             until = following if following and not trains else place
             for each in range(place, until):
                 if labels[each].phase in ("compute", "other"):
@@ -125,7 +133,9 @@ def _relabel_pictures(labels: list[Label], calls: list[Call]) -> None:
             forwards, has_loader = [], call.trains is False and call.role != END
         elif forwards and not has_loader and _SHOWS_PICTURE.search(call.site.name):
             for place in range(forwards[0].start, call.start):
-                labels[place] = SAMPLING if labels[place].phase == "validation" else labels[place]
+                labels[place] = (
+                    PICTURE_FORWARD if labels[place].phase == "validation" else labels[place]
+                )
 
 
 def _find_certain_validation(calls: list[Call]) -> range:
@@ -171,6 +181,7 @@ def _label_call(site: Site, trains: bool, outer: list[Label | None]) -> Label | 
 
 
 def _find_cut(pattern: Pattern, calls: list[Call], sites: dict[int, Site]) -> int:
+    """The mark of the cycle at which the next iteration begins."""
     training = [call for call in calls if call.trains and call.role in (FETCH, FORWARD, LEARN)]
     if not training or (pattern.is_last and all(call.role == FETCH for call in training)):
         return len(pattern.codes)
@@ -197,7 +208,7 @@ def _label_gaps(
 ) -> list[Label]:
     """For each mark, the label of the time after it if no call is open then.
 
-    The extra, last entry is for the time before the first mark, which so has the index -1.
+    An extra entry at the end, index -1, is for the time before the first mark.
     """
     size = len(pattern.codes)
     gaps = [OTHER] * (size + 1)
@@ -210,36 +221,36 @@ def _label_gaps(
     has_loader = any(call.role == FETCH for call in training)
     # An update by hand is noticed late, but may follow the return of the function that made it.
     updates = [
-        place - (pattern.codes[place - 1] == protocol.RETURNED)
+        place - 1 if pattern.codes[place - 1] == protocol.RETURNED else place
         for place, code in enumerate(pattern.codes)
         if code in (protocol.UPDATE, protocol.UPDATE_AGAIN)
     ]
     if training:
         # With no forward to be seen, the time before backward is the forward.
-        is_blind = training[0].site.kind == protocol.BACKWARD
-        fill(cut if is_blind else training[0].start, max([training[-1].stop, *updates]), GLUE)
+        has_no_forward = training[0].site.kind == protocol.BACKWARD
+        fill(cut if has_no_forward else training[0].start, max([training[-1].stop, *updates]), GLUE)
     for call, following in pairwise(training):
         if call.role in LOADING:
             until = min(following.start, _next_call(pattern, call.stop))
             if following.role in LOADING and call.role != FETCH:
                 fill(call.stop, following.start, WAIT)
             elif call.site.wrapped and (regular.has_forwards or following.role in LOADING):
-                fill(call.stop, until, WRAPPER)
+                fill(call.stop, until, LOADER_WRAPPER)
             elif following.role == FORWARD:
                 fill(call.stop, following.start, BEFORE_FORWARD)
         elif call.site.kind == protocol.BACKWARD and following.role == FORWARD and not has_loader:
-            # The next micro-batch is fetched unseen, unless this is another optimizer's turn.
+            # The next micro-batch is fetched unseen, unless another optimizer goes next.
             has_updated = any(call.stop < update < following.start for update in updates)
             fill(call.stop, following.start, GLUE if has_updated else OTHER)
 
-    for members, sequel in _side_passes(calls):
+    for members, next_call in _list_validation_passes(calls):
         if not regular.has_forwards or any(call.role in (FORWARD, VALIDATE) for call in members):
             last = max(members, key=lambda call: call.stop)
-            fill(members[0].start, _end_of_pass(pattern, last, sequel), METRICS)
+            fill(members[0].start, _end_of_pass(pattern, last, next_call), METRICS)
     return gaps
 
 
-def _side_passes(calls: list[Call]) -> list[tuple[list[Call], Call | None]]:
+def _list_validation_passes(calls: list[Call]) -> list[tuple[list[Call], Call | None]]:
     """Each unbroken series of calls that do not train, with the call that follows it."""
     passes: list[tuple[list[Call], Call | None]] = []
     members: list[Call] = []
@@ -274,7 +285,7 @@ def _next_call(pattern: Pattern, place: int) -> int:
     return next((each for each in later if pattern.codes[each] >= protocol.FIRST_SITE), later.stop)
 
 
-def _closures(calls: list[Call]) -> set[int]:
+def _find_closures(calls: list[Call]) -> set[int]:
     """The places between a step's start and the last backward inside it."""
     places: set[int] = set()
     step = None
@@ -286,7 +297,7 @@ def _closures(calls: list[Call]) -> set[int]:
     return places
 
 
-def _worker_starts(calls: list[Call]) -> set[int]:
+def _find_worker_starts(calls: list[Call]) -> set[int]:
     """Where a loader's workers are started, awaited for their first batch, or shut down."""
     places = set()
     openings: dict[int, int] = {}

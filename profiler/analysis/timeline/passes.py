@@ -9,19 +9,14 @@ from dataclasses import dataclass
 from ...inside import protocol
 from ...inside.phases import CLAIMS
 from ...store.records import Site
-from .cycles import Pattern
-from .regular_calls import RegularCalls
+from .cycles import Pattern, RegularCalls
 
-# What a call is to these rules.
-OPEN, FETCH, END, FORWARD, LEARN, CLAIM, VALIDATE = (
-    "open",
-    "fetch",
-    "end",  # a fetch that found its loader exhausted
-    "forward",
-    "learn",  # backward, a step, or a block that the user calls compute
-    "claim",
-    "validate",  # a block that the user calls validation
-)
+# The roles that a call can have.
+OPEN, FETCH, FORWARD = "open", "fetch", "forward"
+END = "end"  # a fetch that found its loader exhausted
+LEARN = "learn"  # backward, a step, or a block that the user calls compute
+CLAIM = "claim"  # plotting, logging or a checkpoint
+VALIDATE = "validate"  # a block that the user calls validation
 _ROLE_OF_KIND = {
     protocol.OPEN: OPEN,
     protocol.FETCH: FETCH,
@@ -54,7 +49,7 @@ class Call:
 
 
 def judge_calls(pattern: Pattern, sites: dict[int, Site], regular: RegularCalls) -> list[Call]:
-    """The cycle's calls in order, each with its verdict."""
+    """The cycle's calls in order, each with `trains` decided."""
     calls = _list_calls(pattern, sites)
     _judge_whole_passes(calls, regular)
     _judge_forwards(calls, regular, pattern.is_last)
@@ -91,7 +86,7 @@ def _role_of(site: Site) -> str:
 
 
 def _judge_whole_passes(calls: list[Call], regular: RegularCalls) -> None:
-    """A loader read from start to end with no learning was a pass on the side."""
+    """A loader read from start to end with no learning does not feed training."""
     opened: dict[int, int] = {}
     backwards = _count_backwards(calls)
     for index, call in enumerate(calls):
@@ -187,18 +182,22 @@ def _judge_loading(calls: list[Call], regular: RegularCalls) -> None:
         elif call.role == FORWARD:
             consumer = call
         elif call.role == FETCH:
-            feeds_a_pass = consumer is not None and not consumer.trains
+            feeds_validation = consumer is not None and not consumer.trains
             is_regular = call.loader in regular.sites
             if call.trains is None and is_regular:
-                call.trains = not (feeds_a_pass and (training_fetch_ahead or not learning_ahead))
+                call.trains = not (
+                    feeds_validation and (training_fetch_ahead or not learning_ahead)
+                )
             elif call.trains is None:
-                call.trains = learning_ahead and not (feeds_a_pass or training_fetch_ahead)
+                call.trains = learning_ahead and not (feeds_validation or training_fetch_ahead)
             training_fetch_ahead |= call.trains and is_regular
 
     for role, order in ((OPEN, calls[::-1]), (END, calls)):
-        verdicts: dict[int, bool | None] = {}
+        trains_by_loader: dict[int, bool | None] = {}
         for call in order:
             if call.role == FETCH:
-                verdicts[call.loader] = call.trains
+                trains_by_loader[call.loader] = call.trains
             elif call.role == role and call.trains is None:
-                call.trains = verdicts.get(call.loader, role == END or call.loader in regular.sites)
+                call.trains = trains_by_loader.get(
+                    call.loader, role == END or call.loader in regular.sites
+                )

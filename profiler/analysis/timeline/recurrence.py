@@ -9,7 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-_EVEN_WITHIN = 0.1  # of the period: gaps this alike are a schedule
+# At most this many iterations count as warm-up. A first plot or validation among them is slow,
+# because it fills caches, so it does not set the price of the later ones.
+MOST_WARM_UP_ITERATIONS = 10
+_SCHEDULE_TOLERANCE = 0.1  # Gaps that differ by less than this share of the period are a schedule.
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def find_recurrence(
     at = np.flatnonzero(seconds) + 1
     iterations, gaps = at.tolist(), np.diff(at, prepend=0)
     if has_finished and len(at) > 1 and at[-1] == count and gaps[-1] < gaps[-2]:
-        at = at[:-1]  # A parting validation or checkpoint is no part of the schedule.
+        at = at[:-1]  # A final validation or checkpoint is not part of the schedule.
     trusted = at[is_trusted[at - 1]]
     if not len(trusted):
         free = float(np.diff(at, prepend=0, append=count + 1).max() - 1)
@@ -62,12 +65,12 @@ def find_recurrence(
 
 
 def _find_period(at: NDArray[np.intp], count: int) -> tuple[float, bool]:
-    """And whether it is a schedule."""
-    if len(at) == 1:  # The shortest that would not have brought a second.
+    """The period in iterations, and whether the work keeps to it."""
+    if len(at) == 1:  # Take the shortest period that would not have led to a second occurrence.
         return float(max(at[0], count - at[0] + 1)), False
     gaps = np.diff(at)
     period = float(gaps.mean())
-    slack = max(1.0, _EVEN_WITHIN * period)
+    slack = max(1.0, _SCHEDULE_TOLERANCE * period)
     is_even = gaps.max() - gaps.min() <= slack
     spans_the_run = max(at[0], count - at[-1]) <= period + slack
     return (period, True) if is_even and spans_the_run else (count / len(at), False)

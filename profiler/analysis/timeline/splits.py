@@ -12,14 +12,14 @@ from ...store.records import AuditEnd, AuditStart, TraceEnd, TraceStart
 from ...store.run import Process
 from ..samples.placement import Sample, is_well_seen
 from ..schema import PhaseTime, Split, Window
-from .labels import WAIT, Label
+from .labels import COMMUNICATION, WAIT, Label
 from .timeline import Timeline
 
-_UNKNOWN = PhaseTime(None, None, None, {})
+NOT_MEASURED = PhaseTime(None, None, None, {})
 
 
 def choose_window(process: Process, iterations: int) -> tuple[int, int]:
-    """The window that was asked for, as far as it grew, or as much as a shorter run has."""
+    """The window's start and stop. A rehearsal may extend it, and a short run may cut it."""
     closed = process.stages.get(protocol.WINDOW_CLOSED)
     start = process.launch.window_start
     asked = None if process.launch.rehearsed else process.launch.window_stop
@@ -37,11 +37,24 @@ def traced_iterations(process: Process, iterations: int) -> range:
 
 
 def disturbed_iterations(process: Process, iterations: int) -> range:
-    """The traced ones, and the audited ones that follow."""
+    """The traced iterations, and the audited ones that follow."""
     traced, ends = traced_iterations(process, iterations), process.notes_of(AuditEnd)
     if not process.notes_of(AuditStart):
         return traced
     return range(traced.start, min(ends[0].last if ends else iterations, iterations) + 1)
+
+
+def list_known_phases(has_seen_whole_job: bool) -> list[str]:
+    """The phases that count as 0 seconds if none was recorded. The others are then not measured.
+
+    No `data` means that no loader was found, and not that loading is free.
+    """
+    return [phase for phase in PHASES if phase != "data"] if has_seen_whole_job else ["other"]
+
+
+def sum_communication(split: Split) -> float:
+    """The seconds of waiting for other ranks, in all phases."""
+    return sum(phase.parts.get(COMMUNICATION.part, 0.0) for phase in split.phases.values())
 
 
 def split_window(timeline: Timeline, start: int, stop: int, samples: list[Sample]) -> Window:
@@ -60,12 +73,12 @@ def split_job(
         whole = sum(parts.values(), 0.0)
         parts.pop("", None)
         is_known = whole or phase in known
-        phases[phase] = PhaseTime(whole, whole / total, None, parts) if is_known else _UNKNOWN
+        phases[phase] = PhaseTime(whole, whole / total, None, parts) if is_known else NOT_MEASURED
     return Split(iterations, total, _with_loading(Split(iterations, total, phases), samples))
 
 
 def sum_parts(samples: Iterable[Sample], measured: Collection[str] = ()) -> dict[str, float]:
-    """Longest first: the parts that the clock `measured`, and those with enough stacks."""
+    """Seconds by part, longest first. A part needs enough stacks, unless it was `measured`."""
     groups: dict[str, list[Sample]] = defaultdict(list)
     for sample in samples:
         groups[sample.part].append(sample)
@@ -97,5 +110,5 @@ def split_iterations(timeline: Timeline, rows: pd.DataFrame) -> Split:
         occurrences = int(table[:, columns].any(axis=1).sum())
         phases[phase] = PhaseTime(seconds, seconds / total if total else None, occurrences, parts)
     if not any(timeline.seconds[label].any() for label in labels if label.phase == "data"):
-        phases["data"] = _UNKNOWN
+        phases["data"] = NOT_MEASURED
     return Split(len(rows), total, phases)

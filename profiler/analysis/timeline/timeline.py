@@ -1,19 +1,23 @@
-"""The whole run by the phase clock: a label and an iteration for every stretch between marks."""
+"""The whole run by the phase clock: a label and an iteration for every stretch between marks.
+
+A mark is one timestamp of the clock, such as the start or the end of a forward pass. A stretch is
+the time from one mark to the next. A label is a phase and a part of it.
+"""
 
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ...inside import protocol
 from ...inside.phases import PHASES
 from ...store.records import Site
 from ...store.run import Marks
-from .cycles import Cycles, find_cycles
+from ...traces.intervals import Floats, Ints, Mask, find_latest
+from .cycles import Cycles, find_cycles, find_regular_calls
 from .labels import OTHER, OVERHEAD, Label, Labelled, label_cycle
-from .regular_calls import find_regular_calls
 
 # An iterator made longer than this before its first fetch was made during setup.
 _EARLY_ITERATOR_NS = 10**7
@@ -24,7 +28,9 @@ class Timeline:
     """Stretch `i` runs from mark `i` to the next. Iteration 0 is the setup."""
 
     marks: Marks  # with the host's times
-    times_ns: NDArray[np.int64]  # when a device had caught up; or less the clock's own time
+    # The times that figures use: on a device, when it caught up with each mark. Otherwise the
+    # host's, less the clock's own time.
+    times_ns: NDArray[np.int64]
     labels: list[Label]
     label_of: NDArray[np.int16]  # for each stretch, an index into the labels
     cuts: NDArray[np.int64]  # iteration n is the stretches from cuts[n - 1] up to cuts[n]
@@ -41,9 +47,43 @@ class Timeline:
         """By the host's clock, iteration n runs from entry n - 1 to entry n."""
         return self.marks.times_ns[self.cuts]
 
+    @property
+    def lengths_seconds(self) -> Floats:
+        """The length of each stretch."""
+        return np.diff(self.times_ns) / 1e9
+
     def stretches(self, start: int, stop: int) -> slice:
-        """Those of the iterations after `start`, through `stop`."""
+        """The stretches of the iterations after `start`, through `stop`."""
         return slice(int(self.cuts[start]), int(self.cuts[stop]))
+
+    def marks_before(self, host_times_ns: ArrayLike) -> Ints:
+        """For each instant, the latest mark by then, or -1."""
+        return find_latest(self.marks.times_ns, host_times_ns)
+
+    def stretches_at(self, host_times_ns: ArrayLike) -> Ints:
+        """For each instant, the stretch that holds it, or else the nearest."""
+        return np.asarray(np.clip(self.marks_before(host_times_ns), 0, len(self.label_of) - 1))
+
+    def iterations_of(self, stretches: Ints) -> Ints:
+        """What follows the last iteration counts as one more."""
+        return np.searchsorted(self.cuts, stretches, side="right")
+
+    def in_phase(self, *phases: str) -> Mask:
+        """Which stretches are in one of these phases."""
+        return np.array([label.phase in phases for label in self.labels])[self.label_of]
+
+    def in_part(self, *parts: str) -> Mask:
+        return np.array([label.part in parts for label in self.labels])[self.label_of]
+
+    def find_updates(self) -> Ints:
+        """The marks of each iteration's first update, and of the user's `step()` calls."""
+        return np.flatnonzero(np.isin(self.marks.codes, (protocol.UPDATE, protocol.STEP)))
+
+    def sum_by_iteration(self, seconds: Floats) -> Floats:
+        """Sums over stretches. Rows: the setup, each iteration, the rest. Columns: labels."""
+        table = np.zeros((self.iterations + 2, len(self.labels)))
+        np.add.at(table, (self.iterations_of(np.arange(len(seconds))), self.label_of), seconds)
+        return table
 
     def sites_labelled(self, label: Label, sites: dict[int, Site]) -> list[Site]:
         """The sites whose calls had this label in some iteration, the most called first."""
@@ -108,12 +148,21 @@ def _find_cuts(
         site = sites.get(int(marks.codes[place])) if place < len(marks.codes) else None
         return sites[site.origin or site.code].kind if site else ""
 
-    first = int(cuts[0])
+    first = int(cuts[0])  # A call has two marks, its entry and its exit.
     while kind_at(first) == protocol.OPEN and kind_at(first + 2):
         first += 2
         if marks.times_ns[first] - marks.times_ns[first - 1] > _EARLY_ITERATOR_NS:
             cuts[0] = first
-    # The profiler's own last words are no event of the run's.
+    # The last iteration ends before any work that the profiler does as the process exits.
     while len(cuts) > 1 and cuts[-1] - 2 > cuts[-2] and kind_at(cuts[-1] - 1) == protocol.OVERHEAD:
         cuts[-1] -= 2
     return np.maximum.accumulate(cuts)
+
+
+def find_calls_of(sites: dict[int, Site], *kinds: str) -> dict[int, Site]:
+    """By code, the original site of each call of these kinds.
+
+    In the window a call gets a code for each call stack, whose `origin` is the original site.
+    """
+    originals = {code: sites.get(site.origin or code, site) for code, site in sites.items()}
+    return {code: site for code, site in originals.items() if site.kind in kinds}

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...inside.audit.record import FUNCTION, LINE, LOADING, MODULE, TRAINING
-from ...store.facts import Audit, AuditTurn, convert_fact
-from ...store.records import Fact
+from ...store.facts import Audit, AuditTurn
 from ..measured import MeasuredProcess
 from ..resource_use import label_between
 from ..timeline.labels import OPTIMIZER, VALIDATION_DATA, WAIT, Label
@@ -22,7 +21,7 @@ _KINDS = (
     *("run", "growth", "part", "unread", "copied", "sampled", "decoded"),
     *("turn", "rows", "sample", "reduced"),
 )
-_MOST_OF_LINE = 0.8  # A call that fills this much of its line gives the line its name.
+_NAMING_SHARE = 0.8  # A call that fills this much of its line gives the line its name.
 _BACKWARD = Label("compute", "backward")
 
 
@@ -34,11 +33,10 @@ class Audited(NamedTuple):
 
 
 def read_audits(measured: MeasuredProcess) -> Audited:
-    facts = (each.value for each in measured.process.notes_of(Fact) if each.name == "audit")
-    audits = [audit for each in facts if (audit := convert_fact(each, Audit))]
+    audits = measured.all_facts("audit", Audit)
     loads = [x for audit in audits[:1] for x in audit.turns if x.indices is not None]
-    twins = [(a, b) for n, b in enumerate(loads) for a in loads[:n] if a.indices == b.indices]
-    known = [a.result == b.result for a, b in twins if None not in (a.result, b.result)]
+    reloads = [(a, b) for n, b in enumerate(loads) for a in loads[:n] if a.indices == b.indices]
+    known = [a.result == b.result for a, b in reloads if None not in (a.result, b.result)]
     # Accelerate reads a batch ahead, so the two do not reach the turns that they were meant for.
     reads_ahead = measured.process.facts.get("framework") in ("accelerate", "transformers")
     is_replayed = any(each.is_replayed for each in audits) and not reads_ahead
@@ -78,7 +76,8 @@ def _price_loop(measured: MeasuredProcess, audit: Audit, is_replayed: bool) -> I
         # A replayed batch comes from its loader, and goes to the device, all the same.
         if piece.kind == "sample" and (found.phase == "data" or piece.site.name in ("to", "cuda")):
             continue
-        weight = 1 + backward / (forward or np.inf) * piece.has_gradient
+        # A call with a gradient also causes its share of the backward pass.
+        weight = 1 + backward / forward if piece.has_gradient and forward else 1.0
         share = weight * piece.net_ns / 1e9 / (phases[found.phase] or np.inf)
         _add(wastes, Waste(piece.kind, Label(found.phase), False, len(turns)), piece, share)
     yield from wastes.values()
@@ -95,25 +94,21 @@ def _price_loading(measured: MeasuredProcess, audit: Audit) -> Iterator[Waste]:
         wastes: dict[object, Waste] = {}
         inside = [each for each in pieces if turn.start_ns <= each.start_ns < turn.end_ns]
         for piece in _drop_overlaps(inside):
-            _add(
-                wastes,
-                Waste(piece.kind, label, True, len(turns)),
-                piece,
-                piece.net_ns / turn.net_ns,
-            )
+            share = piece.net_ns / turn.net_ns
+            _add(wastes, Waste(piece.kind, label, True, len(turns)), piece, share)
         yield from wastes.values()
 
 
-def _add(wastes: dict[object, Waste], blank: Waste, piece: Piece, share: float) -> None:
+def _add(wastes: dict[object, Waste], empty: Waste, piece: Piece, share: float) -> None:
     place = piece.site.place
-    waste = wastes.setdefault((piece.kind, blank.label, piece.reader or place[::2]), blank)
+    waste = wastes.setdefault((piece.kind, empty.label, piece.reader or place[::2]), empty)
     waste.shares[place] = waste.shares.get(place, 0.0) + share
     waste.saving = min(1.0, waste.saving + share * (1 - piece.needed))
     waste.pieces.append(piece)
 
 
 def _drop_overlaps(pieces: list[Piece]) -> list[Piece]:
-    """Of one kind the outermost stays. It keeps only the time that better kinds leave."""
+    """Of nested pieces of one kind, keeps the outermost, less the time of earlier kinds in it."""
     kept: list[Piece] = []
     for kind in _KINDS:
         taken = sorted(kept, key=lambda each: each.start_ns)
@@ -132,7 +127,7 @@ def _keep_outermost(pieces: list[Piece]) -> list[Piece]:
     for piece in sorted(pieces, key=lambda each: (each.start_ns, -each.end_ns)):
         if not kept or piece.start_ns >= kept[-1].end_ns:
             kept.append(piece)
-        elif piece.net_ns >= _MOST_OF_LINE * kept[-1].net_ns and _is_better_name(piece, kept[-1]):
+        elif piece.net_ns >= _NAMING_SHARE * kept[-1].net_ns and _is_better_name(piece, kept[-1]):
             kept[-1] = piece._replace(end_ns=kept[-1].end_ns)
     return kept
 
@@ -145,12 +140,11 @@ def _is_better_name(inner: Piece, outer: Piece) -> bool:
 
 
 def _measure_labels(measured: MeasuredProcess, spans: list[tuple[int, int]]) -> dict[Label, float]:
-    """On the host, without the audit's own time."""
+    """Each label's seconds within the spans, on the host and without the audit's own time."""
     timeline = measured.timeline
     times_ns = timeline.marks.times_ns
     net_ns = remove_own_time(times_ns, measured.process.read_marks(".pauses"), 0)
-    count = min(len(timeline.label_of), len(times_ns) - 1)
     inside = sum(np.diff(np.clip(times_ns, *span)) for span in spans)
-    lengths = (np.diff(net_ns) * inside / np.maximum(1, np.diff(times_ns)))[:count] / 1e9
-    sums = np.bincount(timeline.label_of[:count], lengths, len(timeline.labels))
+    lengths = np.diff(net_ns) * inside / np.maximum(1, np.diff(times_ns)) / 1e9
+    sums = np.bincount(timeline.label_of, lengths, len(timeline.labels))
     return dict(zip(timeline.labels, sums.tolist(), strict=True))

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator
 from ...store.facts import Audit, AuditStep, AuditTurn
 from .wasted_calls import Piece, Repeat
 
-# A call near the least time that is recorded may be missing from a turn.
-_NEARLY_ALL = 0.97
-_LEAST_DUPLICATES = 0.4
-_MOST_DISTINCT = 0.5
+# Shares of a site's time that must be repeated: between turns, and within one. The first is under
+# 1 because a call near the shortest recorded length may be missing from a turn.
+_LEAST_REPEATED_SHARE = 0.97
+_LEAST_DUPLICATE_SHARE = 0.4
+_MOST_DISTINCT_SHARE = 0.5  # of a batch's rows
 _LEAST_BYTES = 1024  # A smaller result may come out the same by chance.
 _LEAST_USES = 4  # of each result in loading, where the input cannot be seen
+_CACHED_SPEEDUP = 3  # A load that is this many times as fast the second time came from a cache.
 
 Calls = list[list[AuditStep]]  # by turn
 
@@ -19,25 +21,26 @@ Calls = list[list[AuditStep]]  # by turn
 def find_in_loop(audit: Audit, turns: list[AuditTurn], is_replayed: bool) -> Iterator[Piece]:
     """If `is_replayed`, the second and third turns had the same batch."""
     duplicates = {step.start_ns for turn in turns for step in _list_duplicates(audit, turn)}
-    for number, calls in _group(turns).items():
+    for number, calls in _group_by_site(turns).items():
         site, steps = audit.sites[number], [step for turn in calls for step in turn]
         kind: Repeat
         if sum(bool(each.length) for each in steps) >= 2:
             length = max(each.length for each in steps)
             yield from (Piece.of("growth", site, x, len(steps), 1 / length) for x in steps)
             continue
-        if all(each.distinct <= _MOST_DISTINCT for each in steps):
+        if all(each.distinct <= _MOST_DISTINCT_SHARE for each in steps):
             yield from (Piece.of("rows", site, x, len(steps), x.distinct) for x in steps)
-        if not _is_steady(steps):
+        if not _is_deterministic(steps):
             continue
         is_known = all(each.given is not None for each in steps)
-        if is_known and len(calls) > 1 and all(_comes_again(calls[0], x) for x in calls[1:]):
+        duplicate_share = _measure_share(steps, lambda x: x.start_ns in duplicates)
+        if is_known and len(calls) > 1 and all(_is_repeated(calls[0], x) for x in calls[1:]):
             kind = "run"
-        elif is_known and _weigh(steps, lambda x: x.start_ns in duplicates) >= _LEAST_DUPLICATES:
+        elif is_known and duplicate_share >= _LEAST_DUPLICATE_SHARE:
             repeated = (each for each in steps if each.start_ns in duplicates)
             yield from (Piece.of("turn", site, each, len(steps)) for each in repeated)
             continue
-        elif is_replayed and len(calls) == 3 and _is_by_sample(*calls):
+        elif is_replayed and len(calls) == 3 and _depends_only_on_batch(*calls):
             kind = "sample"
         else:
             continue
@@ -47,25 +50,25 @@ def find_in_loop(audit: Audit, turns: list[AuditTurn], is_replayed: bool) -> Ite
 def find_in_loading(audit: Audit, turns: list[AuditTurn]) -> Iterator[Piece]:
     """A sample's index is the input of all that loads it."""
     first = {turn.indices: number for number, turn in reversed(list(enumerate(turns)))}
-    twins = [(first[x.indices], n) for n, x in enumerate(turns) if x.indices is not None]
-    twins = [(a, b) for a, b in twins if a != b]
-    for number, calls in _group(turns).items():
+    pairs = [(first[x.indices], n) for n, x in enumerate(turns) if x.indices is not None]
+    reloads = [(a, b) for a, b in pairs if a != b]  # turns that loaded the same samples
+    for number, calls in _group_by_site(turns).items():
         site = audit.sites[number]
-        steps = [x for n, turn in enumerate(calls) if n not in dict(twins).values() for x in turn]
-        if not steps or not _is_steady(steps):
+        steps = [x for n, turn in enumerate(calls) if n not in dict(reloads).values() for x in turn]
+        if not steps or not _is_deterministic(steps):
             continue
         kind: Repeat
         is_known = all(each.given is not None or each.bytes >= _LEAST_BYTES for each in steps)
         if is_known and _LEAST_USES * len({(x.given, x.made) for x in steps}) <= len(steps):
             kind = "run"
-        elif twins and all(_is_loaded_again(calls[a], calls[b]) for a, b in twins):
+        elif reloads and all(_is_loaded_again(calls[a], calls[b]) for a, b in reloads):
             kind = "sample"
         else:
             continue
         yield from (Piece.of(kind, site, x, sum(map(len, calls))) for turn in calls for x in turn)
 
 
-def _group(turns: list[AuditTurn]) -> dict[int, Calls]:
+def _group_by_site(turns: list[AuditTurn]) -> dict[int, Calls]:
     groups: dict[int, Calls] = defaultdict(lambda: [[] for _ in turns])
     for number, turn in enumerate(turns):
         for step in turn.steps:
@@ -74,7 +77,7 @@ def _group(turns: list[AuditTurn]) -> dict[int, Calls]:
 
 
 def _list_duplicates(audit: Audit, turn: AuditTurn) -> Iterator[AuditStep]:
-    """Of an earlier call in the turn, from any line."""
+    """The calls that repeat an earlier call in the turn, from any line."""
     seen = set()
     for step in (x for x in turn.steps if x.given is not None):
         if (key := (audit.sites[step.site].name, step.given, step.made)) in seen:
@@ -82,7 +85,7 @@ def _list_duplicates(audit: Audit, turn: AuditTurn) -> Iterator[AuditStep]:
         seen.add(key)
 
 
-def _is_steady(steps: list[AuditStep]) -> bool:
+def _is_deterministic(steps: list[AuditStep]) -> bool:
     """Whether each result is known, and no input gave two."""
     results = {each.given: each.made for each in steps}
     return all(
@@ -90,23 +93,32 @@ def _is_steady(steps: list[AuditStep]) -> bool:
     )
 
 
-def _weigh(steps: list[AuditStep], counts: Callable[[AuditStep], bool]) -> float:
+def _measure_share(steps: list[AuditStep], counts: Callable[[AuditStep], bool]) -> float:
+    """The share of the steps' time that is in those for which `counts` is true."""
     return sum(x.net_ns for x in steps if counts(x)) / max(1, sum(x.net_ns for x in steps))
 
 
-def _comes_again(earlier: list[AuditStep], later: list[AuditStep]) -> bool:
+def _is_repeated(earlier: list[AuditStep], later: list[AuditStep]) -> bool:
     known = {(each.given, each.made) for each in earlier}
-    return _weigh(later, lambda each: (each.given, each.made) in known) >= _NEARLY_ALL
+    return (
+        _measure_share(later, lambda each: (each.given, each.made) in known)
+        >= _LEAST_REPEATED_SHARE
+    )
 
 
-def _is_by_sample(other: list[AuditStep], first: list[AuditStep], again: list[AuditStep]) -> bool:
+def _depends_only_on_batch(
+    other: list[AuditStep], first: list[AuditStep], again: list[AuditStep]
+) -> bool:
+    """`first` and `again` had the same batch, and `other` had another."""
     is_plain = all(each.bytes >= _LEAST_BYTES and not each.has_gradient for each in first)
     is_new = {each.made for each in other}.isdisjoint(each.made for each in first)
-    return is_plain and is_new and _comes_again(first, again)
+    return is_plain and is_new and _is_repeated(first, again)
 
 
 def _is_loaded_again(first: list[AuditStep], again: list[AuditStep]) -> bool:
-    """And not from a cache."""
+    """Whether the same samples gave the same results, and not from a cache."""
     known, before = {each.made for each in first}, sum(each.net_ns for each in first)
-    is_slow = 3 * sum(each.net_ns for each in again) >= before
-    return is_slow and _weigh(again, lambda each: each.made in known) >= _NEARLY_ALL
+    is_slow = _CACHED_SPEEDUP * sum(each.net_ns for each in again) >= before
+    return (
+        is_slow and _measure_share(again, lambda each: each.made in known) >= _LEAST_REPEATED_SHARE
+    )

@@ -9,15 +9,15 @@ from ...inside.audit.record import FUNCTION, LINE
 from ...store.facts import Audit, AuditOperator, AuditTurn
 from .wasted_calls import Piece, Unused
 
-_MOST_NEEDED = 0.4
-_LEAST_INFLATION = 8  # of an operator's result over its inputs
-_LEAST_DECODED = 4  # times a sample's bytes
-_LEAST_BYTES = 2**16
-_BY_ROWS = ("linear", "matmul", "mm", "bmm")
+_MOST_NEEDED_SHARE = 0.4  # If more of a result is read, computing less would gain little.
+_LEAST_INFLATION = 8  # a result's bytes over those of its inputs
+_LEAST_DECODED_RATIO = 4  # a loaded array's bytes over those of the sample that it becomes
+_LEAST_BYTES = 2**16  # Smaller results cost too little to matter.
+_ROWWISE_PRODUCTS = ("linear", "matmul", "mm", "bmm")  # Each result row needs one row of the input.
 
 
 class _Demand(NamedTuple):
-    """On one operator's result."""
+    """How much of one operator's result later operators read."""
 
     values: float = 1.0  # the share that is read
     rows: float = 1.0
@@ -40,20 +40,20 @@ def find_in_loop(audit: Audit, turns: list[AuditTurn]) -> Iterator[Piece]:
         if not demand.rows and operator.is_trained_on is not False:
             demand = _Demand()  # Native code may have read it unseen.
         name = audit.sites[operator.site].name if operator.site >= 0 else ""
-        needed, demand = _follow(operator, demand)
-        if needed <= _MOST_NEEDED and operator.site >= 0:
+        needed, demand = _find_needed(operator, demand)
+        if needed <= _MOST_NEEDED_SHARE and operator.site >= 0:
             yield _describe(audit, "part" if needed else "unread", operator, needed, demand.reader)
         elif demand.end and demand.reader and operator.role != roles.VIEW:
             chains[demand.reader.number].append(operator)
         for maker, position, values in operator.inputs:
-            passed = _pass_on(operator, name, demand, position, values)
+            passed = _find_input_demand(operator, name, demand, position, values)
             demands[maker] = demands[maker].join(passed) if maker in demands else passed
     for reader, *makers in chains.values():
         yield from _judge_chain(audit, reader, makers)
 
 
 def find_arrays(audit: Audit, turn: AuditTurn) -> Iterator[Piece]:
-    """Large arrays, which no operator saw, in a function that returns a small part of as much."""
+    """Large arrays, such as numpy's, in a function whose own result is far smaller."""
     seen = {audit.sites[each.site].place for each in turn.operators if each.site >= 0}
     calls = [x for x in turn.steps if audit.sites[x.site].kind == FUNCTION and x.shape]
     for step in turn.steps:
@@ -65,16 +65,15 @@ def find_arrays(audit: Audit, turn: AuditTurn) -> Iterator[Piece]:
 
 
 def find_in_loading(audit: Audit, turn: AuditTurn) -> Iterator[Piece]:
+    if not turn.sample_bytes:
+        return
     for step in turn.steps:
-        if turn.sample_bytes and step.bytes >= max(
-            _LEAST_BYTES, _LEAST_DECODED * turn.sample_bytes
-        ):
-            yield Piece.of(
-                "decoded", audit.sites[step.site], step, 0, turn.sample_bytes / step.bytes
-            )
+        if step.bytes >= max(_LEAST_BYTES, _LEAST_DECODED_RATIO * turn.sample_bytes):
+            needed = turn.sample_bytes / step.bytes
+            yield Piece.of("decoded", audit.sites[step.site], step, 0, needed)
 
 
-def _follow(operator: AuditOperator, demand: _Demand) -> tuple[float, _Demand]:
+def _find_needed(operator: AuditOperator, demand: _Demand) -> tuple[float, _Demand]:
     """The share of the operator's own work that is needed, and its demand on its main input."""
     role, values, rows = operator.role, operator.value_share, operator.row_share
     if not demand.rows:
@@ -87,13 +86,12 @@ def _follow(operator: AuditOperator, demand: _Demand) -> tuple[float, _Demand]:
         return demand.rows * rows, _Demand(demand.rows * rows, demand.rows * rows, reader)
     if role == roles.PRODUCT:
         return demand.values, _Demand(demand.rows, demand.rows, reader)
-    return 1.0, _Demand(1, 1, operator, role) if role in (
-        roles.REDUCTION,
-        roles.COPY,
-    ) else _Demand()
+    if role in (roles.REDUCTION, roles.COPY):
+        return 1.0, _Demand(1, 1, operator, role)
+    return 1.0, _Demand()
 
 
-def _pass_on(
+def _find_input_demand(
     operator: AuditOperator, name: str, demand: _Demand, position: int, values: int
 ) -> _Demand:
     if not demand.rows:
@@ -103,9 +101,9 @@ def _pass_on(
         is_residual = "add" in name and sum(x[2] == values for x in operator.inputs) > 1
         is_passed = values == operator.values and (demand.end is not None or not is_residual)
     elif operator.role == roles.PRODUCT:
-        is_passed = position == 0 and name.strip("_") in _BY_ROWS
+        is_passed = position == 0 and name.strip("_") in _ROWWISE_PRODUCTS
     else:
-        is_passed = position == (operator.role == roles.COPY)
+        is_passed = position == (1 if operator.role == roles.COPY else 0)  # `copy_(to, source)`
     return demand if is_passed else _Demand()
 
 

@@ -1,4 +1,4 @@
-"""What is found in an audit."""
+"""The kinds of waste, and the records of the wasted calls that an audit shows."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -7,10 +7,21 @@ from ...store.facts import AuditSite, AuditStep
 from ..samples.lines import Frame
 from ..timeline.labels import Label
 
-# Done again: in every turn, on all of a growing input, within a turn or a batch, or for a sample.
-Repeat = Literal["run", "growth", "turn", "rows", "sample"]
-# Only part is read, or none; or it is made only to be summed, copied, or cut down to a sample.
-Unused = Literal["part", "unread", "reduced", "copied", "sampled", "decoded"]
+Repeat = Literal[
+    "run",  # the same result in every turn
+    "growth",  # done on the whole of an input that only grows
+    "turn",  # done twice in one turn
+    "rows",  # done for equal rows of one batch
+    "sample",  # the same result whenever the same sample comes
+]
+Unused = Literal[
+    "part",  # only a part of the result is read
+    "unread",
+    "reduced",  # a large result that is only summed
+    "copied",  # made only to be copied
+    "sampled",  # a large array, of which a function returns a small part
+    "decoded",  # loaded much larger than the sample that it becomes
+]
 
 
 class Piece(NamedTuple):
@@ -24,7 +35,7 @@ class Piece(NamedTuple):
     has_gradient: bool
     bytes: int
     shape: list[int] = []
-    needed: float = 0.0  # the share of its result, or for `growth` of its input, that is
+    needed: float = 0.0  # the share of its result that is needed; for `growth`, of its input
     reader: Frame | None = None
     calls: int = 0  # of its site, in all turns
 

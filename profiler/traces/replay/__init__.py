@@ -4,7 +4,7 @@ The method follows Daydream (Zhu et al., USENIX ATC 2020): build the graph, edit
 """
 
 from .critical_path import Segment
-from .prediction import Gain, Replay, build_replay
+from .prediction import Replay, build_replay
 from .what_if import WHAT_IFS
 
-__all__ = ["WHAT_IFS", "Gain", "Replay", "Segment", "build_replay"]
+__all__ = ["WHAT_IFS", "Replay", "Segment", "build_replay"]

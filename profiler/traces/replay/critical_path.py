@@ -1,17 +1,15 @@
 """The chain of work that decided how long a step took."""
 
-import itertools
 from collections.abc import Iterator
 
 import msgspec
 import numpy as np
 
 from ..events import Kind
-from .graph import Durations, Graph
-from .simulation import Schedule, time_steps
-from .streams import PROMPT_NS
+from .graph import Durations, Graph, Schedule, time_steps
+from .waits import PROMPT_NS
 
-# Memsets pass for kernels: they are tiny, and would cut a path into slivers.
+# Memsets count as kernels: they are tiny, and would only break a path into many segments.
 _KINDS = {Kind.MEMCPY: "memcpy", Kind.COMMUNICATION: "communication"}
 
 
@@ -22,32 +20,31 @@ class Segment(msgspec.Struct, frozen=True):
     # On the host a phase or a part of compute. On a stream kernel, memcpy, communication,
     # or stall: a delay that nothing in the trace explains.
     kind: str
-    name: str  # On a stream, the name of the longest event in the segment. Otherwise the kind.
     start: float
     end: float
-    count: int  # Of device events.
 
 
 def find_critical_path(
     graph: Graph, durations: Durations, schedule: Schedule, step: int
 ) -> list[Segment]:
     begin_ns, finish_ns = (float(times[step]) for times in time_steps(graph, schedule))
-    pieces, end_ns = [], finish_ns
-    for lane, kind, name, start_ns in _walk_back(graph, durations, schedule, step):
+    path: list[Segment] = []  # from the end backwards
+    end_ns = finish_ns
+    for lane, kind, start_ns in _walk_back(graph, durations, schedule, step):
         if (clipped_ns := max(start_ns, begin_ns)) < end_ns:
-            times = (clipped_ns - begin_ns) / 1e9, (end_ns - begin_ns) / 1e9
-            pieces.append(Segment(lane, kind, name or kind, *times, count=int(name is not None)))
+            continues = path and (path[-1].lane, path[-1].kind) == (lane, kind)
+            end = path.pop().end if continues else (end_ns - begin_ns) / 1e9
+            path.append(Segment(lane, kind, (clipped_ns - begin_ns) / 1e9, end))
             end_ns = clipped_ns
         if start_ns <= begin_ns:
             break
-    runs = itertools.groupby(reversed(pieces), lambda piece: (piece.lane, piece.kind))
-    return [_join(list(run)) for _, run in runs]
+    return path[::-1]
 
 
 def _walk_back(
     graph: Graph, durations: Durations, schedule: Schedule, step: int
-) -> Iterator[tuple[str, str, str | None, float]]:
-    """The lane, kind, name and start of each piece of work, from the step's end backwards."""
+) -> Iterator[tuple[str, str, float]]:
+    """The lane, kind and start of each piece of work, from the step's end backwards."""
     streams, (instants_ns, ends_ns) = graph.streams, schedule
     events = streams.events
     busiest = np.argsort(-np.bincount(events.thread, events.duration_ns + 1), kind="stable")
@@ -67,16 +64,12 @@ def _walk_back(
                 cause = -1
             since_ns = float(ends_ns[cause] if cause >= 0 else instants_ns[instant])
             start_ns = float(ends_ns[event] - durations.device_ns[event])
-            lane, name = lanes[events.thread[event]], graph.trace.names[events.name[event]]
-            stalled = start_ns - since_ns > PROMPT_NS
-            yield (
-                lane,
-                _KINDS.get(events.kind[event], "kernel"),
-                name,
-                start_ns if stalled else since_ns,
-            )
-            if stalled:
-                yield lane, "stall", None, since_ns
+            lane, kind = lanes[events.thread[event]], _KINDS.get(events.kind[event], "kernel")
+            if start_ns - since_ns > PROMPT_NS:
+                yield lane, kind, start_ns
+                yield lane, "stall", since_ns
+            else:
+                yield lane, kind, since_ns
             event = cause
             continue
         arrived_ns = instants_ns[instant - 1] + durations.host_ns[instant - 1]
@@ -87,10 +80,4 @@ def _walk_back(
             event = int(awaited[ends_ns[awaited].argmax()])
         else:
             instant -= 1
-            yield "host", graph.labels[graph.label[instant]], None, float(instants_ns[instant])
-
-
-def _join(run: list[Segment]) -> Segment:
-    longest = max(run, key=lambda piece: piece.end - piece.start)
-    count = sum(piece.count for piece in run)
-    return msgspec.structs.replace(longest, start=run[0].start, end=run[-1].end, count=count)
+            yield "host", graph.labels[graph.label[instant]], float(instants_ns[instant])

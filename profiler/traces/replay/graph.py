@@ -1,29 +1,29 @@
-"""The graph of a trace: the host's work, the device's work, and the waits between them.
+"""The graph of a trace, and its simulation: the host's work, the device's, and the waits.
 
 The loop's thread and autograd's take turns, so the host is one chain. It is cut into stretches at
 every instant that matters. Other threads launch in step with that chain, and never hold it up.
 """
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ..events import Events, Trace
-from ..flops import Floats
-from ..intervals import Ints, Mask
-from ..landmarks import BACKWARD, find_main_thread
+from ..events import BACKWARD, Events, Trace
+from ..intervals import Floats, Ints, Mask
+from ..landmarks import find_main_thread
 from ..phases import PhaseMap, Span, Spans
 from ..steps import split_steps
-from .streams import Streams, link_streams
-from .waits import Waits, link_waits, match_blocking
+from .waits import Streams, Waits, link_streams, link_waits, match_blocking
 
 ACCUMULATION = r"evaluate_function: torch::autograd::AccumulateGrad"
 
 
 @dataclass(eq=False)
 class Durations:
-    """All that a simulation knows of time. A what-if edits a copy."""
+    """The times that a simulation takes as input. A what-if edits a copy."""
 
     host_ns: Floats  # For each stretch, without the time blocked on the device.
     device_ns: Floats  # For each device event, as are the next two.
@@ -122,3 +122,55 @@ def build_graph(
             hidden_ns=[],
         ),
     )
+
+
+class Schedule(NamedTuple):
+    instants_ns: Floats  # When the host reaches each instant.
+    end_ns: Floats  # When each device event ends.
+
+
+def simulate(graph: Graph, durations: Durations) -> Schedule:
+    """When everything happens, from the durations and the dependencies alone."""
+    streams = graph.streams
+    without_waits_ns = graph.instants_ns[0] + np.append(0, np.cumsum(durations.host_ns))
+    releases, awaited = graph.releases[durations.waiting], graph.waits.events[durations.waiting]
+    # Each wait is settled after the launches before it, and after the one that it waits for.
+    launches_before = np.maximum.accumulate(
+        np.maximum(np.searchsorted(graph.launches, releases), awaited + 1)
+    )
+    due_ns = without_waits_ns[releases] + graph.waits.early_ns[durations.waiting]
+    waits = zip(launches_before.tolist(), awaited.tolist(), due_ns.tolist(), strict=True)
+    events = zip(
+        itertools.count(),
+        (without_waits_ns[graph.launches] + durations.latency_ns).data,
+        streams.previous.data,
+        durations.gap_ns.data,
+        durations.device_ns.data,
+    )
+
+    # The last entry stands for "no event", which is number -1.
+    ends = [-np.inf] * (len(graph.launches) + 1)
+    others, done, delay, delays = streams.others, 0, 0.0, [0.0]
+    for before, wanted, due in itertools.chain(waits, [(len(graph.launches), -1, 0.0)]):
+        for event, launched, previous, gap, duration in itertools.islice(events, before - done):
+            free = ends[previous]
+            if event in others:
+                free = max(free, *[ends[other] for other in others[event]])
+            start = launched + delay
+            ends[event] = (start if start > free + gap else free + gap) + duration
+        done, delay = before, max(delay, ends[wanted] - due)
+        delays.append(delay)
+    waits_before = np.searchsorted(releases, np.arange(len(without_waits_ns)), "right")
+    return Schedule(without_waits_ns + np.array(delays)[waits_before], np.array(ends[:-1]))
+
+
+def time_steps(graph: Graph, schedule: Schedule) -> tuple[Floats, Floats]:
+    """When each step begins and ends.
+
+    It ends when the host and all the work launched so far have. It begins when the host has begun
+    it and all earlier work has ended.
+    """
+    done_ns = np.maximum.accumulate(np.append(-np.inf, schedule.end_ns))
+    launched = graph.step_events
+    start_ns, end_ns = np.maximum(schedule.instants_ns[graph.steps], done_ns[launched]).T
+    return start_ns, end_ns

@@ -8,17 +8,17 @@ import numpy as np
 
 from ...inside.phases import BETWEEN_STEPS
 from ..events import Trace
-from ..flops import Floats
+from ..intervals import Floats
 from ..phases import Spans
 from .critical_path import Segment, find_critical_path
-from .graph import Durations, Graph, build_graph
-from .simulation import Schedule, simulate, time_steps
+from .graph import Durations, Graph, Schedule, build_graph, simulate, time_steps
 from .what_if import PLANS, Edit
 
 # What recording one host event may cost: the usual few microseconds, and the most that is believed.
 _USUAL_TRACING_NS = 2000.0
 _MOST_TRACING_NS = 16000.0
-_LEAST_UNTRACED_SHARE = 0.25  # Of any stretch of host time.
+_LEAST_UNTRACED_SHARE = 0.25  # Removing the cost of tracing leaves this much of any host stretch.
+_BISECTIONS = 10
 
 
 class Gain(msgspec.Struct, frozen=True):
@@ -51,7 +51,7 @@ class Replay:
 
     @property
     def replayed_seconds(self) -> list[float]:
-        """The same steps, simulated with nothing changed. Far from those, trust no prediction."""
+        """The same steps, simulated with nothing changed. If they differ, trust no prediction."""
         schedule = simulate(self._graph, self._graph.recorded)
         return [step_ns / 1e9 for step_ns in self._measure_steps(schedule).tolist()]
 
@@ -89,7 +89,7 @@ class Replay:
         return {name: self.predict(name) for name in PLANS}
 
     def find_critical_path(self) -> list[Segment]:
-        """That of the training step of median length."""
+        """The critical path of the training step of median length."""
         durations, _ = self._find_baseline(self._tracing_ns)
         schedule = simulate(self._graph, durations)
         by_length = np.argsort(self._measure_steps(schedule)[self._steady])
@@ -110,21 +110,22 @@ class Replay:
     def _find_baseline(self, tracing_ns: float) -> tuple[Durations, float]:
         """Training alone and its mean step, if recording each host event cost `tracing_ns`."""
         if tracing_ns not in self._baselines:
-            durations = self._strip(tracing_ns)
+            durations = self._keep_training(tracing_ns)
             self._baselines[tracing_ns] = durations, self._measure_mean(durations)
         return self._baselines[tracing_ns]
 
-    def _strip(self, tracing_ns: float) -> Durations:
+    def _keep_training(self, tracing_ns: float) -> Durations:
+        """The durations without the cost of tracing, the backlog, and the work between steps."""
         graph, durations = self._graph, self._graph.recorded.copy()
         durations.host_ns = np.maximum(
             durations.host_ns - tracing_ns * self._host_events,
             durations.host_ns * _LEAST_UNTRACED_SHARE,
         )
-        aside = graph.match_stretches(*BETWEEN_STEPS)
-        durations.host_ns[aside] = 0
-        durations.waiting[np.append(False, aside)[graph.releases]] = False
+        between_steps = graph.match_stretches(*BETWEEN_STEPS)
+        durations.host_ns[between_steps] = 0
+        durations.waiting[np.append(False, between_steps)[graph.releases]] = False
         # A backlog would hide the host's time for as long as it lasted.
-        dropped = graph.match_launched(aside) | (graph.streams.launched_ns < 0)
+        dropped = graph.match_launched(between_steps) | (graph.streams.launched_ns < 0)
         for column in (durations.device_ns, durations.latency_ns, durations.gap_ns):
             column[dropped] = 0
         return durations
@@ -144,13 +145,13 @@ class Replay:
             return 0.0
         low_ns, high_ns = 0.0, _MOST_TRACING_NS
         # Where the device bounds the step, no saving on the host reaches the untraced time.
-        reachable_ns = 1.01 * self._measure_mean(self._strip(high_ns))
+        reachable_ns = 1.01 * self._measure_mean(self._keep_training(high_ns))
         wanted_ns = max(self._untraced_step_seconds * 1e9, reachable_ns)
         if self._find_baseline(0.0)[1] <= wanted_ns:
             return 0.0
-        for _ in range(10):
+        for _ in range(_BISECTIONS):
             middle_ns = (low_ns + high_ns) / 2
-            if self._measure_mean(self._strip(middle_ns)) > wanted_ns:
+            if self._measure_mean(self._keep_training(middle_ns)) > wanted_ns:
                 low_ns = middle_ns
             else:
                 high_ns = middle_ns

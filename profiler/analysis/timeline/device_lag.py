@@ -1,4 +1,4 @@
-"""The device's lag behind the host."""
+"""Corrects the host's timestamps for a device that lags behind the host."""
 
 from dataclasses import replace
 
@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 
 from ...store.run import Marks
 from ...traces import Trace, find_exposed, measure_lags
-from ..timeline.labels import COMMUNICATION, OVERHEAD, Label
-from ..timeline.timeline import Timeline
+from .labels import COMMUNICATION, OVERHEAD, Label
+from .timeline import Timeline
 
 
 def device_times(marks: Marks, lags: Marks) -> NDArray[np.int64]:
     """For each mark, when the device had done all that was queued before it.
 
     On these times, work counts for the phase that queued it, and a wait that it hides counts for
-    nothing. A lag's time is its mark's, and its code is the lag in microseconds.
+    nothing. `lags` are stored like marks: a mark's time, with the lag in microseconds as the code.
     """
     if not len(lags.codes) or not len(marks.codes):
         return marks.times_ns
@@ -30,8 +30,8 @@ def imported_device_times(marks: Marks, trace: Trace) -> NDArray[np.int64]:
     """`device_times` for an imported trace, from the lags that capture would have recorded."""
     lags_us = np.rint(measure_lags(trace, marks.times_ns) / 1000).astype(np.uint32)
     times_ns = device_times(marks, Marks(marks.times_ns, lags_us))
-    # A trace can hide every fetch. Each stretch keeps a nanosecond, since a phase that has no time
-    # at all reads as not measured.
+    # The device's work may hide every fetch. Each stretch keeps a nanosecond, since a phase with
+    # no time at all is reported as not measured.
     kept_ns = np.cumsum(np.diff(marks.times_ns, prepend=marks.times_ns[:1]) > 0, dtype=np.int64)
     return np.maximum.accumulate(times_ns - kept_ns) + kept_ns
 

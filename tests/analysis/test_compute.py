@@ -2,15 +2,16 @@
 
 import json
 import re
+import shutil
 
 import pytest
-from helpers import SCRIPTS, profile_in_turn
+from helpers import SCRIPTS
 
 from trainprof.profiler.analysis.workload import list_padded_batches
 from trainprof.profiler.workflows import analyse_folder
 from trainprof.reports.pages import html
 
-pytestmark = pytest.mark.xdist_group("compute")
+pytestmark = pytest.mark.xdist_group("traced_runs")
 
 # The samples and the real tokens of an iteration.
 BATCHES = {
@@ -29,14 +30,8 @@ ATTENTION_FLOPS = 3 * 2 * (2 * 6 * 64 * 64 * 32)
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    scripts = {name: ("batches.py", name) for name in BATCHES}
-    return profile_in_turn(tmp_path_factory.mktemp("batches"), scripts, ("--window", "2:7"))
-
-
-@pytest.fixture(scope="module")
-def analyses(runs):
-    return {name: analyse_folder(run.folder) for name, run in runs.items()}
+def analyses(traced_runs):
+    return {name: analyse_folder(traced_runs[name].folder) for name in BATCHES}
 
 
 def find_line(mark):
@@ -45,10 +40,10 @@ def find_line(mark):
 
 
 @pytest.mark.parametrize("name", BATCHES)
-def test_throughput_counts_samples_and_real_tokens(runs, name):
-    report = runs[name].report
-    seconds = report["window"]["seconds"] / report["window"]["iterations"]
-    counts = [rate and rate * seconds for rate in report["throughput"].values()]
+def test_throughput_counts_samples_and_real_tokens(analyses, name):
+    window, throughput = analyses[name].report.window, analyses[name].report.throughput
+    rates = throughput.samples_per_second, throughput.tokens_per_second
+    counts = [rate and rate * window.seconds / window.iterations for rate in rates]
     assert counts == pytest.approx(BATCHES[name])
 
 
@@ -65,7 +60,7 @@ def test_an_iteration_has_the_flops_of_its_products(analyses, name):
     efficiency, compute = report.efficiency, report.window.phases["compute"]
     assert efficiency.flops_per_iteration == HEAD_FLOPS + ATTENTION_FLOPS
     assert efficiency.flops_per_second * compute.seconds == pytest.approx(
-        5 * (HEAD_FLOPS + ATTENTION_FLOPS)
+        report.window.iterations * (HEAD_FLOPS + ATTENTION_FLOPS)
     )
     assert 0 < efficiency.flops_per_second < efficiency.peak_flops_per_second
     assert sum(module.flops for module in report.modules) == HEAD_FLOPS + ATTENTION_FLOPS
@@ -107,10 +102,11 @@ def test_the_page_draws_the_model_and_its_roofline(analyses):
     assert page.count('class="point compute"') == len(analyses["no_loader"].details.roofline.points)
 
 
-def test_without_a_peak_the_flops_remain(runs):
-    [stored] = runs["masked"].folder.glob("launches/*/rates.json")
+def test_without_a_peak_the_flops_remain(traced_runs, tmp_path):
+    folder = shutil.copytree(traced_runs["masked"].folder, tmp_path / "run")
+    [stored] = folder.glob("launches/*/rates.json")
     stored.write_text(json.dumps({"peak": "damaged"}))
-    report = analyse_folder(runs["masked"].folder).report
+    report = analyse_folder(folder).report
     assert report.efficiency.flops_per_iteration > 0
     assert report.efficiency.peak_flops_per_second is None
     assert {module.share_of_peak for module in report.modules} == {None}

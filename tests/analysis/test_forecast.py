@@ -75,13 +75,13 @@ def test_an_epoch_that_was_cut_short_is_priced_in_full(tmp_path):
     expected = {"data": 2, "compute": 10, "validation": 3, "checkpoint": 0.4, "other": 0.6}
     seconds = {name: phase.seconds for name, phase in forecast.phases.items()}
     assert (seconds.pop("plotting"), seconds.pop("logging")) == (None, None)
-    assert seconds == pytest.approx(expected, rel=1e-3)
+    assert seconds == pytest.approx(expected)
     assert forecast.epoch_seconds.low < 16 < forecast.epoch_seconds.high
-    assert forecast.total_seconds.value == pytest.approx(1 + 90 * 16, rel=1e-3)
+    assert forecast.total_seconds.value == pytest.approx(1 + 90 * 16)
     validation = costs.recurring["validation"]
     assert (validation.every, validation.only_at) == (1000, None)
-    assert (validation.seconds, validation.times) == pytest.approx((3, 14 / 1000), rel=1e-3)
-    assert sum(costs.seconds.values()) == pytest.approx(14 * 0.016, rel=1e-3)
+    assert (validation.seconds, validation.times) == pytest.approx((3, 14 / 1000))
+    assert sum(costs.seconds.values()) == pytest.approx(14 * 0.016)
     assert describe_forecast(analysis.report) == [
         "An epoch of 1,000 iterations takes about 16 s (15 s to 17 s): 62% compute, "
         "19% validation, 12% data, 4% other, 2% checkpoint.",
@@ -92,7 +92,7 @@ def test_an_epoch_that_was_cut_short_is_priced_in_full(tmp_path):
 def test_a_validation_of_unknown_length_is_named(tmp_path):
     forecast = preview_an_epoch(tmp_path, validation_batches=None).report.forecast
 
-    assert forecast.phases["validation"].seconds == pytest.approx(0.02, rel=1e-3)
+    assert forecast.phases["validation"].seconds == pytest.approx(0.02)
     assert "validation of unknown length" in forecast.not_reached[0]
 
 

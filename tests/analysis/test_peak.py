@@ -1,11 +1,16 @@
 """What holds the memory, by torch's own records of a real run. See scripts/holding.py."""
 
+import io
 import re
 
 import pytest
 from helpers import SCRIPTS, load_report, python, trainprof
 
-pytestmark = pytest.mark.xdist_group("peak")
+from trainprof.profiler.workflows import analyse_folder
+from trainprof.reports import terminal
+from trainprof.reports.pages import html
+
+pytestmark = pytest.mark.xdist_group("traced_runs")
 
 TEMPORARY_BYTES = 8 * 100 * 100 * 64 * 4
 
@@ -15,20 +20,13 @@ def locate(text):
     return f"holding.py:{next(n for n, line in enumerate(lines, 1) if text in line)}"
 
 
-def profile(folder, *arguments):
-    done = trainprof(
-        "run", "--window", "2:6", "-o", folder, *python("holding.py", *arguments), cwd=SCRIPTS
-    )
-    return load_report(folder)["memory"], done.stderr, (folder / "report.html").read_text()
-
-
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    return profile(tmp_path_factory.mktemp("peak") / "run")
+def run(traced_runs):
+    return traced_runs["holding"]
 
 
 def test_the_planted_temporary_is_the_first_line(run):
-    first = run[0]["peak_lines"][0]
+    first = run.report["memory"]["peak_lines"][0]
 
     assert (first["where"], first["kind"], first["layer"]) == (
         locate("<- temp"),
@@ -40,7 +38,7 @@ def test_the_planted_temporary_is_the_first_line(run):
 
 
 def test_the_lines_and_the_remainder_add_up_to_the_fit(run):
-    lines, fit = run[0]["peak_lines"], run[0]["fit"]
+    lines, fit = run.report["memory"]["peak_lines"], run.report["memory"]["fit"]
     sizes = {
         kind: sum(x["bytes"] for x in lines if x["kind"] == kind) for kind in ("weight", "gradient")
     }
@@ -60,16 +58,20 @@ def test_the_lines_and_the_remainder_add_up_to_the_fit(run):
 
 
 def test_the_page_and_the_terminal_name_the_line_and_the_allocator_is_silent(run):
-    _, printed, page = run
+    analysis, summary = analyse_folder(run.folder), io.StringIO()
+    terminal.print_summary(analysis.report, run.folder, summary)
+    page = html.render(analysis)
     chart = re.search(r'(?s)<figure id="memory-over-time">.*?</figure>', page)[0]
 
-    assert f"temporary at {locate('<- temp')}" in " ".join(printed.split())
+    assert f"temporary at {locate('<- temp')}" in " ".join(summary.getvalue().split())
     assert re.findall(r"the peak\n(\S+):", chart) == [locate("<- temp")]
-    assert "unknown size" not in printed
+    assert "unknown size" not in run.stderr
 
 
 def test_running_out_names_what_was_held_and_what_each_cure_saves(tmp_path):
-    memory, printed, _ = profile(tmp_path / "run", "fail")
+    command = python("holding.py", "fail")
+    printed = trainprof("run", "-o", tmp_path / "run", *command, cwd=SCRIPTS).stderr
+    memory = load_report(tmp_path / "run")["memory"]
     first, cures = memory["peak_lines"][0], memory["out_of_memory"]["cures"]
 
     assert (first["where"], first["kind"]) == (locate("def forward"), "saved for backward")

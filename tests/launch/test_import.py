@@ -7,14 +7,19 @@ from pathlib import Path
 from statistics import fmean
 
 import pytest
+from click.testing import CliRunner
 from helpers import trainprof
 
+from trainprof.cli import main
 from trainprof.profiler import compare, load_report
 from trainprof.profiler.launch.importing import find_traces, import_traces
 from trainprof.profiler.store.folder import create_run
+from trainprof.profiler.traces import WHAT_IFS
 from trainprof.profiler.workflows import analyse_folder
 from trainprof.reports import terminal
 from trainprof.reports.pages import html
+
+pytestmark = pytest.mark.xdist_group("imported_traces")
 
 # Imported by a released version, which timed it by the host, and so never remade. The host queues a
 # step in 4 ms, 1 ms of it loading. The GPU needs 20 ms, and begins with a backlog of 10 ms.
@@ -48,6 +53,7 @@ def test_every_recorded_trace_gives_its_expected_figures(shared, recorded):
         }
         assert report.iterations == expected["iterations"], name
         assert seen == pytest.approx({key: expected[key] / 1e3 for key in seen}, rel=0.01), name
+        assert set(report.device.what_if) == set(WHAT_IFS)
         assert (report.origin, report.complete, report.setup_seconds) == ("trace", True, None)
         if published := expected.get("published_mean_step_us"):
             step_us = report.window.seconds / report.window.iterations * 1e6
@@ -67,19 +73,22 @@ def test_a_step_ends_when_its_device_work_does(shared, recorded):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "speedup"),
+    ("before", "after", "speedup", "phase"),
     [
-        ("pairs/rtx3060_compile", "pairs/rtx3060_reduce_overhead", 1.00),
-        ("pairs/rtx5080_eager", "pairs/rtx5080_cuda_graph", 2.63),
-        ("v100_resnet50_workers0", "v100_resnet50_workers4", 1.26),
+        ("pairs/rtx3060_compile", "pairs/rtx3060_reduce_overhead", 1.00, None),
+        ("pairs/rtx5080_eager", "pairs/rtx5080_cuda_graph", 2.63, "compute"),
+        ("v100_resnet50_workers0", "v100_resnet50_workers4", 1.26, "data"),
     ],
 )
-def test_a_cure_is_credited_with_its_true_gain(recorded, before, after, speedup):
+def test_a_cure_is_credited_with_its_true_gain(recorded, before, after, speedup, phase):
     comparison = compare(*(recorded[f"{name}.json.gz"][0] for name in (before, after)))
     assert comparison.speedup.value == pytest.approx(speedup, rel=0.01)
     assert (comparison.verdict == "faster") == (speedup > 1)
     for side in (comparison.before, comparison.after):
         assert side.device_busy_ms <= side.iteration_ms
+    if phase:
+        gains = {n: (x.before_ms or 0) - (x.after_ms or 0) for n, x in comparison.phases.items()}
+        assert max(gains, key=gains.get) == phase
 
 
 @pytest.mark.parametrize(
@@ -147,25 +156,19 @@ def test_a_run_that_a_released_version_imported_opens_with_the_devices_times(tmp
     assert "take 90% of the run" in report.findings[0].evidence
 
 
-def test_a_starved_gpu_is_advised_workers_and_the_cure_is_credited(recorded):
-    runs, analyses = zip(
-        *(recorded[f"v100_resnet50_workers{n}.json.gz"] for n in "04"), strict=True
-    )
-    before, after = (each.report for each in analyses)
+def test_a_starved_gpu_is_advised_workers(recorded):
+    before, after = (recorded[f"v100_resnet50_workers{n}.json.gz"][1].report for n in "04")
     first = before.findings[0]
     assert first.id == "loader-workers"
     assert first.speedup.low <= 1.26 <= first.speedup.high
     assert first.speedup.high <= before.window.seconds / before.device.busy_seconds
     assert "loader-workers" not in [finding.id for finding in after.findings]
-    phases = compare(*runs).phases
-    assert (
-        max(phases, key=lambda n: (phases[n].before_ms or 0) - (phases[n].after_ms or 0)) == "data"
-    )
 
 
 def test_a_folder_of_ranks_makes_one_run(shared, tmp_path):
-    result = trainprof("import", shared / "traces/v100_dlrm_8ranks", "-o", tmp_path / "run")
-    assert result.returncode == 0, result.stderr
+    words = ["import", str(shared / "traces/v100_dlrm_8ranks"), "-o", str(tmp_path / "run")]
+    result = CliRunner().invoke(main, words, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
     assert [rank.rank for rank in load_report(tmp_path / "run").ranks] == list(range(8))
     assert (tmp_path / "run/report.html").exists()
 

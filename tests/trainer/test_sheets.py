@@ -27,6 +27,7 @@ PLAIN = "image,mass\nimg/a.jpg,1.5\nimg/é b.JPG,-1200.25\n"
 FORMS = {
     "plain": PLAIN,
     "crlf": PLAIN.replace("\n", "\r\n"),
+    "joined by copy": PLAIN + "\x1a",
     "tabs": PLAIN.replace(",", "\t"),
     "padded": PLAIN.replace(",", " , "),
     "blank rows": "\n" + PLAIN.replace("\n", "\n,\n\n"),
@@ -54,9 +55,20 @@ def test_every_form_gives_the_same_values(read, form):
     assert read(FORMS[form]) == (("mass",), EXPECTED)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_encodings(read, encoding):
     assert read(PLAIN, encoding) == (("mass",), EXPECTED)
+    assert read(PLAIN.replace("mass", "año 年齢 µm²"), encoding) == (("año 年齢 µm²",), EXPECTED)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1250", "mac_roman", "utf-16-le"])
+def test_another_encoding_is_refused_and_never_guessed(read, encoding):
+    with pytest.raises(TrainerError, match=r"not text in UTF-8 or UTF-16\. Save it as UTF-8"):
+        read(PLAIN, encoding)
+
+
+def test_a_code_page_is_fine_for_plain_letters(read):
+    assert read("image,mass\nimg/a.jpg,1.5\n", "cp1252") == (("mass",), EXPECTED[:1])
 
 
 def test_without_a_header_the_first_row_is_data(read):
@@ -145,7 +157,7 @@ def test_two_foreign_paths_never_mean_one_file(read):
     [
         ("", "names no images"),
         ("image,mass\n", "names no images"),
-        ("PK\x03\x04\0\0", "is not text"),
+        ("PK\x03\x04\0\0", "should be a CSV in UTF-8|line contains NUL"),
         ("image,label\nimg/a.jpg,cat\n", "class folders"),
     ],
 )

@@ -1,6 +1,5 @@
 """Reading a CSV of image paths as people and spreadsheets write it."""
 
-import codecs
 import csv
 import io
 import re
@@ -10,6 +9,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+import charset_normalizer
+
 from ..console import list_some
 from ..errors import TrainerError
 from .folders import Locator
@@ -17,8 +18,14 @@ from .images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES
 
 # The comma comes last to lose a tie, because it also serves as a decimal mark.
 _DELIMITERS = "\t;|,"
+_DELIMITER_SAMPLE_CHARACTERS = 2**16
+# Code pages are left out: a few accents cannot tell one from another, or from UTF-8, and a wrong
+# guess would garble the names.
+_ENCODINGS = ["utf_8", "utf_16"]
+_DOS_END_OF_FILE = "\x1a"  # Windows' `copy a.csv+b.csv` appends it.
 _NUMERIC = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 _IMAGE_HEADING = re.compile(r"(?:(?:image|img|photo|picture|file|path|name)s?[ _]?)+", re.I)
+# A cell in a row of units, which stands between the header and the data.
 _UNIT = re.compile(
     r"[(\[].*[)\]]|\W+|°.*|in .+|n/?a|none|text|str(ing)?|int(eger)?|float|number|count|units?"
     r"|([kcmµμun]?(g|m|l|s|v|a|w|j|n|hz|pa|mol)|px|pixels?|deg(rees?)?|rad|lbs?|oz|in|ft|lux|db"
@@ -53,18 +60,20 @@ class Sheet:
 
 
 def read_sheet(path: Path) -> Sheet:
-    text = _read_text(path)
-    delimiter = max(_DELIMITERS, key=lambda mark: _count_plausible_rows(path, text[:65536], mark))
+    """The header is optional. Titles, a row of units, blank rows and `#` comments are skipped."""
+    text = _read_text(path).rstrip(_DOS_END_OF_FILE)
+    sample = text[:_DELIMITER_SAMPLE_CHARACTERS]
+    delimiter = max(_DELIMITERS, key=lambda mark: _count_plausible_rows(path, sample, mark))
     all_rows = _split_rows(path, text, delimiter)
     filled = [row for row in all_rows if row.count_filled() and not _is_comment(row)]
-    votes = Counter(
+    image_counts = Counter(
         column for row in filled for column, cell in enumerate(row.cells) if _names_image(cell)
     )
-    if not votes:
+    if not image_counts:
         raise TrainerError(
-            f"{path} names no images. It should be a CSV with rows like: photos/a.jpg,1.5"
+            f"{path} names no images. It should be a CSV in UTF-8, with rows like: photos/a.jpg,1.5"
         )
-    column = votes.most_common(1)[0][0]
+    column = image_counts.most_common(1)[0][0]
 
     first = next(index for index, row in enumerate(filled) if _names_image(row.get(column)))
     # A data row with a faulty path must be reported, not taken for a title.
@@ -95,7 +104,7 @@ def read_sheet(path: Path) -> Sheet:
 
 def refuse_rows(path: Path, faults: Sequence[str]) -> None:
     if faults:
-        raise TrainerError(f"Mend or remove these rows of {path}:\n  " + list_some(faults, "\n  "))
+        raise TrainerError(f"Fix or remove these rows of {path}:\n  " + list_some(faults, "\n  "))
 
 
 def format_sheet(sheet: Sheet, new_paths: Sequence[str | None]) -> str:
@@ -117,14 +126,13 @@ def _read_text(path: Path) -> str:
         raw = path.read_bytes()
     except OSError as error:
         raise TrainerError(f"Cannot read {path}: {error.strerror}. Check its rights.") from error
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")  # What Excel writes in the West.
-    if "\0" in text:
-        raise TrainerError(f"{path} is not text. Give a folder of images, or save it as a CSV.")
-    return text.rstrip("\x1a")
+    decoded = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS).best()
+    if decoded is None:
+        raise TrainerError(
+            f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8, which Excel calls "
+            '"CSV UTF-8", or give a folder of images.'
+        )
+    return str(decoded)
 
 
 def _split_rows(path: Path, text: str, delimiter: str) -> list[Row]:
@@ -161,14 +169,14 @@ def _find_header(above: list[Row], image_column: int) -> Row | None:
         if previous.line == row.line - 1
         and previous.count_filled() >= row.count_filled()
         and _measure_width(previous) >= _measure_width(row)
-        and all(map(_UNIT.fullmatch, _list_others(row, image_column)))
+        and all(map(_UNIT.fullmatch, _list_other_cells(row, image_column)))
     ]
     # pandas leaves the paths without a heading where they are its index.
     headings = [row for row in above if _measure_width(row) > 1 and row not in units]
     return max(
         reversed(headings),
         key=lambda row: (
-            len(_list_others(row, image_column)),
+            len(_list_other_cells(row, image_column)),
             bool(_IMAGE_HEADING.fullmatch(row.get(image_column))),
             bool(row.get(image_column)),
         ),
@@ -178,7 +186,7 @@ def _find_header(above: list[Row], image_column: int) -> Row | None:
 
 def _is_data(row: Row, image_column: int, above: list[Row]) -> bool:
     """Whether a row that names no image holds values all the same."""
-    numeric = [bool(_NUMERIC.fullmatch(cell)) for cell in _list_others(row, image_column)]
+    numeric = [bool(_NUMERIC.fullmatch(cell)) for cell in _list_other_cells(row, image_column)]
     if _IMAGE_HEADING.fullmatch(row.get(image_column)):
         return False  # Numbers may name its columns, as in image,450,550.
     if any(
@@ -191,7 +199,7 @@ def _is_data(row: Row, image_column: int, above: list[Row]) -> bool:
     return bool(numeric) and all(numeric) and not is_pandas_header
 
 
-def _list_others(row: Row, image_column: int) -> list[str]:
+def _list_other_cells(row: Row, image_column: int) -> list[str]:
     cells = (row.get(column) for column in range(len(row.cells)) if column != image_column)
     return [cell for cell in cells if cell]
 

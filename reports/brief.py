@@ -15,19 +15,22 @@ from trainprof.profiler.fixes.common.case import Case
 from trainprof.profiler.store.records import CAPTURED
 from trainprof.profiler.units import count, factor, percent, plain
 
-from . import device_text, sentences
+from . import device_text, memory_text, sentences
 from .forecast_text import describe_failure, describe_forecast
+from .markdown import code_block, code_span
 
-WORD_LIMIT = 600
+_WORD_LIMIT = 600
 
 _MOST_LINES = 6
 _LEAST_SHARE = 0.03  # of the loop
 _LEAST_WAIT_SHARE = 0.1  # of the loop, for the workers' lines to matter
+_LEAST_OPERATOR_SHARE = 0.1  # of its line
 _LINES_BEFORE, _LINES_AFTER = 3, 2
 _MOST_FIX_LINES = 8
 _MOST_COMMAND_WORDS = 60
-_MOST_PROSE = 400  # characters
-_MOST_CODE = 140
+_MOST_PROSE_CHARACTERS = 400
+_MOST_CODE_CHARACTERS = 140
+# A code span, or else a character that Markdown would act on.
 _MARKUP = re.compile(r"`[^`]+`(?!`)|(?P<mark>[\\`*<\[&~]|(?<![^\W_])_)")
 
 _HOT, _FINDINGS, _UNSEEN, _NEXT = "Hot lines", "Findings", "Not seen, and warnings", "Next"
@@ -35,7 +38,7 @@ _HOT, _FINDINGS, _UNSEEN, _NEXT = "Hot lines", "Findings", "Not seen, and warnin
 
 class _Item(NamedTuple):
     section: str
-    rank: float  # The highest is dropped first.
+    drop_order: float  # If the brief is too long, the item with the highest is dropped first.
     text: str
 
 
@@ -59,8 +62,8 @@ def render(analysis: Analysis) -> str:
         _Item(_NEXT, 0, _describe_next(report)),
     ]
     text = _join(items)
-    while len(text.split()) >= WORD_LIMIT:
-        items.pop(max(range(len(items)), key=lambda n: (items[n].rank, n)))
+    while len(text.split()) >= _WORD_LIMIT:
+        items.pop(max(range(len(items)), key=lambda n: (items[n].drop_order, n)))
         text = _join(items) + "\nSome was left out for length. `trainprof report` has more.\n"
     return text
 
@@ -68,24 +71,32 @@ def render(analysis: Analysis) -> str:
 def _join(items: list[_Item]) -> str:
     blocks, section = ["# Training profile"], ""
     for item in items:
-        blocks += [f"## {item.section}"] * (item.section != section) + [item.text]
-        section = item.section
+        if item.section != section:
+            section = item.section
+            blocks.append(f"## {section}")
+        blocks.append(item.text)
     return "\n\n".join(blocks) + "\n"
 
 
 def _summarise(report: Report) -> Iterator[_Item]:
-    for failure in filter(None, (*describe_failure(report), sentences.out_of_memory(report))):
+    for failure in filter(
+        None, (*describe_failure(report), memory_text.describe_out_of_memory(report))
+    ):
         yield _Item("", 0.5, f"**Failure:** {_prose(failure)}")
     total = [each for each in describe_forecast(report) if each.startswith("The whole job")]
-    yield _Item("", 0, _prose(sentences.headline(report), sentences.extent(report), *total))
-    outlook = sentences.outlook(report)
+    yield _Item(
+        "",
+        0,
+        _prose(sentences.describe_headline(report), sentences.describe_extent(report), *total),
+    )
+    outlook = sentences.describe_outlook(report)
     facts = (outlook, *device_text.describe_device(report.device), *sentences.occurrences(report))
     if any(facts):
         yield _Item("", 4, _prose(*facts))
 
 
 def _list_hot_lines(analysis: Analysis) -> list[_HotLine]:
-    """In compute the trace is preferred, since it lays the backward pass to the forward lines."""
+    """In compute the trace is preferred, since it charges backward to the forward lines."""
     report, code = analysis.report, analysis.measured.code
     split, traced = sentences.main_split(report), _choose_traced(analysis)
     stacks = (stack for each in analysis.sampled.loop for stack in (each.stack, each.call))
@@ -95,7 +106,8 @@ def _list_hot_lines(analysis: Analysis) -> list[_HotLine]:
     def add(where: str, phase: str, seconds: float) -> _HotLine:
         line = found.setdefault(where, _HotLine(frames[where]))
         line.seconds += seconds
-        line.phases += [phase] * (phase not in line.phases)
+        if phase not in line.phases:
+            line.phases.append(phase)
         return line
 
     traced_places, traced_seconds = set(map(code.where, traced)), split.phases["compute"].seconds
@@ -122,21 +134,22 @@ def _choose_traced(analysis: Analysis) -> dict[Frame, Usage]:
 def _show_lines(case: Case, lines: list[_HotLine]) -> Iterator[_Item]:
     whole, shown = sentences.main_split(case.report).seconds, set[tuple[str, int]]()
     for place, line in enumerate(lines):
+        path, hot_number, function = line.frame
         share = line.seconds / whole
-        name = f"{_code(case.measured.code.where(line.frame))} in {_code(line.frame[2])}"
+        name = f"{_code(case.measured.code.where(line.frame))} in {_code(function)}"
         text = (
             f"### {name}: {percent(share)} of the loop\n\n"
             f"Phase: {', '.join(line.phases)}. If it took no time: "
             f"{_describe_most_gain(share)}. {_describe_work(case, line)}"
         ).rstrip()
-        group = [each for each in lines if each.frame[::2] == line.frame[::2]]
-        if len(group) > 1 and line is group[0] and line.frame[2] != "<module>":
+        group = [each for each in lines if (each.frame[0], each.frame[2]) == (path, function)]
+        if len(group) > 1 and line is group[0] and function != "<module>":
             together = sum(each.seconds for each in group) / whole
             text += f" This function's {len(group)} hot lines take {percent(together)} together"
             text += f" ({_describe_most_gain(together)} without them)."
-        if line.frame[:2] not in shown and (context := _read_context(case, line.frame)):
-            shown |= {(line.frame[0], number) for number in context}
-            text += f"\n\n{_number_lines(context, line.frame[1])}"
+        if (path, hot_number) not in shown and (context := _read_context(case, line.frame)):
+            shown |= {(path, number) for number in context}
+            text += f"\n\n{_number_lines(context, hot_number)}"
         yield _Item(_HOT, 1 + 1.5 * place, text)
 
 
@@ -154,7 +167,7 @@ def _describe_work(case: Case, line: _HotLine) -> str:
             + f" {percent(share)}, {count(max(1, round(each.calls)), 'call')}"
             + (f", slowest on {_code(each.shapes)}" if each.shapes else "")
             for each in usage.operators
-            if usage.seconds and (share := each.seconds / usage.seconds) > 0.1
+            if usage.seconds and (share := each.seconds / usage.seconds) > _LEAST_OPERATOR_SHARE
         ]
         if operators:
             parts.append(f"Operators, with backward: {'; '.join(operators)}.")
@@ -185,16 +198,15 @@ def _read_context(case: Case, frame: Frame) -> dict[int, str]:
 def _number_lines(context: dict[int, str], hot: int) -> str:
     texts = textwrap.dedent("\n".join(plain(x.expandtabs(4)) for x in context.values()))
     width = len(str(max(context))) + 1
-    return _fence(
-        [
-            f"{'>' * (number == hot) + str(number):>{width}}  {_clip(text, _MOST_CODE)}"
-            for number, text in zip(context, texts.split("\n"), strict=True)
-        ]
-    )
+    lines = []
+    for number, text in zip(context, texts.split("\n"), strict=True):
+        label = f">{number}" if number == hot else str(number)
+        lines.append(f"{label:>{width}}  {_clip(text, _MOST_CODE_CHARACTERS)}")
+    return code_block(lines)
 
 
 def _name_other_lines(analysis: Analysis) -> Iterator[_Item]:
-    """Those of the loader's workers, the setup and the ending, which have no share of the loop."""
+    """The hot lines of the loader's workers, the setup and the ending."""
     report = analysis.report
     if (sentences.main_split(report).phases["data"].share or 0) >= _LEAST_WAIT_SHARE:
         samples = [x for each in analysis.sampled.workers.values() for x in each]
@@ -212,7 +224,7 @@ def _name_line(where: str, source: str | None, cost: str) -> str:
 
 
 def _show_finding(number: int, finding: Finding) -> Iterator[_Item]:
-    gain = sentences.gain(finding)
+    gain = sentences.split_gain(finding)
     parts = [
         f"At {_code(finding.where)}." if finding.where else "",
         _prose(finding.action),
@@ -224,9 +236,9 @@ def _show_finding(number: int, finding: Finding) -> Iterator[_Item]:
     is_shown_above = finding.id == "hot-line"
     evidence = f"Why: {_prose(finding.evidence)}"
     yield _Item(_FINDINGS, number + (10 if is_shown_above else 4), evidence)
-    fix = [plain(line.expandtabs(4)) for line in finding.fix.splitlines()]
+    fix = finding.fix.expandtabs(4).splitlines()
     if 0 < len(fix) <= _MOST_FIX_LINES and not is_shown_above:  # Half a fix is worse than none.
-        yield _Item(_FINDINGS, number + 5, _fence(fix))
+        yield _Item(_FINDINGS, number + 5, code_block(fix))
 
 
 def _list_gaps(case: Case, lines: list[_HotLine]) -> Iterator[_Item]:
@@ -263,7 +275,7 @@ def _describe_next(report: Report) -> str:
     if len(command.split()) > _MOST_COMMAND_WORDS or plain(command) != command:
         command = ""
     sentence = "Make one edit, then check that it is faster and trains the same:"
-    return f"{sentence}\n\n{_fence(['trainprof try -- ' + (command or 'COMMAND')])}"
+    return f"{sentence}\n\n{code_block(['trainprof try -- ' + (command or 'COMMAND')])}"
 
 
 def _clip(text: str, most: int) -> str:
@@ -271,21 +283,10 @@ def _clip(text: str, most: int) -> str:
 
 
 def _prose(*texts: str | None) -> str:
-    """Only the text's own code spans stay markup."""
-    text = _clip(plain(" ".join(filter(None, texts))).strip(), _MOST_PROSE)
-    return _MARKUP.sub(lambda match: "\\" * bool(match["mark"]) + match[0], text)
+    """Join the texts, and escape all Markdown in them but their code spans."""
+    text = _clip(plain(" ".join(filter(None, texts))).strip(), _MOST_PROSE_CHARACTERS)
+    return _MARKUP.sub(lambda match: f"\\{match[0]}" if match["mark"] else match[0], text)
 
 
 def _code(text: str) -> str:
-    ticks, padding = _outdo_ticks(text, 1), " " * ("`" in text)
-    return f"{ticks}{padding}{_clip(plain(text), _MOST_CODE)}{padding}{ticks}"
-
-
-def _fence(lines: list[str]) -> str:
-    ticks = _outdo_ticks("\n".join(lines), 3)
-    return "\n".join([ticks, *lines, ticks])
-
-
-def _outdo_ticks(text: str, least: int) -> str:
-    """More backticks than the text has in a row, so that it cannot close them."""
-    return "`" * max(least, max(map(len, re.findall("`+", text)), default=0) + 1)
+    return code_span(_clip(text, _MOST_CODE_CHARACTERS))

@@ -2,12 +2,12 @@
 
 from typing import IO
 
-from rich.console import Console
 from rich.text import Text
 
 from trainprof.profiler.analysis.schema import Finding
 from trainprof.profiler.units import (
     NOT_MEASURED,
+    count,
     duration,
     every,
     milliseconds,
@@ -22,20 +22,20 @@ from trainprof.profiler.verdict.comparison.comparison_result import (
     TimeChange,
 )
 
-from .sentences import describe_ratio, flops
-from .tables import print_table
-from .terminal import open_console
+from .console import PlainConsole
+from .phrases import LEAST_SHOWN_MS, describe_ratio, format_flops
+from .sentences import describe_action, describe_gain
 
 INDENT = "  "  # of a part under its phase
 
 _MOST_CHANGES = 5
-_LEAST_PART = 0.01  # of an iteration, for a part of compute to get a row
+_LEAST_PART_SHARE = 0.01  # of an iteration, for a part of compute to get a row
 _VERDICT_STYLES = {"faster": "green", "slower": "red"}
 
 Rows = list[tuple[str, ...]]
 
 
-def headline(comparison: Comparison) -> str:
+def describe_headline(comparison: Comparison) -> str:
     speedup, before, after = comparison.speedup, comparison.before, comparison.after
     if comparison.unit == "sample":
         change = f"{before.samples_per_second:,.1f} to {after.samples_per_second:,.1f}"
@@ -82,10 +82,10 @@ def describe_rates(comparison: Comparison) -> str:
 
 def describe_runs(comparison: Comparison) -> str:
     sides = [
-        f"{plain(side.name)} ({side.runs} run{'s' * (side.runs != 1)})"
+        f"{plain(side.name)} ({count(side.runs, 'run')})"
         for side in (comparison.before, comparison.after)
     ]
-    pairs = f" from {comparison.pairs} pairs" if comparison.pairs else ""
+    pairs = f" from {count(comparison.pairs, 'pair')}" if comparison.pairs else ""
     return f"{sides[0]} against {sides[1]}, with a 95% interval{pairs}."
 
 
@@ -102,14 +102,6 @@ def describe_prediction(comparison: Comparison) -> str | None:
         f"Predicted for {', '.join(prediction.findings)}: {describe_ratio(prediction.predicted)}. "
         f"Measured: {describe_ratio(prediction.measured)}. {outcome}"
     )
-
-
-def describe_gain(finding: Finding) -> str:
-    if finding.speedup:
-        return describe_ratio(finding.speedup)
-    if finding.seconds_per_start:
-        return f"{duration(finding.seconds_per_start)} a start"
-    return size(finding.saved_bytes) if finding.saved_bytes else ""
 
 
 def describe_phase_verdict(phase: PhaseChange) -> str:
@@ -150,7 +142,7 @@ def list_phase_rows(comparison: Comparison) -> Rows:
 
 def list_part_rows(comparison: Comparison) -> Rows:
     """Forward, backward and the other parts of compute, in the columns of the phases."""
-    least_ms = _LEAST_PART * comparison.before.iteration_ms
+    least_ms = _LEAST_PART_SHARE * comparison.before.iteration_ms
     return [
         (
             name,
@@ -201,10 +193,15 @@ def list_change_tables(comparison: Comparison, most: int | None = None) -> list[
     ]
 
 
+def list_difference_rows(comparison: Comparison) -> Rows:
+    rows = [(each.name, each.before, each.after) for each in comparison.differences]
+    return [("What differs", "Before", "After"), *rows]
+
+
 def list_finding_groups(comparison: Comparison) -> list[tuple[str, list[Finding]]]:
     findings = comparison.findings
-    groups = (("Resolved", findings.resolved), ("Remaining", findings.remaining))
-    return [group for group in (*groups, ("New", findings.new)) if group[1]]
+    groups = {"Resolved": findings.resolved, "Remaining": findings.remaining, "New": findings.new}
+    return [(label, group) for label, group in groups.items() if group]
 
 
 def _change_row(moved: TimeChange) -> tuple[str, ...]:
@@ -218,7 +215,9 @@ def _ms(value: float | None) -> str:
 
 
 def _signed(value: float) -> str:
-    return "0" if abs(value) < 0.005 else ("+" if value > 0 else "-") + _ms(abs(value))
+    if abs(value) < LEAST_SHOWN_MS:
+        return "0"
+    return ("+" if value > 0 else "-") + _ms(abs(value))
 
 
 def _rate(value: float | None) -> str:
@@ -226,50 +225,39 @@ def _rate(value: float | None) -> str:
 
 
 def _flops(value: float | None, per: str = "") -> str:
-    return NOT_MEASURED if value is None else flops(value) + per
+    return NOT_MEASURED if value is None else format_flops(value) + per
 
 
 def print_comparison(comparison: Comparison, stream: IO[str]) -> None:
-    console = open_console(stream)
+    console = PlainConsole(stream)
     style = f"bold {_VERDICT_STYLES.get(comparison.verdict, '')}"
-    console.print(headline(comparison), style=style, soft_wrap=True)
+    console.print_line(describe_headline(comparison), style)
     for sentence in (explain_cause(comparison), describe_prediction(comparison)):
         if sentence:
-            console.print(plain(sentence), soft_wrap=True)
-    console.print(describe_runs(comparison), style="dim", soft_wrap=True)
+            console.print_line(sentence)
+    console.print_line(describe_runs(comparison), "dim")
     _print_table(console, list_phase_rows(comparison), figures=4)
     _print_table(console, list_resource_rows(comparison), figures=2)
     for rows in list_change_tables(comparison, _MOST_CHANGES):
         _print_table(console, rows, figures=3)
-    differences = [(each.name, each.before, each.after) for each in comparison.differences]
-    _print_table(console, [("What differs", "Before", "After"), *differences], figures=0)
-    _print_findings(console, comparison)
-    if comparison.warnings:
-        console.print()
-    for warning in comparison.warnings:
-        text = Text.assemble(("Warning: ", "yellow"), plain(warning.message))
-        console.print(text, soft_wrap=True)
+    console.print_table(list_difference_rows(comparison))
+    findings = [
+        ("" if row else label.lower(), finding.title, describe_gain(finding))
+        for label, group in list_finding_groups(comparison)
+        for row, finding in enumerate(group)
+    ]
+    console.print_table([("Findings", "", "Predicted"), *findings])
+    if comparison.next_steps:
+        console.print_heading("Try next")
+    for number, finding in enumerate(comparison.next_steps, 1):
+        console.print_line(f"{number}. {describe_action(finding)}")
+    console.print_warnings(comparison.warnings)
 
 
-def _print_table(console: Console, rows: Rows, figures: int) -> None:
+def _print_table(console: PlainConsole, rows: Rows, figures: int) -> None:
     """The `figures` columns after the first are numbers."""
     styled = [
         [Text(cell, _VERDICT_STYLES.get(cell.partition(";")[0], "")) for cell in row]
         for row in rows
     ]
-    print_table(console, styled, numbers=range(1, figures + 1))
-
-
-def _print_findings(console: Console, comparison: Comparison) -> None:
-    groups = list_finding_groups(comparison)
-    rows = [
-        ("" if row else label.lower(), finding.title, describe_gain(finding))
-        for label, findings in groups
-        for row, finding in enumerate(findings)
-    ]
-    _print_table(console, [("Findings", "", "Predicted"), *rows], figures=0)
-    if comparison.next_steps:
-        console.print("\nTry next", style="bold")
-    for number, finding in enumerate(comparison.next_steps, 1):
-        where = f" ({finding.where})" if finding.where else ""
-        console.print(plain(f"{number}. {finding.action or finding.title}{where}"), soft_wrap=True)
+    console.print_table(styled, numbers=range(1, figures + 1))

@@ -1,37 +1,23 @@
-"""The device's use in words."""
+"""How the device was used, and how the ranks differ, in words."""
 
-from trainprof.profiler.analysis.assemble import Analysis
-from trainprof.profiler.analysis.compute.critical_path import (
-    HOST,
-    CriticalPath,
-    Work,
-    find_critical_path,
-)
-from trainprof.profiler.analysis.schema import Device, Ratio
+from typing import NamedTuple
+
+from trainprof.profiler.analysis.compute.critical_path import HOST, CriticalPath, Work
+from trainprof.profiler.analysis.schema import Device, Rank, Ratio
 from trainprof.profiler.units import duration, factor, percent
 
-from .palette import PAGE_COLOURS
-
+# By id: what the replay assumes, and the change that would bring that about.
 _WHAT_IFS = {
-    "no-loader-wait": "batches were ready",
-    "no-host-sync": "the host did not wait for reads",
-    "pinned-copies": "copies overlapped compute",
-    "graph-model": "forward and backward were CUDA graphs",
-    "graph-step": "the whole step was one CUDA graph",
-    "mixed-precision": "fp32 kernels ran in 16 bits",
-    "hidden-communication": "collectives overlapped compute",
-}
-CURES = {
-    "no-loader-wait": "More loader workers",
-    "no-host-sync": "Read values only when they are reported",
-    "pinned-copies": "Pin the batches, and copy without blocking",
-    "graph-model": 'Compile with mode="reduce-overhead"',
-    "graph-step": "Capture the step with torch.cuda.graph",
-    "mixed-precision": "Autocast",
-    "hidden-communication": "Start each exchange earlier",
+    "no-loader-wait": ("batches were ready", "More loader workers"),
+    "no-host-sync": ("the host did not wait for reads", "Read values only when they are reported"),
+    "pinned-copies": ("copies overlapped compute", "Pin the batches, and copy without blocking"),
+    "graph-model": ("forward and backward were CUDA graphs", 'Compile with mode="reduce-overhead"'),
+    "graph-step": ("the whole step was one CUDA graph", "Capture the step with torch.cuda.graph"),
+    "mixed-precision": ("fp32 kernels ran in 16 bits", "Autocast"),
+    "hidden-communication": ("collectives overlapped compute", "Start each exchange earlier"),
 }
 _LEAST_GAIN = 1.05  # worth a place in the terminal
-_MOST_IN_A_LINE = 2
+_MOST_GAINS = 2
 
 _WORK_NAMES = {
     "data": "loading",
@@ -40,17 +26,13 @@ _WORK_NAMES = {
     "memcpy": "copies",
     "stall": "unexplained delay",
 }
-# Compute's parts are shades of its colour.
-_WORK_COLOURS = {
-    **PAGE_COLOURS,
-    "forward": "#7fb8d8",
-    "backward": "#3f95c5",
-    "optimizer": "#b5d6e9",
-    "to device": "#8e7cc3",
-    "kernel": PAGE_COLOURS["compute"],
-    "compute": "#5f7f92",
-    "memcpy": "#8e7cc3",
-}
+
+
+class WhatIf(NamedTuple):
+    id: str
+    assumption: str
+    remedy: str
+    gain: Ratio
 
 
 def describe_device(device: Device | None) -> list[str]:
@@ -58,14 +40,10 @@ def describe_device(device: Device | None) -> list[str]:
     return [line for line in lines if line]
 
 
-def list_what_ifs(device: Device) -> list[tuple[str, str, Ratio]]:
-    """The id, words and gain of each that the trace can answer, the largest gain first."""
-    known = [(name, _WHAT_IFS[name], gain) for name, gain in device.what_if.items() if gain]
-    return sorted(known, key=lambda row: -row[2].value)
-
-
-def find_path(analysis: Analysis) -> CriticalPath | None:
-    return find_critical_path(analysis.measured, analysis.costs)
+def list_what_ifs(device: Device) -> list[WhatIf]:
+    """The what-ifs that the trace can answer, the largest gain first."""
+    known = [WhatIf(name, *_WHAT_IFS[name], gain) for name, gain in device.what_if.items() if gain]
+    return sorted(known, key=lambda each: -each.gain.value)
 
 
 def describe_path(path: CriticalPath) -> str:
@@ -81,17 +59,13 @@ def name_work(work: Work) -> str:
     return f"{name} on {'the host' if work.lane == HOST else work.lane}"
 
 
-def colour_work(work: Work) -> str:
-    return _WORK_COLOURS.get(work.kind, PAGE_COLOURS["other"])
-
-
 def _describe_gains(device: Device) -> str:
     # The whole step's graph holds the model's, so the two would say nearly the same.
-    rows = [row for row in list_what_ifs(device) if row[0] != "graph-model"]
+    rows = [row for row in list_what_ifs(device) if row.id != "graph-model"]
     gains = [
-        f"{factor(gain.value)}x as fast if {words}"
-        for _, words, gain in rows[:_MOST_IN_A_LINE]
-        if gain.value >= _LEAST_GAIN
+        f"{factor(row.gain.value)}x as fast if {row.assumption}"
+        for row in rows[:_MOST_GAINS]
+        if row.gain.value >= _LEAST_GAIN
     ]
     if gains:
         return f"Replayed, a step is {', and '.join(gains)}."
@@ -106,4 +80,31 @@ def describe_use(device: Device) -> str:
     if device.idle_seconds and (idle := device.idle_seconds_by_phase):
         worst = max(idle, key=idle.__getitem__)
         text += f" {percent(idle[worst] / device.idle_seconds)} of its idle time came from {worst}."
+    return text
+
+
+def describe_ranks(ranks: list[Rank]) -> str | None:
+    timed = [each for each in ranks if each.window.seconds and each.window.iterations]
+    if len(timed) < 2:
+        return None
+    lengths = [each.window.seconds / each.window.iterations for each in timed]
+    text = f"{len(ranks)} ranks take {duration(min(lengths))} to {duration(max(lengths))}"
+    text += " an iteration."
+    waits = {
+        each.rank: each.communication_seconds / each.window.seconds
+        for each in timed
+        if each.communication_seconds is not None
+    }
+    if len(waits) > 1 and any(waits.values()):
+        least, most = min(waits, key=waits.__getitem__), max(waits, key=waits.__getitem__)
+        own = {
+            x.rank: x.window.seconds / x.window.iterations * (1 - waits.get(x.rank, 0))
+            for x in timed
+        }
+        slowest = max(own, key=own.__getitem__)
+        text += (
+            f" Rank {slowest} is the slowest, with {duration(own[slowest])} of work of its own."
+            f" Communication takes from {percent(waits[least])} (rank {least}) "
+            f"to {percent(waits[most])} (rank {most})."
+        )
     return text

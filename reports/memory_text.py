@@ -1,15 +1,37 @@
 """What holds the memory, and what would fit, in words."""
 
-from trainprof.profiler.analysis.memory.blocks import KINDS, UNEXPLAINED
+from trainprof.profiler.analysis.memory.blocks import UNEXPLAINED
 from trainprof.profiler.analysis.memory.peak import Column
-from trainprof.profiler.analysis.schema import Memory, PeakLine
+from trainprof.profiler.analysis.schema import Footprint, Memory, PeakLine, Report
 from trainprof.profiler.units import size
 
-KIND_COLOURS = dict(
-    zip(KINDS, ("#999999", "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00"), strict=True)
-)
-
 _TOP_LINES = 3
+_LEAST_GROWTH_SHARE = 0.001  # of the peak, in each iteration, for growth to be worth a mention
+
+
+def describe_out_of_memory(report: Report) -> str | None:
+    failure = report.memory.out_of_memory if report.memory else None
+    return failure.message if failure else None
+
+
+def list_footprints(memory: Memory | None) -> dict[str, Footprint]:
+    if memory is None:
+        return {}
+    named = {"process": memory.process, "workers": memory.workers, "device": memory.device}
+    return {name: each for name, each in named.items() if each is not None}
+
+
+def describe_peaks(memory: Memory | None) -> str | None:
+    peaks = []
+    for name, each in list_footprints(memory).items():
+        text = f"{name} {size(each.peak_bytes)}"
+        if name == "device" and each.limit_bytes:
+            text += f" of {size(each.limit_bytes)}"
+        growth = each.growth_bytes_per_iteration
+        if growth and growth > _LEAST_GROWTH_SHARE * each.peak_bytes:
+            text += f" (+{size(growth)} an iteration)"
+        peaks.append(text)
+    return f"Peak memory: {', '.join(peaks)}." if peaks else None
 
 
 def name_kind(kind: str, memory: Memory) -> str:
@@ -19,20 +41,21 @@ def name_kind(kind: str, memory: Memory) -> str:
 
 
 def describe_tensor(line: PeakLine) -> str:
-    shape = "x".join(map(str, line.shape)) or "scalar" if line.shape is not None else ""
+    shape = "" if line.shape is None else ("x".join(map(str, line.shape)) or "scalar")
     return f"{shape} {line.dtype or ''}".strip()
 
 
 def describe_top_lines(memory: Memory | None) -> str | None:
-    lines = [x for x in (memory.peak_lines or [] if memory else []) if x.kind != UNEXPLAINED]
-    if memory is None or not lines:
+    if memory is None:
         return None
-    named = (
-        f"{size(x.bytes)} {x.kind}"
-        + f" at {x.where}" * bool(x.where)
-        + f" in {x.layer}" * bool(x.layer and memory.out_of_memory)
-        for x in lines[:_TOP_LINES]
-    )
+    lines = [line for line in memory.peak_lines or [] if line.kind != UNEXPLAINED]
+    if not lines:
+        return None
+    named = []
+    for line in lines[:_TOP_LINES]:
+        where = f" at {line.where}" if line.where else ""
+        layer = f" in {line.layer}" if line.layer and memory.out_of_memory else ""
+        named.append(f"{size(line.bytes)} {line.kind}{where}{layer}")
     when = "As it ran out" if memory.out_of_memory else "At an iteration's peak"
     return f"{when}, most is held by: {'; '.join(named)}."
 
@@ -47,11 +70,12 @@ def describe_fit(memory: Memory | None) -> str | None:
     )
 
 
-def list_cures(memory: Memory | None) -> list[str]:
+def list_remedies(memory: Memory | None) -> list[str]:
     cures = memory.out_of_memory.cures if memory and memory.out_of_memory else []
     return [f"{each.action}: that saves about {size(each.saved_bytes)}." for each in cures]
 
 
 def describe_column(column: Column) -> str:
     lines = (f"{where}: {size(count)}" for where, count in column.lines)
-    return "\n".join([size(column.total_bytes) + ", the peak" * column.is_peak, *lines])
+    total = size(column.total_bytes)
+    return "\n".join([f"{total}, the peak" if column.is_peak else total, *lines])

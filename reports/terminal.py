@@ -15,52 +15,40 @@ from trainprof.profiler.store.folder import REPORT
 from trainprof.profiler.store.records import IMPORTED
 from trainprof.profiler.units import NOT_MEASURED, milliseconds, percent, plain
 
-from . import device_text, memory_text, sentences
+from . import device_text, memory_text, phrases, sentences
+from .console import PlainConsole
 from .forecast_text import describe_failure, describe_forecast
 from .palette import PHASE_COLOURS
 
-_COLUMNS = 80  # of a summary that goes to a file or a pipe
+_PIPE_COLUMNS = 80  # of a summary that goes to a file or a pipe
 _MOST_COLUMNS = 100
 _BAR_COLUMNS = 20
-_LEAST_SHARE = 0.02  # of the loop, for a part to be worth a row
+_LEAST_PART_SHARE = 0.02  # of the loop, for a part to be worth a row
 _FULL_FINDINGS = 3
 _MOST_FINDINGS = 8
 _MOST_FIX_LINES = 6
-
-
-def open_console(stream: IO[str]) -> Console:
-    """Names and source lines stay text: nothing in them is read as markup."""
-    width = None if stream.isatty() else 110
-    return Console(
-        file=stream, width=width, markup=False, emoji=False, highlight=False, force_jupyter=False
-    )
 
 
 def print_summary(
     report: Report, folder: Path, stream: IO[str], write_page: Callable[[], None] = lambda: None
 ) -> None:
     """The page takes a while to write, so the summary does not wait for it."""
-    console = open_console(stream)
-    console.width = min(console.width, _MOST_COLUMNS) if stream.isatty() else _COLUMNS
+    console = PlainConsole(stream)
+    console.width = min(console.width, _MOST_COLUMNS) if stream.isatty() else _PIPE_COLUMNS
     with console.capture() as captured:
         for block in _list_blocks(report, folder, console.options.ascii_only):
             console.print()
             console.print(block, crop=False)
+        console.print_warnings(report.warnings, wrap=stream.isatty())  # A log keeps one to a line.
         console.print()
-        for warning in report.warnings:
-            text = Text.assemble(("Warning: ", "yellow"), plain(warning.message))
-            console.print(text, soft_wrap=not stream.isatty())  # A log keeps one to a line.
-        if report.warnings:
-            console.print()
     try:
         _write(console, captured.get(), stream)
     finally:
         write_page()
     with console.capture() as captured:
-        console.print(f"Report: {plain(str(folder / REPORT))}", soft_wrap=True)
+        console.print_line(f"Report: {folder / REPORT}")
         if report.origin != IMPORTED:  # A trace has no stacks to view.
-            verb = f"trainprof view {shlex.quote(str(folder))}"
-            console.print(f"Next:   {plain(verb)}", soft_wrap=True)
+            console.print_line(f"Next:   trainprof view {shlex.quote(str(folder))}")
     _write(console, captured.get(), stream)
 
 
@@ -76,16 +64,15 @@ def _list_blocks(report: Report, folder: Path, ascii_only: bool) -> Iterator[Ren
     for failure in describe_failure(report):
         # The frame makes it stand out in a log too, where there is no colour.
         yield Panel(Text(plain(failure), "bold red"), border_style="red")
-    if memory := sentences.out_of_memory(report):
+    if memory := memory_text.describe_out_of_memory(report):
         yield Text(plain(memory), "bold red")
-        cures = (f"- {each}" for each in memory_text.list_cures(report.memory))
-        yield Text(
-            "\n".join(
-                map(plain, filter(None, [memory_text.describe_top_lines(report.memory), *cures]))
-            )
-        )
+        remedies = [f"- {each}" for each in memory_text.list_remedies(report.memory)]
+        details = filter(None, [memory_text.describe_top_lines(report.memory), *remedies])
+        yield Text("\n".join(map(plain, details)))
     yield Group(
-        Text(sentences.headline(report), "bold"), sentences.extent(report), *sentences.rates(report)
+        Text(sentences.describe_headline(report), "bold"),
+        sentences.describe_extent(report),
+        *sentences.describe_rates(report),
     )
     if report.window.seconds:
         yield _tabulate_phases(report, ascii_only)
@@ -95,7 +82,7 @@ def _list_blocks(report: Report, folder: Path, ascii_only: bool) -> Iterator[Ren
         yield Group(Text("Your hottest lines", "bold"), lines)
     if (layers := _tabulate_layers(report)).row_count:
         yield layers
-    if outlook := sentences.outlook(report):
+    if outlook := sentences.describe_outlook(report):
         yield Text(plain(outlook), "bold")
     for number, finding in enumerate(report.findings[:_FULL_FINDINGS], 1):
         yield Group(_name_finding(number, finding), *_explain_finding(finding))
@@ -105,24 +92,24 @@ def _list_blocks(report: Report, folder: Path, ascii_only: bool) -> Iterator[Ren
             *(_name_finding(number, finding) for number, finding in numbered),
             Text(f"The report explains all {len(report.findings)}.", "dim"),
         )
-    if steps := list(_follow_plan(report, folder)):
+    if steps := list(_list_plan_commands(report, folder)):
         yield Group(*steps)
     if offer := sentences.offer_experiments(report):
-        titles = (_hang("-", Text(plain(each.title))) for each in report.experiments)
+        titles = (_indent_under("-", Text(plain(each.title))) for each in report.experiments)
         yield Group(Text(offer[0], "bold"), *titles, _name_command("Try them", offer[1]))
 
 
-def _follow_plan(report: Report, folder: Path) -> Iterator[Text]:
+def _list_plan_commands(report: Report, folder: Path) -> Iterator[Text]:
     if report.plan and report.plan.patch:
         yield _name_command("Patch", shlex.join(["trainprof", "report", str(folder), "--patch"]))
-    if report.plan and (command := sentences.new_command(report, report.plan.command)):
+    if report.plan and (command := sentences.join_new_command(report, report.plan.command)):
         yield _name_command("Then run" if report.plan.patch else "Run", command)
     for proof, numbers in sentences.group_proofs(report).items():
         yield _name_command(f"Prove and patch {sentences.name_fixes(numbers)}", proof)
 
 
 def _name_command(label: str, command: str) -> Text:
-    """On one line, so that it can be pasted."""
+    """The command stays on one line, so that it can be pasted."""
     return Text.assemble(f"{label}: ", (plain(command), "cyan"), no_wrap=True, overflow="ignore")
 
 
@@ -142,25 +129,34 @@ def _tabulate_phases(report: Report, ascii_only: bool) -> Table:
     for name in sentences.list_phases(report):
         phase = main.phases[name]
         bar = ("#" if ascii_only else "█") * round((phase.share or 0) * _BAR_COLUMNS)
-        cells = [cell for split in splits.values() for cell in _describe_phase(split, name)]
+        cells = [cell for split in splits.values() for cell in list_phase_cells(split, name)]
         table.add_row(name, *cells, Text(bar, PHASE_COLOURS[name], no_wrap=True, overflow="crop"))
-        for part, seconds in phase.parts.items():
+        for part, seconds in sentences.list_named_parts(phase):
             share = seconds / main.seconds
-            if share >= _LEAST_SHARE and part not in ("", "wait"):
-                table.add_row(f"  {plain(part)}", _each(seconds, main), percent(share), style="dim")
-    totals = [cell for split in splits.values() for cell in (_each(split.seconds, split), "")]
+            if share >= _LEAST_PART_SHARE:
+                table.add_row(
+                    f"  {plain(part)}",
+                    _format_ms_per_iteration(seconds, main),
+                    percent(share),
+                    style="dim",
+                )
+    totals = [
+        cell
+        for split in splits.values()
+        for cell in (_format_ms_per_iteration(split.seconds, split), "")
+    ]
     table.add_row("total", *totals, style="bold")
     return table
 
 
-def _describe_phase(split: Split, name: str) -> tuple[str, str]:
+def list_phase_cells(split: Split, name: str) -> tuple[str, str]:
     phase = split.phases[name]
     if phase.seconds is None:
         return NOT_MEASURED, ""
-    return _each(phase.seconds, split), percent(phase.share)
+    return _format_ms_per_iteration(phase.seconds, split), percent(phase.share)
 
 
-def _each(seconds: float, split: Split) -> str:
+def _format_ms_per_iteration(seconds: float, split: Split) -> str:
     return milliseconds(seconds / (split.iterations or 1))
 
 
@@ -172,7 +168,7 @@ def _tabulate_lines(report: Report) -> Table:
     table.add_column(no_wrap=True, style="dim", ratio=1)
     previous = None
     for phase, cost, line in sentences.choose_lines(report):
-        where, code = sentences.shorten(line.where), line.source or line.function
+        where, code = phrases.shorten_path(line.where), line.source or line.function
         table.add_row("" if phase == previous else phase, cost, plain(where), plain(code))
         previous = phase
         for callee in sentences.choose_callees(report, phase, line):
@@ -191,54 +187,54 @@ def _tabulate_layers(report: Report) -> Table:
     table.add_column("Mostly in", no_wrap=True, ratio=1)
     for kind in sentences.choose_layers(report):
         names = ", ".join(
-            sentences.name_operator(each.name).removeprefix("aten::")
-            for each in kind.main_operators
+            phrases.name_operator(each.name).removeprefix("aten::") for each in kind.main_operators
         )
         shares = percent(kind.share), percent(kind.share_of_peak)
-        where = plain(sentences.shorten(kind.line or ""))
+        where = plain(phrases.shorten_path(kind.line or ""))
         table.add_row(plain(kind.kind), *shares, where, Text(plain(names), "dim"))
     return table
 
 
 def _list_facts(report: Report) -> list[str]:
+    ran_out = memory_text.describe_out_of_memory(report)  # Then the top lines come first.
     facts = (
         *describe_forecast(report),
         *sentences.occurrences(report),
         *device_text.describe_device(report.device),
-        sentences.rank_spread(report.ranks),
-        sentences.memory_use(report.memory),
-        None if sentences.out_of_memory(report) else memory_text.describe_top_lines(report.memory),
+        device_text.describe_ranks(report.ranks),
+        memory_text.describe_peaks(report.memory),
+        None if ran_out else memory_text.describe_top_lines(report.memory),
         memory_text.describe_fit(report.memory) if report.device else None,
     )
     return [fact for fact in facts if fact]
 
 
 def _name_finding(number: int, finding: Finding) -> Table:
-    gain = sentences.gain(finding)
+    gain = sentences.split_gain(finding)
     title = Text(plain(finding.title), "bold")
     if gain.figure:
         detail = f"({gain.detail})" if finding.speedup else gain.detail
         title = Text.assemble(title, ": ", (gain.figure, "bold green"), f" {detail}")
-    return _hang(f"{number}.", title)
+    return _indent_under(f"{number}.", title)
 
 
 def _explain_finding(finding: Finding) -> Iterator[RenderableType]:
     if finding.where:
         yield Text(f"   {plain(finding.where)}", no_wrap=True, overflow="ignore")
-    yield _hang("", Text(plain(finding.evidence), "dim"))
+    yield _indent_under("", Text(plain(finding.evidence), "dim"))
     if finding.action:
-        yield _hang("", Text.assemble(("Fix: ", "bold"), plain(finding.action)))
+        yield _indent_under("", Text.assemble(("Fix: ", "bold"), plain(finding.action)))
     lines = finding.fix.splitlines()
     if len(lines) > _MOST_FIX_LINES:  # Half of a fix would be worse than none.
-        yield _hang("", Text("The report has the code.", "dim"))
+        yield _indent_under("", Text("The report has the code.", "dim"))
         lines = []
     for line in lines:
         yield Text(f"     {plain(line)}", "cyan", no_wrap=True, overflow="ignore")
     if finding.trade_off:
-        yield _hang("", Text.assemble(("Trade-off: ", "bold"), plain(finding.trade_off)))
+        yield _indent_under("", Text.assemble(("Trade-off: ", "bold"), plain(finding.trade_off)))
 
 
-def _hang(label: str, text: Text) -> Table:
+def _indent_under(label: str, text: Text) -> Table:
     table = Table.grid()
     table.add_column(width=3)
     table.add_column(overflow="fold")

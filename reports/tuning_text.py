@@ -6,7 +6,6 @@ import time
 from itertools import groupby
 from typing import IO
 
-from rich.console import Console
 from rich.text import Text
 
 from trainprof.profiler.analysis.schema import Ratio
@@ -15,9 +14,8 @@ from trainprof.profiler.verdict.proof.trial_record import Learning
 from trainprof.profiler.verdict.trying.try_result import Judgement
 from trainprof.profiler.verdict.tuning.tune_result import Step, Trial, Tuning
 
-from .sentences import describe_ratio
-from .tables import print_table
-from .terminal import open_console
+from .console import PlainConsole
+from .phrases import describe_ratio
 
 _OUTCOMES = {
     "kept": ("kept", "bold green"),
@@ -35,11 +33,11 @@ class TuningProgress:
     """A line for each run. Nothing is animated, since that would take time from the trials."""
 
     def __init__(self, stream: IO[str]) -> None:
-        self._console = open_console(stream)
+        self._console = PlainConsole(stream)
         self._started = time.monotonic()
 
     def say(self, notice: str) -> None:
-        self._console.print(plain(notice), soft_wrap=True)
+        self._console.print_line(notice)
 
     def begin(self, activity: str) -> None:
         minutes, seconds = divmod(round(time.monotonic() - self._started), 60)
@@ -47,67 +45,60 @@ class TuningProgress:
 
 
 def print_tuning(tuning: Tuning, stream: IO[str]) -> None:
-    console = open_console(stream)
-    console.print()
-    console.print(plain(tuning.summary), style="bold", soft_wrap=True)
+    console = PlainConsole(stream)
+    console.print_heading(tuning.summary)
     if tuning.before_ms and tuning.after_ms:
-        times = [duration(each / 1e3) for each in (tuning.before_ms, tuning.after_ms)]
-        console.print(f"An iteration takes {times[1]} instead of {times[0]}.")
-        console.print(describe_learning(tuning.learning), soft_wrap=True)
+        before, after = duration(tuning.before_ms / 1e3), duration(tuning.after_ms / 1e3)
+        console.print_line(f"An iteration takes {after} instead of {before}.")
+        console.print_line(describe_learning(tuning.learning))
     if tuning.trials:
-        print_table(console, _list_rows(tuning.trials), numbers=(3,), unbroken=(1, 2, 5))
+        console.print_table(_list_rows(tuning.trials), numbers=(3,), unbroken=(1, 2, 5))
         _print_remarks(console, tuning.trials)
     if trades := [each for each in tuning.trials if each.kept and each.trade_off]:
-        console.print("\nWhat the kept changes trade away", style="bold")
+        console.print_heading("What the kept changes trade away")
     for each in trades:
-        console.print(plain(f"  {each.title}: {each.trade_off}"), soft_wrap=True)
+        console.print_line(f"  {each.title}: {each.trade_off}")
     if tuning.edits:
-        console.print("\nTo make it permanent", style="bold")
+        console.print_heading("To make it permanent")
     for number, (action, edits) in enumerate(groupby(tuning.edits, lambda x: x.action), 1):
-        console.print(f"{number}. {plain(action)}", soft_wrap=True)
+        console.print_line(f"{number}. {action}")
         for edit in edits:
             _print_edit(console, edit)
     if tuning.untried:
-        console.print("\nAdvice that was not tried", style="bold")
+        console.print_heading("Advice that was not tried")
         for finding in tuning.untried:
             gain = f" (predicted {finding.speedup.value:.2f}x)" if finding.speedup else ""
             where = f"{finding.where}: " if finding.where else ""
-            advice = plain(f"{where}{finding.action or finding.title}")
-            console.print(f"  {advice}{gain}", soft_wrap=True)
+            console.print_line(f"  {where}{finding.action or finding.title}{gain}")
         console.print("  If the script has a flag for one, time it with --try 'FLAG VALUE'.")
     print_ending(console, tuning)
     if tuning.patch:
-        console.print(f"Patch:  git apply -p0 {plain(shlex.quote(tuning.patch))}", soft_wrap=True)
+        console.print_line(f"Patch:  git apply -p0 {shlex.quote(tuning.patch)}")
 
 
-def print_ending(console: Console, result: Tuning | Judgement) -> None:
-    if result.warnings:
-        console.print()
-    for warning in result.warnings:
-        text = Text.assemble(("Warning: ", "yellow"), plain(warning.message))
-        console.print(text, soft_wrap=True)
+def print_ending(console: PlainConsole, result: Tuning | Judgement) -> None:
+    console.print_warnings(result.warnings)
     times_run = "once" if result.runs == 1 else f"{result.runs} times"
     console.print(f"\nThe command ran {times_run}, in {duration(result.seconds)}.")
     if result.report:
-        console.print(f"Report: {plain(result.report)}", soft_wrap=True)
+        console.print_line(f"Report: {result.report}")
     elif isinstance(result, Tuning):
         profile = shlex.quote(f"{result.folder}/profile")
-        console.print(f"Next:   trainprof view {plain(profile)}", soft_wrap=True)
+        console.print_line(f"Next:   trainprof view {profile}")
 
 
 def _list_rows(trials: list[Trial]) -> list[list[str | Text]]:
     rows: list[list[str | Text]] = [["Change", "Predicted", "Measured", "Runs", "Training", ""]]
     shown: set[str] = set()
-    for trial in sorted(
-        trials, key=lambda t: (not t.kept, -(t.measured.value if t.measured else 0))
-    ):
+    best_first = sorted(trials, key=lambda x: (not x.kept, -x.measured.value if x.measured else 0))
+    for trial in best_first:
         measured = _describe_ratio(trial.measured)
         if trial.together_with and trial.measured:
             measured = (
                 "with the above" if shown & {*trial.together_with} else f"{measured} together"
             )
         shown.add(trial.id)
-        losses = trial.learning.verdict.replace("-", " ") if trial.learning else "-"
+        training = trial.learning.verdict.replace("-", " ") if trial.learning else "-"
         outcome = Text(*_OUTCOMES[trial.outcome])
         rows.append(
             [
@@ -115,14 +106,14 @@ def _list_rows(trials: list[Trial]) -> list[list[str | Text]]:
                 _describe_ratio(trial.predicted),
                 measured,
                 str(trial.runs),
-                losses,
+                training,
                 outcome,
             ]
         )
     return rows
 
 
-def _print_remarks(console: Console, trials: list[Trial]) -> None:
+def _print_remarks(console: PlainConsole, trials: list[Trial]) -> None:
     remarks = [f"{trial.title}: {trial.reason}" for trial in trials if trial.reason]
     if any(trial.outcome == "changed-losses" for trial in trials):
         remarks.append("A change that is refused is kept only with --keep-changed.")
@@ -134,20 +125,19 @@ def _print_remarks(console: Console, trials: list[Trial]) -> None:
     if remarks:
         console.print()
     for remark in remarks:
-        console.print(plain(remark), style="dim", soft_wrap=True)
+        console.print_line(remark, "dim")
 
 
-def _print_edit(console: Console, edit: Step) -> None:
+def _print_edit(console: PlainConsole, edit: Step) -> None:
     if edit.where:
-        console.print(f"   {plain(edit.where)}", style="dim", soft_wrap=True)
+        console.print_line(f"   {edit.where}", "dim")
     old = (edit.before or "").expandtabs(4).splitlines()
     new = (edit.after or "").expandtabs(4).splitlines()
     lines = textwrap.dedent("\n".join(old + new)).splitlines()
     added = ("+", "green") if edit.where else ("$", "")
-    for line, (sign, style) in zip(
-        lines, [("-", "red")] * len(old) + [added] * len(new), strict=False
-    ):
-        console.print(f"   {sign} {plain(line)}", style=style, soft_wrap=True)
+    for index, line in enumerate(lines):
+        sign, style = ("-", "red") if index < len(old) else added
+        console.print_line(f"   {sign} {line}", style)
 
 
 def _describe_ratio(ratio: Ratio | None) -> str:
@@ -155,7 +145,7 @@ def _describe_ratio(ratio: Ratio | None) -> str:
 
 
 def describe_learning(learning: Learning | None) -> str:
-    """With what the proof covered."""
+    """Whether training was the same, and in how many iterations that was checked."""
     if learning is None:
         return "Training was not compared."
     covered = count(learning.iterations, "iteration")
@@ -164,4 +154,4 @@ def describe_learning(learning: Learning | None) -> str:
     elif learning.reached_end:
         covered = f"{learning.iterations:,} of {learning.job_iterations:,} iterations, to the end"
     verdict = learning.verdict.replace("-", " ")
-    return plain(f"Training: {verdict} in {covered}. {learning.detail or ''}".strip())
+    return f"Training: {verdict} in {covered}. {learning.detail or ''}".strip()

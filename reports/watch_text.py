@@ -12,11 +12,12 @@ from rich.text import Text
 
 from trainprof.profiler.analysis.live import Status
 from trainprof.profiler.analysis.schema import Finding, Split
-from trainprof.profiler.units import NOT_MEASURED, duration, milliseconds, percent, plain, size
+from trainprof.profiler.units import duration, plain, size
 
-from .forecast_text import rough_duration
-from .sentences import gain
-from .terminal import open_console
+from .console import PlainConsole
+from .phrases import describe_shares, rough_duration
+from .sentences import split_gain
+from .terminal import list_phase_cells
 
 _MOST_FINDINGS = 5
 
@@ -24,10 +25,10 @@ _MOST_FINDINGS = 5
 class StatusDisplay:
     def __init__(self, folder: Path, stream: IO[str]) -> None:
         self._folder = folder
-        self._console = open_console(stream)
+        self._console = PlainConsole(stream)
         self._live = Live(console=self._console, auto_refresh=False) if stream.isatty() else None
-        self._line = ""
-        self._told: set[str] = set()
+        self._last_line = ""
+        self._printed: set[str] = set()
 
     def __enter__(self) -> "StatusDisplay":
         if self._live is not None:
@@ -42,18 +43,18 @@ class StatusDisplay:
         if self._live is not None:
             self._live.update(Group(*self._list_blocks(status)), refresh=True)
             return
-        shares = [f"Recently {_list_shares(status.recent)}."] if status.recent else []
+        shares = [f"Recently {_describe_shares(status.recent)}."] if status.recent else []
         line = " ".join([_describe_progress(status), *shares, *_list_facts(status)])
-        news = [line] if line != self._line else []
-        self._line = line
-        # A log keeps what it was told, so the window and each finding are told once.
+        news = [line] if line != self._last_line else []
+        self._last_line = line
+        # A log keeps its earlier lines, so the window and each finding are printed once.
         once = {f"{x.id} {x.key}": f"Finding: {_name_finding(x)}" for x in status.findings or ()}
         if (window := status.window) is not None and window.seconds:
-            once = {"": f"Window {window.start}:{window.stop}: {_list_shares(window)}.", **once}
-        news += [text for key, text in once.items() if key not in self._told]
-        self._told |= once.keys()
+            once = {"": f"Window {window.start}:{window.stop}: {_describe_shares(window)}.", **once}
+        news += [text for key, text in once.items() if key not in self._printed]
+        self._printed |= once.keys()
         for text in (*news, *self._describe_end(status)):
-            self._console.print(plain(text), soft_wrap=True)
+            self._console.print_line(text)
 
     def _list_blocks(self, status: Status) -> Iterator[RenderableType]:
         yield Text(_describe_progress(status), "bold")
@@ -107,15 +108,15 @@ def _list_facts(status: Status) -> Iterator[str]:
         yield f"Nothing has been written for {int(status.silent_seconds // 60)} min."
 
 
-def _list_shares(split: Split) -> str:
-    ranked = sorted(split.phases.items(), key=lambda each: -(each[1].share or 0))
-    return ", ".join(f"{percent(phase.share)} {name}" for name, phase in ranked if phase.share)
+def _describe_shares(split: Split) -> str:
+    return describe_shares({name: phase.seconds for name, phase in split.phases.items()}, least=0)
 
 
 def _name_finding(finding: Finding) -> str:
-    figure = gain(finding).figure
+    figure = split_gain(finding).figure
+    gain = f": {figure}" if figure else ""
     where = f" ({finding.where})" if finding.where else ""
-    return f"{finding.title}{f': {figure}' if figure else ''}{where}"
+    return f"{finding.title}{gain}{where}"
 
 
 def _tabulate_phases(recent: Split, window: Split | None) -> Table:
@@ -129,12 +130,6 @@ def _tabulate_phases(recent: Split, window: Split | None) -> Table:
         table.add_column("", justify="right")
     for name in recent.phases:
         if any(split.phases[name].seconds != 0 for split in splits.values()):
-            table.add_row(name, *(x for split in splits.values() for x in _list_cells(split, name)))
+            cells = [cell for split in splits.values() for cell in list_phase_cells(split, name)]
+            table.add_row(name, *cells)
     return table
-
-
-def _list_cells(split: Split, name: str) -> tuple[str, str]:
-    phase = split.phases[name]
-    if phase.seconds is None:
-        return NOT_MEASURED, ""
-    return milliseconds(phase.seconds / split.iterations), percent(phase.share)

@@ -6,17 +6,44 @@ here writes to rcParams or touches pyplot, as this also runs inside the user's o
 """
 
 import io
+import math
+import os
 import re
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
 from markupsafe import Markup, escape
 from numpy.typing import ArrayLike, NDArray
 
-from .backend import tolerating_any_backend
+from trainprof.profiler.analysis.compute.model_charts import RooflinePlot
 
-with tolerating_any_backend():
+from ..phrases import format_flops
+
+
+@contextmanager
+def _tolerate_any_backend() -> Iterator[None]:
+    """Let matplotlib be imported whatever MPLBACKEND says. The charts need no backend.
+
+    A notebook hands its inline backend down to `!trainprof ...`, and matplotlib refuses to load in
+    an environment that lacks it.
+    """
+    if "matplotlib" in sys.modules or not os.environ.get("MPLBACKEND"):
+        yield
+        return
+    backend = os.environ.pop("MPLBACKEND")
+    try:
+        yield
+    finally:
+        os.environ["MPLBACKEND"] = backend
+    # What the import would have done, for the plots that the user's own process may yet draw.
+    with suppress(ValueError):
+        sys.modules["matplotlib"].rcParams["backend"] = backend
+
+
+with _tolerate_any_backend():
     from matplotlib.backends.backend_svg import FigureCanvasSVG
     from matplotlib.figure import Figure
     from matplotlib.patches import PathPatch
@@ -26,6 +53,9 @@ with tolerating_any_backend():
 
 _POINTS = 1000  # the width and height of a drawing, before the page stretches it
 _MOST_SPACED_COLUMNS = 150
+_HEADROOM = 1.04  # The axis of time runs this far beyond the longest bar.
+_LOG_MARGIN = 0.3  # of a power of ten, around the roofline's points
+_SMALLEST_CIRCLE_PIXELS, _LARGEST_CIRCLE_PIXELS = 7, 34
 
 
 class Tick(NamedTuple):
@@ -64,6 +94,7 @@ class _Drawing:
     def finish(self, description: str) -> Markup:
         text = io.StringIO()
         FigureCanvasSVG(self._figure).print_svg(text)  # type: ignore[no-untyped-call]
+        # Drop matplotlib's styles, turn each group's id into its classes, and keep one decimal.
         body = text.getvalue().partition("</defs>")[2]
         body = re.sub(r' (style|clip-path)="[^"]*"', "", body).replace(' id="', ' class="')
         body = re.sub(r"\s+", " ", re.sub(r"(\.\d)\d+", r"\1", body))
@@ -87,7 +118,7 @@ def draw_columns(
     phases: Sequence[str], seconds: NDArray[np.float64], ceiling_seconds: float, description: str
 ) -> Chart:
     """A stacked column for each row of `seconds`. What passes the top is cut off."""
-    limit = ceiling_seconds * 1.04
+    limit = ceiling_seconds * _HEADROOM
     drawing = _Drawing(len(seconds), limit)
     gap = 0.16 if len(seconds) <= _MOST_SPACED_COLUMNS else 0
     lefts = np.arange(len(seconds)) + gap / 2
@@ -101,7 +132,7 @@ def draw_columns(
 
 def draw_pairs(seconds: Mapping[str, tuple[float, float]]) -> Chart:
     """A row for each phase, with its bar from before above its bar from after."""
-    limit = max((max(pair) for pair in seconds.values()), default=0) * 1.04
+    limit = max((max(pair) for pair in seconds.values()), default=0) * _HEADROOM
     drawing = _Drawing(limit, len(seconds))
     for row, (phase, (before, after)) in enumerate(reversed(list(seconds.items()))):
         drawing.add(f"mark before {phase}", 0, row + 0.52, before, 0.28)
@@ -131,3 +162,62 @@ def _choose_time_ticks(limit_seconds: float) -> list[Tick]:
         for value in values
         if 0 <= value <= limit
     ]
+
+
+class Roof(NamedTuple):
+    precision: str
+    flops_per_second: float
+    corners: list[tuple[float, float]]
+
+
+class RooflineChart(NamedTuple):
+    roofs: list[Roof]
+    circles: list[tuple[float, float, int]]  # for each point: x, y and its width in pixels
+    intensity_ticks: list[Tick]
+    rate_ticks: list[Tick]
+
+
+class _LogAxis:
+    def __init__(self, values: list[float]) -> None:
+        self._low = math.floor(math.log10(min(values)) - _LOG_MARGIN / 2)
+        self._high = math.log10(max(values)) + _LOG_MARGIN
+        self.least: float = 10.0**self._low
+        self.powers = [10.0**power for power in range(self._low, math.floor(self._high) + 1)]
+
+    def place(self, value: float) -> float:
+        return (math.log10(value) - self._low) / (self._high - self._low)
+
+
+def draw_roofline(plot: RooflinePlot | None) -> RooflineChart | None:
+    """Place the roofs, circles and ticks on two logarithmic axes, as shares of the plot."""
+    if plot is None:
+        return None
+    points, bandwidth = plot.points, plot.roofline.bytes_per_second
+    used = {point.precision for point in points}
+    peaks = {name: rate for name, rate in plot.roofline.flops_per_second.items() if name in used}
+    ridges = [rate / bandwidth for rate in peaks.values()]
+    x = _LogAxis([*(point.flops_per_byte for point in points), *ridges])
+    y = _LogAxis([*(point.flops_per_second for point in points), *peaks.values()])
+    start = max(x.least, y.least / bandwidth)
+    foot = x.place(start), y.place(start * bandwidth)
+    roofs = [
+        Roof(name, rate, [foot, (x.place(rate / bandwidth), y.place(rate)), (1, y.place(rate))])
+        for name, rate in peaks.items()
+    ]
+    circles = [
+        (
+            x.place(point.flops_per_byte),
+            y.place(point.flops_per_second),
+            max(
+                _SMALLEST_CIRCLE_PIXELS,
+                round(_LARGEST_CIRCLE_PIXELS * (point.share / points[0].share) ** 0.5),
+            ),
+        )
+        for point in points
+    ]
+    return RooflineChart(
+        roofs,
+        circles,
+        [Tick(x.place(value), f"{value:,g}") for value in x.powers],
+        [Tick(y.place(value), f"{format_flops(value)}/s") for value in y.powers],
+    )

@@ -13,17 +13,16 @@ from markupsafe import Markup, escape
 
 from trainprof.profiler import units
 from trainprof.profiler.analysis.assemble import Analysis
+from trainprof.profiler.analysis.compute.critical_path import find_critical_path
 from trainprof.profiler.changes.patches import make_readable
 from trainprof.profiler.verdict.comparison.assemble import Compared
 from trainprof.profiler.version import VERSION
 
-from .. import comparison_text, device_text, memory_text, palette, sentences
-from ..forecast_text import describe_failure, describe_forecast, rough_duration
+from .. import comparison_text, device_text, memory_text, palette, phrases, sentences
+from ..forecast_text import describe_failure, describe_forecast
 from . import charts, page_data
-from .roofline import draw_roofline
 
 _FOLDER = Path(__file__).parents[1] / "templates"
-_LEAST_MS = 0.005  # for a phase to have a row in a comparison; less is written as 0
 _SCRIPTS = ("page.js", "tables.js", "flames.js")
 
 
@@ -31,6 +30,7 @@ def render(analysis: Analysis) -> str:
     report, measured = analysis.report, analysis.measured
     split = sentences.main_split(report)
     views = page_data.list_flame_views(analysis.details)
+    has_device_times = report.device is not None and report.device.busy_seconds is not None
     timed = {name: phase.seconds for name, phase in split.phases.items() if phase.seconds}
     return _fill(
         "report.html.j2",
@@ -41,7 +41,8 @@ def render(analysis: Analysis) -> str:
         phase_bar=charts.draw_phase_bar(timed),
         timelines=page_data.draw_timelines(analysis),
         rank_chart=page_data.draw_ranks(report.ranks, analysis.details.rank_seconds),
-        roofline_chart=draw_roofline(analysis.details.roofline),
+        roofline_chart=charts.draw_roofline(analysis.details.roofline),
+        critical_path=find_critical_path(measured, analysis.costs) if has_device_times else None,
         memory_columns=analysis.peak.list_columns() if analysis.peak else [],
         flame_views=[view.name for view in views],
         flames=page_data.pack_flames(views),
@@ -55,7 +56,7 @@ def render_comparison(compared: Compared) -> str:
     pairs = {
         name: ((change.before_ms or 0) / 1e3, (change.after_scaled_ms or 0) / 1e3)
         for name, change in comparison.phases.items()
-        if max(change.before_ms or 0, change.after_scaled_ms or 0) >= _LEAST_MS
+        if max(change.before_ms or 0, change.after_scaled_ms or 0) >= phrases.LEAST_SHOWN_MS
     }
     sides = [
         {name: pair[side] for name, pair in pairs.items() if comparison.phases[name].counted}
@@ -69,7 +70,7 @@ def render_comparison(compared: Compared) -> str:
     return _fill(
         "comparison.html.j2",
         comparison=comparison,
-        words=comparison_text,
+        comparison_text=comparison_text,
         reports=[compared.before.report, compared.after.report],
         bars=[charts.draw_phase_bar(side, max(totals)) for side in sides],
         totals=totals,
@@ -110,6 +111,8 @@ def _load_templates() -> jinja2.Environment:
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.globals.update(
         sentences=sentences,
+        phrases=phrases,
+        palette=palette,
         version=VERSION,
         device_text=device_text,
         memory_text=memory_text,
@@ -119,7 +122,7 @@ def _load_templates() -> jinja2.Environment:
     templates.filters.update(
         count=units.count,
         duration=units.duration,
-        rough_duration=rough_duration,
+        rough_duration=phrases.rough_duration,
         factor=units.factor,
         percent=units.percent,
         size=units.size,

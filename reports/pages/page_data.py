@@ -21,7 +21,7 @@ from .charts import Chart, Tick
 # Each scope's name and note.
 _SCOPES = {
     "window": ("Training loop", "Widths are time in the window."),
-    "job": ("Training loop", "Widths are time in the real job, as the rehearsal prices it."),
+    "job": ("Training loop", "Widths are time in the real job, as the rehearsal estimates it."),
     "workers": ("Loader workers", "Workers run beside the loop, so their times add up."),
     "setup": ("Setup", "Widths are time before the first iteration."),
     "ending": ("Ending", "Widths are time after the last update."),
@@ -53,7 +53,7 @@ class Columns(NamedTuple):
 
 class FlameView(NamedTuple):
     name: str
-    scope: str  # whose rows in the function table its frames lead to; one worker has none
+    scope: str  # of the function table's rows that its frames link to; empty for one worker
     note: str
     tree: Flame
 
@@ -122,14 +122,13 @@ def _draw_columns(
 
 
 def list_flame_views(details: Details) -> list[FlameView]:
-    notes = {scope: note for scope, (_, note) in _SCOPES.items()}
-    return [
-        *(FlameView(name_scope(x), x, notes[x], tree) for x, tree in details.flames.items()),
-        *(
-            FlameView(x.capitalize(), "", "Widths are this worker's time.", t)
-            for x, t in details.worker_flames.items()
-        ),
-    ]
+    views = []
+    for scope, tree in details.flames.items():
+        name, note = _SCOPES[scope]
+        views.append(FlameView(name, scope, note, tree))
+    for worker, tree in details.worker_flames.items():
+        views.append(FlameView(worker.capitalize(), "", "Widths are this worker's time.", tree))
+    return views
 
 
 def pack_flames(views: list[FlameView], is_differential: bool = False) -> dict[str, object]:

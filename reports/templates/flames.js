@@ -1,8 +1,8 @@
 // The flame graph, plain or differential. page_data.py describes what it reads.
 
 const ROW_PIXELS = 22;
-const SPIRE_ROWS = 3;
-const PASSED_ON = 0.97; // of a frame's time, to one callee
+const ROWS_BELOW_LAST_LABEL = 3;
+const WRAPPER_SHARE = 0.97; // A frame that spends this much of its time in one callee is a wrapper.
 const LEAST_PIXELS = 3;
 const LEAST_LABELLED_PIXELS = 28;
 
@@ -18,8 +18,8 @@ function unpackTree(view, functions) {
   return nodes;
 }
 
-function passesOn(node) {
-  const fills = (child) => ["before", "after"].every((side) => child[side] >= PASSED_ON * node[side]);
+function isWrapper(node) {
+  const fills = (child) => ["before", "after"].every((side) => child[side] >= WRAPPER_SHARE * node[side]);
   return node.depth > 1 && !node.isOwn && node.children.some(fills);
 }
 
@@ -80,7 +80,7 @@ class FlameGraph {
       node.isCounted = node.matches || node.parent?.isCounted;
       for (const side in found) found[side] += node.matches && !node.parent?.isCounted ? node[side] : 0;
       // Of a chain of a library's wrappers, only the first and the last get a row.
-      node.isHidden = !node.matches && node !== this.focus && passesOn(node) && passesOn(node.parent);
+      node.isHidden = !node.matches && node !== this.focus && isWrapper(node) && isWrapper(node.parent);
       node.row = node.parent ? node.parent.row + !node.isHidden : 0;
     }
     return found;
@@ -110,10 +110,10 @@ class FlameGraph {
         next += this.share(child);
       }
     }
-    // A thin spire would leave the page mostly empty, so it is cut until it is zoomed into.
+    // A deep, thin stack would leave the page mostly empty, so it is cut until it is zoomed into.
     const isLegible = ([node]) => node.matches || this.share(node) * this.pixels >= LEAST_LABELLED_PIXELS;
     const lowest = (all) => Math.max(this.focus.row, ...all.map(([node]) => node.row));
-    const rows = 1 + Math.min(lowest(placed), lowest(placed.filter(isLegible)) + SPIRE_ROWS);
+    const rows = 1 + Math.min(lowest(placed), lowest(placed.filter(isLegible)) + ROWS_BELOW_LAST_LABEL);
     for (const [node, left] of placed) {
       if (node.row < rows && !node.isHidden) frames.push(this.makeFrame(node, left, this.share(node)));
     }

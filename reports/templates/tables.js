@@ -11,12 +11,12 @@ class Listing {
     this.more = element.querySelector(".more");
     this.nothing = element.querySelector(".nothing");
     this.limit = Number(element.dataset.limit);
-    this.isWhole = false;
+    this.showsAll = false;
     this.details = new Map();
 
     element.querySelector(".controls")?.addEventListener("input", () => this.draw());
     this.more.addEventListener("click", () => {
-      this.isWhole = !this.isWhole;
+      this.showsAll = !this.showsAll;
       this.draw();
     });
     this.headings.forEach((heading, column) =>
@@ -45,7 +45,7 @@ class Listing {
     this.draw();
   }
 
-  admits(row) {
+  matchesFilters(row) {
     const query = this.search?.value.trim().toLowerCase() ?? "";
     return (
       (!this.scope || row.dataset.scope === this.scope.value) &&
@@ -55,14 +55,14 @@ class Listing {
   }
 
   draw() {
-    const admitted = this.rows.filter((row) => this.admits(row));
-    const shown = admitted.filter(
-      (row, at) => this.isWhole || at < this.limit || this.details.has(row),
+    const matching = this.rows.filter((row) => this.matchesFilters(row));
+    const shown = matching.filter(
+      (row, at) => this.showsAll || at < this.limit || this.details.has(row),
     );
     this.body.replaceChildren(...shown.flatMap((row) => [row, this.details.get(row) ?? []].flat()));
-    this.nothing.hidden = admitted.length > 0;
-    this.more.hidden = admitted.length <= this.limit;
-    this.more.textContent = this.isWhole ? "Show fewer" : `Show all ${admitted.length}`;
+    this.nothing.hidden = matching.length > 0;
+    this.more.hidden = matching.length <= this.limit;
+    this.more.textContent = this.showsAll ? "Show fewer" : `Show all ${matching.length}`;
   }
 
   toggle(row) {

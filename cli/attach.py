@@ -15,7 +15,7 @@ from .options import output_option, source_option, summarise, text_option
     default=30,
     show_default=True,
     metavar="N",
-    help="How long to sample.",
+    help="Sample the job for this many seconds.",
 )
 @source_option
 @text_option

@@ -6,9 +6,7 @@ from pathlib import Path
 
 import click
 
-from .options import UsageError
-
-TOO_SLOW = 3  # exit code
+from .options import CHANGE_REJECTED, UsageError, json_option, print_json
 
 _FILE = click.Path(path_type=Path)
 
@@ -28,15 +26,20 @@ def _parse_percent(_: click.Context, __: click.Parameter, text: str | None) -> f
 @click.command("compare")
 @click.argument("before", type=_FILE)
 @click.argument("after", type=_FILE)
-@click.option("--json", "as_json", is_flag=True, help="Print the comparison as one JSON document.")
-@click.option("--html", type=_FILE, metavar="FILE", help="Write it as one self-contained page.")
-@click.option("--markdown", type=_FILE, metavar="FILE", help="Write it for a pull request.")
+@json_option
+@click.option("--html", type=_FILE, metavar="FILE", help="Write the comparison as one HTML page.")
+@click.option(
+    "--markdown",
+    type=_FILE,
+    metavar="FILE",
+    help="Write the comparison as Markdown, for a pull request.",
+)
 @click.option(
     "--fail-if-slower",
     "limit",
     metavar="PERCENT",
     callback=_parse_percent,
-    help="Exit with 3 if the verdict is slower, by more than this.",
+    help="Exit with 3 if the verdict is slower, by more than this percentage.",
 )
 def command(
     before: Path,
@@ -46,9 +49,7 @@ def command(
     markdown: Path | None,
     limit: float | None,
 ) -> None:
-    """Say whether a change helped, and why."""
-    import msgspec
-
+    """Compare two runs: did the change help, and why?"""
     from trainprof.profiler.workflows import compare_folders, write_html, write_markdown
     from trainprof.reports.comparison_text import describe_gate, print_comparison
 
@@ -61,10 +62,10 @@ def command(
                 click.echo(f"Wrote {path}", err=True)
     finally:
         if as_json:
-            click.echo(msgspec.json.format(msgspec.json.encode(comparison)))
+            print_json(comparison)
         else:
             print_comparison(comparison, sys.stdout)
     if limit is not None:
         click.echo(describe_gate(comparison, limit), err=True)
         if comparison.is_slower_by(limit):
-            sys.exit(TOO_SLOW)
+            sys.exit(CHANGE_REJECTED)

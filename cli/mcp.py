@@ -7,7 +7,7 @@ from trainprof.profiler.errors import ProfilerError
 
 @click.command("mcp")
 def command() -> None:
-    """Serve preview, brief and try to a coding agent, by MCP on stdin and stdout."""
+    """Serve preview, brief and try by MCP, on stdin and stdout."""
     try:
         from .mcp_server import server
     except ImportError as error:

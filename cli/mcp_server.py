@@ -21,9 +21,10 @@ from pydantic import Field
 
 from trainprof.profiler.store.folder import default_folder
 
-_NOT_ACCEPTED = 3
+from .options import CHANGE_REJECTED
+
 _MOST_ERROR_BYTES = 8000
-_GRACE_SECONDS = 10
+_CLEAN_UP_SECONDS = 10
 
 Directory = Annotated[str, Field(description="The absolute path of the folder to work in.")]
 Command = Annotated[
@@ -84,7 +85,7 @@ async def try_(
     """
     given = {"against": against, "patch": patch, "with": with_arguments, "budget": budget}
     words = ["try", "--json", *_list_options(given), "--", *command]
-    verdict: dict[str, Any] = json.loads(await _call(directory, words, (0, _NOT_ACCEPTED)))
+    verdict: dict[str, Any] = json.loads(await _call(directory, words, (0, CHANGE_REJECTED)))
     return verdict
 
 
@@ -121,14 +122,14 @@ async def _call(
 
 async def _end(process: Process) -> None:
     """Lets trainprof clean up, and then kills whatever of it is left."""
-    family = []
+    processes = []
     with contextlib.suppress(psutil.Error):
-        family.append(psutil.Process(process.pid))
-        family += family[0].children(recursive=True)
-        family[0].terminate()
-    with anyio.move_on_after(_GRACE_SECONDS, shield=True):
+        processes.append(psutil.Process(process.pid))
+        processes += processes[0].children(recursive=True)
+        processes[0].terminate()
+    with anyio.move_on_after(_CLEAN_UP_SECONDS, shield=True):
         await process.wait()
-    for each in family:
+    for each in processes:
         with contextlib.suppress(psutil.Error):
             each.kill()
 

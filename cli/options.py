@@ -1,4 +1,4 @@
-"""What the verbs share: one-line usage errors, some options, and the summary of a new run."""
+"""What the verbs share: one-line usage errors, some options, and ways to print a result."""
 
 import sys
 from collections.abc import Callable
@@ -9,6 +9,9 @@ import click
 
 from trainprof.profiler.errors import ProfilerError
 from trainprof.profiler.launch.options import DEFAULT_WINDOW, parse_window
+
+# The exit code for a change that is too slow, or that `try` does not accept.
+CHANGE_REJECTED = 3
 
 
 class UsageError(click.ClickException):
@@ -33,7 +36,7 @@ window_option = click.option(
     show_default=True,
     metavar="START:STOP|epoch",
     callback=parsed_by(parse_window),
-    help="The iterations to look into: those after START through STOP, or the first epoch.",
+    help="Profile in detail the iterations after START through STOP, or the first epoch.",
 )
 
 source_option = click.option("--no-source", is_flag=True, help="Store none of the script's source.")
@@ -47,22 +50,32 @@ writable_option = click.option(
     multiple=True,
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
-    help="Let a run that is cut short write to this folder for real.",
+    help="Let a run that is cut short write to this folder for real. You can repeat it.",
 )
 allow_option = click.option(
     "--allow",
     "allowed",
     multiple=True,
     metavar="HOST|PROGRAM|native",
-    help="Let it write to this host, run this program, or start where native code is not confined.",
+    help="Let a run that is cut short write to this host, run this program, or start where native "
+    "code cannot be confined. You can repeat it.",
+)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the result as one JSON document."
 )
 output_option = click.option(
     "-o",
     "--output",
     type=click.Path(path_type=Path),
     metavar="RUN",
-    help="The run folder.  [default: trainprof-runs/DATE-TIME]",
+    help="Write the run to this folder. The default is trainprof-runs/DATE-TIME.",
 )
+
+
+def print_json(result: object) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(result)))
 
 
 def summarise(folder: Path, stream: IO[str] | None = None) -> None:

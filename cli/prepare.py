@@ -13,13 +13,14 @@ import click
     "--output",
     required=True,
     type=click.Path(file_okay=False, path_type=Path),
-    help="A new or empty folder, or one that this command began.",
+    metavar="DIR",
+    help="Write to this folder, which must be new, empty or begun by the same command.",
 )
 @click.option(
     "--size",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Resize to N x N pixels, as Resize((N, N)) does. Without it, copy the files.",
+    help="Resize to N x N pixels, as Resize((N, N)) does. Without it, the files are copied.",
 )
 @click.option(
     "--keep-aspect",
@@ -29,13 +30,14 @@ import click
 @click.option(
     "--lossless",
     is_flag=True,
-    help="Write PNGs, whose pixels equal those resized at load time.",
+    help="Write JPEG and WebP images as PNGs, whose pixels equal those resized at load time. "
+    "Without it, each file keeps its name and format, and those two get quality 95.",
 )
 @click.option(
     "--workers",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Files to work on at once.  [default: one per core; 16 for a copy]",
+    help="Work on N files at once. The default is one per core, or 16 for a copy.",
 )
 def command(
     data: Path,
@@ -47,8 +49,10 @@ def command(
 ) -> None:
     """Resize DATA, a folder of images or a CSV, once instead of in every epoch.
 
-    Labels and layout are kept, and the originals are never changed. Run the same command again to
-    finish after an interruption, or to follow changes in DATA.
+    Labels and layout are kept, and the originals are never changed. Other files, such as licences,
+    are copied, but hidden ones are not. A CSV is written as UTF-8, with only its paths changed.
+
+    Run the same command again to finish after an interruption, or to follow changes in DATA.
     """
     from trainprof.trainer import prepare
 

@@ -8,12 +8,12 @@ import click
 from trainprof.profiler.errors import ProfilerError
 from trainprof.profiler.units import plain
 
-from .options import UsageError
+from .options import UsageError, json_option, print_json
 
 
 @click.command("report")
 @click.argument("folder", type=click.Path(path_type=Path), metavar="RUN")
-@click.option("--json", "as_json", is_flag=True, help="Print the report as one JSON document.")
+@json_option
 @click.option(
     "--patch", "as_patch", is_flag=True, help="Print the plan's edits, for git apply -p0."
 )
@@ -22,8 +22,6 @@ from .options import UsageError
 )
 def command(folder: Path, as_json: bool, as_patch: bool, as_brief: bool) -> None:
     """Print a run's summary, and bring its report files up to date."""
-    import msgspec
-
     from trainprof.profiler.workflows import analyse_folder, are_reports_current, write_reports
     from trainprof.reports import brief
     from trainprof.reports.terminal import print_summary
@@ -44,7 +42,7 @@ def command(folder: Path, as_json: bool, as_patch: bool, as_brief: bool) -> None
     except ProfilerError as error:
         click.echo(f"Warning: {error}", err=True)
     if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(analysis.report)))
+        print_json(analysis.report)
     else:
         print_summary(analysis.report, folder, sys.stdout)
 

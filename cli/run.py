@@ -23,10 +23,10 @@ from .options import (
     writable_option,
 )
 
-_PREVIEW = (
+_PREVIEW_NOTICE = (
     "This is a preview: it skips most of the job, and discards the files that the script writes."
 )
-_STOP = "This run is cut short, so the files that the script writes are discarded."
+_STOP_NOTICE = "This run is cut short, so the files that the script writes are discarded."
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -46,13 +46,14 @@ _STOP = "This run is cut short, so the files that the script writes are discarde
     "--budget",
     metavar="TIME",
     callback=parsed_by(parse_budget),
-    help="The most that a preview takes beyond the setup and the window, as in 30s.  [default: 2m]",
+    help="Let a preview take at most this long beyond the setup and the window, as in 30s. "
+    "The default is 2m.",
 )
 @click.option(
     "--trace/--no-trace",
     default=None,
-    help="Record operators after the window.  "
-    "[default: yes; on CUDA, only with --stop or --preview]",
+    help="Record operators after the window. This is the default, but on CUDA only with --stop or "
+    "--preview.",
 )
 @source_option
 @text_option
@@ -62,12 +63,18 @@ _STOP = "This run is cut short, so the files that the script writes are discarde
     multiple=True,
     metavar="PHASE=FUNCTION",
     callback=parsed_by(parse_assignments),
-    help="Count a function's time as a phase, as in data=get_batch.",
+    help="Count a function's time as a phase, as in data=get_batch. You can repeat it.",
 )
 @writable_option
 @allow_option
-@click.option("--repeat", type=click.IntRange(1), default=1, metavar="N", help="Run it N times.")
-@click.option("--append", is_flag=True, help="Add to the runs already in the folder.")
+@click.option(
+    "--repeat",
+    type=click.IntRange(1),
+    default=1,
+    metavar="N",
+    help="Run the command N times, and keep every run in the folder.",
+)
+@click.option("--append", is_flag=True, help="Add this run to those already in the folder.")
 @output_option
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
 def command(
@@ -86,7 +93,11 @@ def command(
     output: Path | None,
     words: tuple[str, ...],
 ) -> None:
-    """Profile a training command, unmodified."""
+    """Profile a training command, or with --preview a short version of it.
+
+    \b
+    trainprof run --preview -- python train.py --epochs 90
+    """
     from trainprof.profiler.launch.background import BackgroundReport
     from trainprof.profiler.launch.command import resolve_command
     from trainprof.profiler.launch.guard import Guard
@@ -126,7 +137,7 @@ def command(
         keep_text=keep_text,
     )
     if guard is not None:
-        notify(_PREVIEW if preview else _STOP)
+        notify(_PREVIEW_NOTICE if preview else _STOP_NOTICE)
     for _ in range(repeat):
         if preview:
             outcome = launch_preview(program, folder, options)
@@ -147,9 +158,9 @@ def command(
 
 
 def _load_analysis() -> None:
-    """It takes about a second, which is best spent while the script imports torch.
+    """Import the analysis, which takes about a second, while the script imports torch.
 
-    Not in a preview, though, whose forecast would count the slower setup.
+    A preview does not do this, since its forecast would count the slower setup.
     """
     with contextlib.suppress(Exception):  # The summary will say what failed.
         importlib.import_module("trainprof.profiler.workflows")

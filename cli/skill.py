@@ -14,11 +14,14 @@ _STAMP = b"\n<!-- Written by `trainprof skill`: "
 @click.command("skill")
 @click.argument("folder", type=click.Path(path_type=Path), metavar="DIR")
 def command(folder: Path) -> None:
-    """Install the Agent Skill in DIR, such as .claude/skills or .agents/skills."""
+    """Install the Agent Skill in DIR.
+
+    DIR is the agent's folder of skills, such as .claude/skills or .agents/skills.
+    """
     path = (folder if folder.absolute().name == _NAME else folder / _NAME) / _FILE
     skill = _stamp(Path(__file__).with_name(_FILE).read_bytes())
     try:
-        if path.exists() and not _is_ours(path.read_bytes()):
+        if path.exists() and not _is_unedited(path.read_bytes()):
             raise ProfilerError(
                 f"{path} was edited, or is not trainprof's. Move it away, or name another folder."
             )
@@ -36,5 +39,5 @@ def _stamp(text: bytes) -> bytes:
     return text + _STAMP + hashlib.sha256(text).hexdigest()[:12].encode() + b" -->\n"
 
 
-def _is_ours(data: bytes) -> bool:
+def _is_unedited(data: bytes) -> bool:
     return data == _stamp(data.rpartition(_STAMP)[0])

@@ -25,59 +25,124 @@ def _option(flags: str, help: str, **settings: Any) -> Callable[[Any], Any]:
     return click.option(*flags.split(), default=default, show_default=True, help=help, **settings)
 
 
-@click.command("train", short_help="Train an image classifier or regression.")
-@click.argument("data", type=click.Path(path_type=Path))
-@click.option("--preset", type=click.Choice(list(PRESETS)), help="A recipe; flags override it.")
-@_option("--model", "Any torchvision classifier.", metavar="NAME")
-@_option(
-    "--weights",
-    "A torchvision name such as DEFAULT, a file, a Hugging Face id, or none.  [default: none]",
+target_option = _option(
+    "--target targets",
+    "Predict this column of a CSV. You can repeat it. The default is the one numeric column.",
+    multiple=True,
     metavar="NAME",
 )
-@_option("--freeze/--no-freeze", "Train only the new head.")
+decimal_option = _option("--decimal", "Read a CSV's numbers with this decimal mark.")
+
+
+@click.command("train", short_help="Train an image classifier or regression.")
+@click.argument("data", type=click.Path(path_type=Path))
+@click.option(
+    "--preset",
+    type=click.Choice(list(PRESETS)),
+    help="Start from this recipe. Other flags override it.",
+)
+@_option("--model", "Train this torchvision classifier, with a new last layer.", metavar="NAME")
+@_option(
+    "--weights",
+    "Start from these weights: a torchvision name such as DEFAULT, a file, or a Hugging Face id. "
+    "The default, none, gives random weights.",
+    metavar="NAME",
+)
+@_option(
+    "--freeze/--no-freeze",
+    "Train only the new last layer. Pretrained batch-norm statistics stay fixed too.",
+)
 @_option("--size", "Resize images to N x N pixels.")
-@_option("--augment/--no-augment", "Flip and shift training images at random.")
-@_option("--normalize", "auto: as the weights expect, or without any, from the data.")
-@_option("--target targets", "A CSV column to predict; repeatable.", multiple=True, metavar="NAME")
-@_option("--decimal", "The decimal mark of a CSV.")
-@_option("--batch-size", "Images per batch, in each process.")
-@_option("--accumulate", "Batches per weight update.")
-@_option("--iterations", "Stop after N weight updates.", type=int)
-@_option("--epochs", f"Stop after N epochs.  [default: {DEFAULT_EPOCHS}]", type=int)
-@_option("--optimizer", "How weights are updated.")
-@_option("--learning-rate --lr learning_rate", "The learning rate at the start.")
-@_option("--momentum", "For sgd.")
-@_option("--weight-decay", "The pull of weights towards zero.")
-@_option("--schedule", "How the learning rate changes.")
-@_option("--seed", "Decides the split, the order, the augmentation and the random weights.")
-@_option("--device", "cpu, cuda, cuda:N or mps; auto takes a GPU if there is one.", metavar="NAME")
-@_option("--amp/--no-amp", "Use mixed precision.")
+@_option(
+    "--augment/--no-augment",
+    "Flip training images left to right at random, and shift them by up to 13% of their size.",
+)
+@_option(
+    "--normalize",
+    "Choose the mean and standard deviation for images. With auto, they are those that the "
+    "weights expect, or the data's own for random weights. The data's are measured once, and "
+    "cached in ~/.cache/trainprof/statistics or under $XDG_CACHE_HOME.",
+)
+@target_option
+@decimal_option
+@_option("--batch-size", "Put N images in each process's batch, or fewer if the data is smaller.")
+@_option(
+    "--accumulate",
+    "Make one weight update from N batches. An epoch leaves out the images that would not fill "
+    "its last update.",
+)
+@_option("--iterations", "Stop after N weight updates, counted from the first start.", type=int)
+@_option("--epochs", f"Stop after N epochs. The default is {DEFAULT_EPOCHS}.", type=int)
+@_option("--optimizer", "Update the weights with this optimizer.")
+@_option("--learning-rate --lr learning_rate", "Start at this learning rate.")
+@_option("--momentum", "Use this momentum with sgd.")
+@_option("--weight-decay", "Pull the weights towards zero by this factor.")
+@_option("--schedule", "Keep the learning rate constant, or let it fall towards 0 along a cosine.")
+@_option("--seed", "Seed the split, the order, the augmentation and the random weights.")
+@_option(
+    "--device",
+    "Train on cpu, cuda, cuda:N or mps. With auto, a GPU is used if there is one.",
+    metavar="NAME",
+)
+@_option(
+    "--amp/--no-amp",
+    "Use mixed precision: bfloat16, or float16 with loss scaling on GPUs before Ampere.",
+)
 @_option("--amp-dtype", "Use mixed precision with this type.")
-@_option("--workers", "Loading processes.  [default: 0 on a CPU, up to 4 on a GPU]", type=int)
-@_option("--prefetch", "Batches that each worker loads ahead.")
-@_option("--pin-memory/--no-pin-memory", "Load into pinned memory, on CUDA.")
-@_option("--validate-every", "Iterations; 0 is never.  [default: every epoch]", type=int)
-@_option("--plot-every", "Redraw a live plot every N iterations; 0 is no live plot.")
-@_option("--final-plot/--no-final-plot", "Write one plot at the end.")
+@_option(
+    "--workers",
+    "Load images in N processes, which does not change the result. The default is 0 on a CPU, "
+    "and up to 4 on a GPU.",
+    type=int,
+)
+@_option("--prefetch", "Let each worker load N batches ahead.")
+@_option("--pin-memory/--no-pin-memory", "Load batches into pinned memory, on CUDA.")
+@_option(
+    "--validate-every",
+    "Validate every N iterations and at the last, or never if N is 0. The default is every epoch.",
+    type=int,
+)
+@_option(
+    "--plot-every",
+    "Redraw a live plot every N iterations, or never if N is 0. It is a window if there is a "
+    "display, and progress.png otherwise.",
+)
+@_option("--final-plot/--no-final-plot", "Write progress.png once, at the end.")
 @_option("--verbose/--no-verbose", "Print a table of progress.")
-@_option("--verbose-every", "Iterations between rows of the table.")
+@_option(
+    "--verbose-every",
+    "Print a row every N iterations. The first, the last and each validation get a row too.",
+)
 @_option(
     "-o --output",
-    "The folder for the checkpoint and the plot.  [default: a new one in trainprof-models]",
+    "Write the checkpoint and the plot to this folder. The default is a new one in "
+    "trainprof-models.",
     type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
 )
-@_option("--checkpoint/--no-checkpoint", "Save a checkpoint at the end, and on Ctrl-C.")
-@_option("--checkpoint-every", "Also save it every N iterations.")
+@_option(
+    "--checkpoint/--no-checkpoint",
+    "Save checkpoint.pt at the end, and on Ctrl-C. An earlier run's becomes checkpoint.1.pt.",
+)
+@_option("--checkpoint-every", "Also save the checkpoint every N iterations, unless N is 0.")
 @click.option(
     "--resume",
     is_flag=False,
     flag_value=_IN_OUTPUT,
     metavar="[CHECKPOINT]",
-    help="Continue a run with its own options: this checkpoint, or the one in the -o folder.",
+    help="Continue from this checkpoint, or from the one in the -o folder. The run keeps its "
+    "options, except those for the device and for loading.",
 )
 @click.pass_context
 def command(context: click.Context, /, data: Path, preset: str | None, **options: Any) -> None:
     """Train on DATA: class folders, train/ and val/ folders of them, or a CSV for regression.
+
+    A split is known by a word in its folder's name, as in Training or seg_val. The words for
+    validation are val, valid, validation, dev, eval, evaluation, holdout, test and testing, in
+    order of preference. Without such a folder, 20% of the images are held out.
+
+    Under torchrun, only rank 0 prints and writes, and to resume, every rank must be able to read
+    the checkpoint.
 
     \b
     trainprof train photos --preset light

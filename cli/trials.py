@@ -10,7 +10,15 @@ import click
 
 from trainprof.profiler.launch.options import parse_budget
 
-from .options import UsageError, allow_option, parsed_by, text_option, writable_option
+from .options import (
+    UsageError,
+    allow_option,
+    json_option,
+    parsed_by,
+    print_json,
+    text_option,
+    writable_option,
+)
 
 if TYPE_CHECKING:
     from trainprof.profiler.verdict.trials.runner import Job
@@ -28,19 +36,19 @@ _OPTIONS = (
         "--budget",
         metavar="TIME",
         callback=parsed_by(parse_budget),
-        help="Finish within this time, as in 10m.  [default: 5m, or more if a run is slow]",
+        help="Finish within this time, as in 10m. The default is 5m, or more if a run is slow.",
     ),
     click.option("--keep-changed", is_flag=True, help="Keep a gain even if training differs."),
     writable_option,
     allow_option,
     text_option,
-    click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document."),
+    json_option,
     click.option(
         "-o",
         "--output",
         type=click.Path(path_type=Path),
         metavar="DIR",
-        help="A new or empty folder.  [default: trainprof-runs/DATE-TIME]",
+        help="Write to this new or empty folder. The default is trainprof-runs/DATE-TIME.",
     ),
     click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND..."),
 )
@@ -52,7 +60,7 @@ def trial_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def start_job(verb: str, **options: Any) -> "Job":
+def make_job(verb: str, **options: Any) -> "Job":
     if not options["words"]:
         raise UsageError(f"No command was given. Try: trainprof {verb} -- python train.py")
 
@@ -70,9 +78,7 @@ def start_job(verb: str, **options: Any) -> "Job":
     )
 
 
-def print_result(run: Callable[[], R], show: Callable[[R, IO[str]], None], as_json: bool) -> R:
-    import msgspec
-
+def run_and_print(run: Callable[[], R], show: Callable[[R, IO[str]], None], as_json: bool) -> R:
     from trainprof.profiler.launch.signals import exit_as
 
     # A scheduler's SIGTERM keeps the results so far, as Ctrl-C does.
@@ -83,7 +89,7 @@ def print_result(run: Callable[[], R], show: Callable[[R, IO[str]], None], as_js
         click.echo("Interrupted before any change was tried.", err=True)
         exit_as(-signal.SIGINT)
     if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(result)))
+        print_json(result)
     else:
         show(result, sys.stdout)
     if not result.complete:

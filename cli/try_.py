@@ -9,14 +9,12 @@ import click
 from trainprof.profiler.errors import ProfilerError
 from trainprof.profiler.launch.options import parse_arguments
 
-from .options import UsageError, parsed_by
-from .trials import print_result, start_job, trial_options
-
-NOT_ACCEPTED = 3  # exit code
+from .options import CHANGE_REJECTED, UsageError, parsed_by
+from .trials import make_job, run_and_print, trial_options
 
 
 @click.command("try", context_settings={"allow_interspersed_args": False})
-@click.option("--against", metavar="REF", help="The commit to set the working tree against.")
+@click.option("--against", metavar="REF", help="Compare the working tree with this commit.")
 @click.option(
     "--patch",
     type=click.Path(path_type=Path),
@@ -43,11 +41,11 @@ def command(
 ) -> None:
     """Judge your own change: is it faster, and does it train the same?
 
-    With no option, it sets the working tree against HEAD.
+    With no option, it compares the working tree with HEAD.
     """
     if against is not None and patch is not None:
         raise UsageError("--against and --patch each name the change. Give only one of them.")
-    job = start_job("try", **options)
+    job = make_job("try", **options)
 
     from trainprof.profiler.changes.edits import NO_EDIT
     from trainprof.profiler.changes.git import read_commit, read_patch
@@ -56,8 +54,8 @@ def command(
     from trainprof.reports.judgement_text import print_judgement
     from trainprof.reports.tuning_text import TuningProgress
 
-    is_of_commit = against is not None or not (patch or arguments)
-    before = read_commit(against or "HEAD") if is_of_commit else NO_EDIT
+    compares_commit = against is not None or not (patch or arguments)
+    before = read_commit(against or "HEAD") if compares_commit else NO_EDIT
     after = replace(read_patch(patch) if patch else NO_EDIT, arguments=arguments)
     if not (before or after):
         raise ProfilerError(
@@ -65,7 +63,7 @@ def command(
             "a file that git tracks, or give --against REF, --patch FILE or --with 'ARGS'."
         )
     request = Request(job, before, after, budget, keep_changed)
-    result = print_result(
+    result = run_and_print(
         lambda: try_change(request, PAGES, TuningProgress(sys.stderr)), print_judgement, as_json
     )
-    sys.exit(0 if result.accepted else NOT_ACCEPTED)
+    sys.exit(0 if result.accepted else CHANGE_REJECTED)

@@ -10,10 +10,10 @@ from trainprof.profiler.errors import ProfilerError
 from trainprof.profiler.launch.options import parse_arguments
 
 from .options import parsed_by, window_option
-from .trials import print_result, start_job, trial_options
+from .trials import make_job, run_and_print, trial_options
 
 
-def _check_requests(names: tuple[str, ...]) -> tuple[str, ...]:
+def _check_also(names: tuple[str, ...]) -> tuple[str, ...]:
     if names:
         from trainprof.profiler.verdict.tuning.choices import check_requests
 
@@ -35,7 +35,7 @@ def _check_requests(names: tuple[str, ...]) -> tuple[str, ...]:
     "--also",
     multiple=True,
     metavar="NAME|all",
-    callback=parsed_by(_check_requests),
+    callback=parsed_by(_check_also),
     help="Try changes that alter the numbers too, such as compile, channels-last or autocast.",
 )
 @trial_options
@@ -49,7 +49,7 @@ def command(
     **options: object,
 ) -> None:
     """Time the advice on your own script, and keep what is proved."""
-    job = start_job("tune", **options)
+    job = make_job("tune", **options)
 
     from trainprof.profiler.verdict.tuning.tuner import Request, tune
     from trainprof.profiler.workflows import PAGES
@@ -57,7 +57,7 @@ def command(
 
     request = Request(job, window, tries, also, budget, keep_changed)
     progress = TuningProgress(sys.stderr)
-    print_result(lambda: tune(request, _prepare, PAGES, progress), print_tuning, as_json)
+    run_and_print(lambda: tune(request, _prepare, PAGES, progress), print_tuning, as_json)
 
 
 def _prepare(data: Path, **options: Any) -> object:

@@ -20,7 +20,7 @@ _LOWEST_PRIORITY = 19
     "--every",
     type=click.FloatRange(_LEAST_SECONDS, _MOST_SECONDS),
     metavar="SECONDS",
-    help="How often to look.  [default: 2 in a terminal, else 10]",
+    help="Update the status this often. The default is 2 in a terminal, and 10 elsewhere.",
 )
 def command(folder: Path, every: float | None) -> None:
     """Show a run that is still going, until it ends."""

@@ -14,15 +14,14 @@ from .data.catalog import Catalog
 from .data.statistics import Scale
 from .errors import TrainerError
 from .files import replace_atomically
-from .weights import read_tensors
 
 FORMAT = 1
 FILE_NAME = "checkpoint.pt"
 _KIND = "trainprof checkpoint"
 
-# The rest describe one invocation and its machine, so a resumed run does not inherit them.
+# These describe one invocation and its machine, so a resumed run does not inherit them.
 _NOT_STORED = ("data", "output", "resume", "device", "workers", "prefetch", "pin_memory")
-# With another seed, validation images would move into training.
+# A resumed run cannot change these. Another seed would move validation images into training.
 _FIXED = ("model", "size", "freeze", "optimizer", "seed")
 
 
@@ -49,8 +48,9 @@ def describe_options(config: TrainConfig) -> dict[str, Any]:
 
 def locate_checkpoint(config: TrainConfig) -> Path:
     """The file that `config.resume` refers to."""
-    path = Path(config.output or "" if isinstance(config.resume, bool) else config.resume)
-    if config.resume is True or path.is_dir():
+    if isinstance(config.resume, bool):
+        path = Path(config.output or "", FILE_NAME)
+    elif (path := Path(config.resume)).is_dir():
         path /= FILE_NAME
     if not path.is_file():
         raise TrainerError(f"There is no checkpoint {path}. Leave out --resume to start afresh.")
@@ -70,6 +70,23 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path, keep_previous: bool) -> 
             names = (path.with_suffix(f".{number}.pt") for number in itertools.count(1))
             kept = path.rename(next(name for name in names if not name.exists()))
             notify(f"The checkpoint of an earlier run is now {kept}.")
+
+
+def read_tensors(path: Path) -> Any:
+    """Load a file of tensors and plain values. Nothing in it can run code."""
+    try:
+        if path.suffix == ".safetensors":
+            from safetensors.torch import load_file
+
+            return load_file(path)
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except ImportError as error:
+        raise explain_missing_package(error) from error
+    except Exception as error:  # Zip, pickle and safetensors each have errors of their own.
+        reason = getattr(error, "strerror", None) or "it is damaged, or holds more than tensors"
+        raise TrainerError(
+            f"Cannot load {path}: {reason}. Give a checkpoint or a saved state_dict()."
+        ) from error
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
@@ -108,3 +125,7 @@ def check_resumable(checkpoint: Checkpoint, config: TrainConfig, catalog: Catalo
             f"There are now {images} training images, not {checkpoint.training_images}, "
             "so their order differs from the first run's."
         )
+
+
+def explain_missing_package(error: ImportError) -> TrainerError:
+    return TrainerError(f"These weights need {error.name}: pip install {error.name}")

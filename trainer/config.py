@@ -66,7 +66,11 @@ _MINIMUMS = {
 
 @dataclass(frozen=True)
 class TrainConfig:
-    """What to train and how. Each field is the `trainprof train` flag of the same name."""
+    """What to train and how. Each field is the `trainprof train` flag of the same name.
+
+    `targets` is `--target`. With `resume`, give the run's other options again: only the command
+    takes them from the checkpoint.
+    """
 
     data: str | Path
     _: KW_ONLY

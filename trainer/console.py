@@ -36,7 +36,7 @@ def show_progress(items: Iterable[_Item], total: int, description: str) -> Itera
 
 
 class Table:
-    """The verbose table, a row at a time so that it can be piped and followed."""
+    """The verbose table. It prints a row at a time so that it can be piped and followed."""
 
     def __init__(self, regression: bool) -> None:
         self._headings = (*_HEADINGS, "Validation RMSE" if regression else "Accuracy")

@@ -16,7 +16,7 @@ from .errors import TrainerError
 _Value = TypeVar("_Value")
 
 # The other ranks wait while the first measures the whole data set.
-_PATIENCE = timedelta(hours=2)
+_COLLECTIVE_TIMEOUT = timedelta(hours=2)
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class World:
     def is_first(self) -> bool:
         return self.rank == 0
 
-    def add_up(self, *values: float) -> list[float]:
+    def sum_over_ranks(self, *values: float) -> list[float]:
         if self.size == 1:
             return list(values)
         totals = torch.tensor(values, dtype=torch.float64, device=self.device)
@@ -86,12 +86,18 @@ def join_world(device_name: str) -> Iterator[World]:
         return
     if not joined:
         try:
-            dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+            dist.init_process_group(
+                "nccl" if device.type == "cuda" else "gloo", timeout=_COLLECTIVE_TIMEOUT
+            )
         except ValueError as error:
             message = f"WORLD_SIZE is set, so start with torchrun or unset it: {error}"
             raise TrainerError(message) from error
     try:
         yield World(device, dist.get_rank(), dist.get_world_size())
+        if not joined:
+            # Until this, a gloo thread may still hold the last collective's tensor. If it frees
+            # that while Python exits, the process aborts.
+            dist.barrier()
     finally:
         if not joined:
             dist.destroy_process_group()
@@ -99,8 +105,8 @@ def join_world(device_name: str) -> Iterator[World]:
 
 def choose_device(name: str) -> torch.device:
     if name == "auto":
-        apple = torch.backends.mps.is_available() and _count_ranks() == 1
-        name = "cuda" if torch.cuda.is_available() else "mps" if apple else "cpu"
+        can_use_mps = torch.backends.mps.is_available() and _count_ranks() == 1
+        name = "cuda" if torch.cuda.is_available() else ("mps" if can_use_mps else "cpu")
     kind, _, number = name.partition(":")
     if kind not in ("cpu", "cuda", "mps") or (number and not number.isdecimal()):
         raise TrainerError(f"There is no device {name!r}. Choose auto, cpu, cuda, cuda:N or mps.")

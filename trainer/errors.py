@@ -2,4 +2,4 @@
 
 
 class TrainerError(Exception):
-    """Something the user can mend. The message names the cause and the remedy."""
+    """Something the user can fix. The message names the cause and the remedy."""

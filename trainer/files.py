@@ -1,4 +1,4 @@
-"""Safe writes, and work on many files at once."""
+"""Safe writes, the cache folder, and work on many files at once."""
 
 import os
 from collections import deque
@@ -14,6 +14,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 PARTIAL_SUFFIX = ".trainprof-partial"
+_QUEUED_PER_THREAD = 8
 
 
 @contextmanager
@@ -46,6 +47,10 @@ def explain_write_failure(path: Path, error: OSError) -> TrainerError:
     )
 
 
+def find_cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "trainprof")
+
+
 def count_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
@@ -65,7 +70,7 @@ def map_in_threads(
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 8 * threads:
+            if len(pending) > _QUEUED_PER_THREAD * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -24,7 +24,10 @@ class Progress:
 
 
 class Hook:
-    """Override what you need. Any object with some of these methods serves as well."""
+    """Override what you need. Any object with some of these methods serves as well.
+
+    Under torchrun each rank calls its own hooks, and a stop from one stops them all.
+    """
 
     def on_train_start(self) -> None:
         """Called first, before the data is scanned and the model is built."""

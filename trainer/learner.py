@@ -64,7 +64,7 @@ class Learner:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
-        (total,) = self._world.add_up(sum(loss.item() for loss in losses))
+        (total,) = self._world.sum_over_ranks(sum(loss.item() for loss in losses))
         return total / self._world.size
 
     def validate(self, batches: Iterable[Batch]) -> dict[str, float]:
@@ -86,7 +86,7 @@ class Learner:
                     score += ((outputs - targets) * target_std).square().mean(dim=1).sum()
                 count += len(targets)
         set_training_mode(self.model, self._config)
-        loss_sum, score_sum, total = self._world.add_up(loss.item(), score.item(), count)
+        loss_sum, score_sum, total = self._world.sum_over_ranks(loss.item(), score.item(), count)
         if scale:
             rmse = math.sqrt(score_sum / total)
             return {"validation_loss": loss_sum / total, "validation_rmse": rmse}

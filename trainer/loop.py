@@ -20,7 +20,7 @@ from .run import Run
 if TYPE_CHECKING:
     from .plots import ProgressPlot
 
-PLOT_FILE_NAME = "progress.png"
+_PLOT_FILE_NAME = "progress.png"
 
 
 class DivergedError(TrainerError):
@@ -38,7 +38,9 @@ class Loop:
         self.plot_path: Path | None = None  # Set once there is a plot.
         self._batches: Iterator[Batch] | None = None
         self._saved_iteration = len(run.history)
-        self._origin = time.perf_counter() - (run.history[-1].elapsed_seconds if run.history else 0)
+        self._start_time = time.perf_counter() - (
+            run.history[-1].elapsed_seconds if run.history else 0
+        )
 
     def train(self) -> None:
         """Train until the last iteration, a hook's request or Ctrl-C."""
@@ -48,8 +50,8 @@ class Loop:
                 while len(run.history) < run.iterations:
                     progress = self._iterate()
                     wants_stop = self._hooks.end_iteration(progress) or interrupted.is_set()
-                    (votes,) = run.world.add_up(wants_stop)
-                    if votes and progress.iteration < run.iterations:
+                    (stop_requests,) = run.world.sum_over_ranks(wants_stop)
+                    if stop_requests and progress.iteration < run.iterations:
                         self._draw(final=True)
                         self._save()
                         break
@@ -57,7 +59,7 @@ class Loop:
             # An unreadable image should not cost the training done so far. One rank cannot save
             # alone, since the others do not know of the error.
             if run.world.size == 1 and not isinstance(error, DivergedError) and self._save():
-                notify(f"Saved the training so far. To continue: --resume {run.checkpoint}")
+                self._tell_how_to_resume()
             raise
         except torch.cuda.OutOfMemoryError as error:
             message = "The GPU is out of memory. Lower --batch-size and raise --accumulate."
@@ -70,8 +72,11 @@ class Loop:
                 self._plot.close()
         if interrupted.is_set():
             if run.config.checkpoint:
-                notify(f"Saved the training so far. To continue: --resume {run.checkpoint}")
+                self._tell_how_to_resume()
             raise KeyboardInterrupt
+
+    def _tell_how_to_resume(self) -> None:
+        notify(f"Saved the training so far. To continue: --resume {self._run.checkpoint}")
 
     def _iterate(self) -> Progress:
         run, config, phase = self._run, self._config, self._hooks.phase
@@ -96,7 +101,7 @@ class Loop:
                 with phase("validation"):
                     scores = run.learner.validate(fetch_batches(run.validation_loader))
         finally:  # The update counts, even if a validation image is unreadable.
-            elapsed_seconds = time.perf_counter() - self._origin
+            elapsed_seconds = time.perf_counter() - self._start_time
             progress = Progress(
                 iteration, run.epoch, elapsed_seconds, learning_rate, loss, **scores
             )
@@ -104,8 +109,8 @@ class Loop:
 
         if is_last or _is_due(iteration, config.plot_every):
             self._draw(final=is_last)
-        is_notable = iteration == 1 or is_last or bool(scores)
-        if self._table and (is_notable or _is_due(iteration, config.verbose_every)):
+        always_gets_row = iteration == 1 or is_last or bool(scores)
+        if self._table and (always_gets_row or _is_due(iteration, config.verbose_every)):
             with phase("logging"):
                 self._table.print_row(progress)
         if is_last or _is_due(iteration, config.checkpoint_every):
@@ -157,7 +162,7 @@ def _make_plot(run: Run) -> "ProgressPlot | None":
         return None
     from .plots import ProgressPlot  # Importing matplotlib takes half a second.
 
-    path = run.output / PLOT_FILE_NAME
+    path = run.output / _PLOT_FILE_NAME
     return ProgressPlot(path, run.iterations, run.catalog.regression, live=config.plot_every > 0)
 
 

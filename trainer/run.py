@@ -1,4 +1,4 @@
-"""All that a training run is made of: built afresh or from a checkpoint, and saved again."""
+"""A training run's data, model and position: new or from a checkpoint, and how it is saved."""
 
 import itertools
 import math
@@ -32,7 +32,7 @@ class Run:
         stored = checkpoints.load_checkpoint(self.checkpoint) if self.checkpoint else None
         data, targets = Path(config.data), config.targets
         if stored and stored.target_scale and not targets and data.is_file():
-            targets = tuple(stored.outputs)  # Its options may name none, although it has several.
+            targets = tuple(stored.outputs)  # An older checkpoint may not list its targets.
         self.catalog = scan_data(data, config.seed, targets, config.decimal)
         self.config = _fit_to_data(config, self.catalog, world)
         self.history: list[Progress] = []
@@ -156,7 +156,7 @@ class Run:
         elif self.checkpoint:
             folder = self.checkpoint.parent
         else:
-            folder = _claim_new_folder(f"{config.model}-{time.strftime('%Y%m%d-%H%M%S')}")
+            folder = _create_unique_folder(f"{config.model}-{time.strftime('%Y%m%d-%H%M%S')}")
         make_folder(folder)
         # Learn now, not after hours of training, that nothing can be saved.
         with replace_atomically(probe := folder / ".trainprof-probe") as partial:
@@ -165,16 +165,16 @@ class Run:
         return folder
 
 
-def _claim_new_folder(name: str) -> Path:
+def _create_unique_folder(name: str) -> Path:
+    """Runs that start in the same second must not share a folder."""
     make_folder(_DEFAULT_OUTPUTS)
-    numbered = (f"{name}-{number}" for number in itertools.count(2))
-    folder = _DEFAULT_OUTPUTS / name
+    folder, numbers = _DEFAULT_OUTPUTS / name, itertools.count(2)
     while True:
         try:
             folder.mkdir()
             return folder
         except FileExistsError:
-            folder = _DEFAULT_OUTPUTS / next(numbered)
+            folder = _DEFAULT_OUTPUTS / f"{name}-{next(numbers)}"
         except OSError as error:
             raise explain_write_failure(folder, error) from error
 

@@ -1,4 +1,4 @@
-"""The way into training, which can be imported without torch."""
+"""`train` and its result. This module can be imported without torch."""
 
 import importlib.util
 from collections.abc import Iterable
@@ -17,9 +17,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TrainResult:
+    """`outputs` names the classes or the targets. `history` starts at 1, also after a resume."""
+
     model: "nn.Module" = field(repr=False)  # In evaluation mode, on the training device.
-    outputs: tuple[str, ...]  # The names of the classes, or of the regression targets.
-    history: tuple[Progress, ...] = field(repr=False)  # From iteration 1, also after a resume.
+    outputs: tuple[str, ...]
+    history: tuple[Progress, ...] = field(repr=False)
     stopped_early: bool
     checkpoint: Path | None
     plot: Path | None
@@ -27,7 +29,7 @@ class TrainResult:
 
 def train(config: TrainConfig, hooks: Iterable[object] = ()) -> TrainResult:
     """Train a classifier or a regression. `hooks` are objects with any of `Hook`'s methods."""
-    _require_torch()
+    require_torch()
     from .devices import join_world
     from .loop import Loop
     from .run import Run
@@ -56,12 +58,12 @@ def train(config: TrainConfig, hooks: Iterable[object] = ()) -> TrainResult:
 
 def read_stored_options(config: TrainConfig) -> dict[str, Any]:
     """Return the options of the run that `config` resumes."""
-    _require_torch()
+    require_torch()
     from .checkpoints import load_checkpoint, locate_checkpoint
 
     return load_checkpoint(locate_checkpoint(config)).options
 
 
-def _require_torch() -> None:
+def require_torch() -> None:
     if missing := [name for name in ("torch", "torchvision") if not importlib.util.find_spec(name)]:
         raise TrainerError(f"Training needs {' and '.join(missing)}: pip install torch torchvision")

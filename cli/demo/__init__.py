@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from ..options import UsageError
+from ..train import decimal_option, target_option
 
 
 @click.command("demo")
@@ -12,20 +13,31 @@ from ..options import UsageError
     "--data",
     type=click.Path(path_type=Path),
     metavar="DATA",
-    help="A folder of images, with a folder for each class.  [default: generated photos]",
+    help="Train on these class folders, or on this CSV. The default is generated photos.",
 )
-@click.option("--flowers", is_flag=True, help="Download the tf_flowers photos (229 MB) for it.")
+@target_option
+@decimal_option
+@click.option(
+    "--flowers",
+    is_flag=True,
+    help="Train on the tf_flowers photos, which are a download of 229 MB.",
+)
 @click.option(
     "-o",
     "--output",
     type=click.Path(path_type=Path),
     metavar="DIR",
-    help="Where the runs and the comparison go.  [default: trainprof-runs/demo-DATE-TIME]",
+    help="Write to this new or empty folder. The default is trainprof-runs/demo-DATE-TIME.",
 )
-def command(data: Path | None, flowers: bool, output: Path | None) -> None:
+def command(
+    data: Path | None, targets: tuple[str, ...], decimal: str, flowers: bool, output: Path | None
+) -> None:
     """Profile a slow set-up, apply the findings, and compare."""
-    from .steps import tell_story
-
     if data is not None and flowers:
         raise UsageError("--data and --flowers both name the images. Give only one of them.")
-    tell_story(data, flowers, output)
+    if data is None and (targets or decimal != "auto"):
+        raise UsageError("--target and --decimal are for a CSV. Name it with --data.")
+
+    from .steps import run_demo
+
+    run_demo(data, flowers, output, targets, decimal)

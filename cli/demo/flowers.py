@@ -2,7 +2,6 @@
 
 import hashlib
 import http.client
-import os
 import shutil
 import tarfile
 import tempfile
@@ -23,7 +22,7 @@ _CHUNK_BYTES = 1 << 18
 class Archive:
     url: str
     sha256: str
-    folder: str  # the one at its top
+    folder: str  # the archive's top folder
 
 
 # 3,670 photos from Flickr, CC BY 2.0. The archive's LICENSE.txt credits each photographer.
@@ -32,10 +31,6 @@ FLOWERS = Archive(
     "4c54ace7911aaffe13a365c34f650e71dd5bf1be0a58b464e5a7183e3e595d9c",
     "flower_photos",
 )
-
-
-def find_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "trainprof")
 
 
 def fetch_photos(archive: Archive, cache: Path) -> Path:
@@ -78,7 +73,7 @@ def _download(url: str, path: Path) -> str:
 
 
 def _unpack(packed: Path, folder: str) -> None:
-    """Beside the archive, and only the plain files inside `folder`."""
+    """Extract the plain files inside `folder`, and nothing else, beside the archive."""
     with tarfile.open(packed) as archive:
         for member in archive:
             parts = PurePosixPath(member.name).parts

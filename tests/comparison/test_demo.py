@@ -7,23 +7,26 @@ import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
+import click
 import pytest
 from click.testing import CliRunner
-from helpers import trainprof
 
-from trainprof.cli import main
+from trainprof.cli import main, train
+from trainprof.cli.demo import steps
 from trainprof.cli.demo.flowers import Archive, fetch_photos
-from trainprof.cli.demo.slow_setup import Setup, apply_finding
+from trainprof.cli.demo.steps import Setup, apply_finding
 from trainprof.profiler import ProfilerError, compare
 from trainprof.profiler.analysis.schema import Finding
 from trainprof.trainer.data.synthetic import generate_photos
 
 
-def test_the_demo_applies_its_findings_and_compares(tmp_path):
-    photos = generate_photos(tmp_path / "photos", images_per_class=20, width=800, height=600)
+def test_the_demo_applies_its_findings_and_compares(tmp_path, monkeypatch):
+    monkeypatch.setattr(steps, "_WINDOW", (2, 14))
+    monkeypatch.setattr(steps, "_ITERATIONS", 19)
+    photos = generate_photos(tmp_path / "photos", images_per_class=10, width=1024, height=768)
     demo = tmp_path / "demo"
-    result = trainprof("demo", "--data", photos, "-o", demo)
-    assert result.returncode == 0, result.stderr
+    result = CliRunner().invoke(main, ["demo", "--data", str(photos), "-o", str(demo)])
+    assert result.exit_code == 0, result.output
     for page in ("before/report.html", "after/report.html", "comparison.html"):
         assert (demo / page).stat().st_size
 
@@ -36,6 +39,27 @@ def test_the_demo_applies_its_findings_and_compares(tmp_path):
     assert comparison.before.peak_memory_bytes > 10**8
     # It trains the same thing, augmentation included.
     assert "different-work" not in [each.id for each in comparison.warnings]
+
+
+def test_the_flags_that_a_table_asks_for_reach_the_trainer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        (tmp_path / f"{name}.jpg").touch()
+    (tmp_path / "data.csv").write_text("image;net mass;width\na.jpg;1.234;5\nb.jpg;2.345;6\n")
+    parsed = {}
+
+    def parse_and_stop(command, *_):
+        parsed.update(train.command.make_context("train", command[4:]).params)
+        raise click.Abort
+
+    def demo(*flags):
+        return CliRunner().invoke(main, ["demo", "--data", "data.csv", *flags]).output
+
+    monkeypatch.setattr(steps, "launch", parse_and_stop)
+    assert "--target 'net mass' --target width" in demo()
+    assert "Give --decimal point" in demo("--target", "net mass")
+    demo("--target", "net mass", "--target", "width", "--decimal", "point")
+    assert (parsed["targets"], parsed["decimal"]) == (("net mass", "width"), "point")
 
 
 def test_workers_are_used_if_advised_and_other_findings_change_nothing(tmp_path):
@@ -54,6 +78,8 @@ def test_workers_are_used_if_advised_and_other_findings_change_nothing(tmp_path)
         ("-o used", 1, "already in use"),
         ("--data used -o used/demo", 1, "lies inside"),
         ("--data used --flowers", 2, "only one"),
+        ("--target mass", 2, "Name it with --data"),
+        ("--data used --target mass", 1, "is a folder"),
     ],
 )
 def test_bad_requests_write_nothing(tmp_path, monkeypatch, arguments, code, cause):

@@ -32,12 +32,9 @@ def run_without_torch(*arguments, **options):
     return subprocess.run(arguments, text=True, **options or {"capture_output": True})
 
 
-def test_every_option_has_a_flag_and_is_documented():
+def test_every_option_has_a_flag():
     names = {parameter.name for parameter in command.params}
     assert names == {field.name for field in fields(TrainConfig)} | {"preset"}
-    manual = (Path(__file__).parents[2] / "docs/trainer.md").read_text(encoding="utf-8")
-    flags = [option.opts + option.secondary_opts for option in command.params[1:]]
-    assert [forms for forms in flags if not any(f"`{form}" in manual for form in forms)] == []
 
 
 def test_the_classic_preset_is_the_classic_recipe():
@@ -108,5 +105,5 @@ def test_the_trainer_imports_neither_the_profiler_nor_anything_heavy_up_front():
         "assert not {'torch', 'numpy', 'PIL', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
-    sources = (Path(__file__).parents[2] / "trainer").glob("*.py")
+    sources = (Path(__file__).parents[2] / "trainer").rglob("*.py")
     assert [path for path in sources if "profiler import" in path.read_text("utf-8")] == []

@@ -164,7 +164,8 @@ def test_augmentation_flips_and_shifts_by_up_to_30_px():
 def test_a_classifier_learns_the_generated_photos(configure):
     data = generate_photos("photos", images_per_class=20, width=96, height=64)
     options = {"optimizer": "adamw", "schedule": "cosine", "batch_size": 16, "learning_rate": 0.005}
-    result = train(configure(data, model="resnet18", freeze=True, iterations=60, **options))
+    options |= {"iterations": 60, "validate_every": 60, "checkpoint": False}
+    result = train(configure(data, model="resnet18", freeze=True, **options))
     assert result.history[-1].validation_accuracy >= 0.7
 
 

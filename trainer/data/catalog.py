@@ -9,14 +9,13 @@ from pathlib import Path
 
 from ..console import list_some
 from ..errors import TrainerError
-from .folders import list_folder, list_images
-from .images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES
+from .images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES, list_folder, list_images
 from .journal import refuse_unfinished
 from .sheets import read_sheet
 from .splits import find_splits
 from .targets import read_targets
 
-VALIDATION_SHARE = 0.2
+_VALIDATION_SHARE = 0.2
 _SUFFIXES = re.compile(
     f"({'|'.join(map(re.escape, IMAGE_SUFFIXES + OTHER_IMAGE_SUFFIXES))})+$", re.IGNORECASE
 )
@@ -130,6 +129,6 @@ def _hold_out(images: Sequence[Path], base: Path, seed: int) -> list[bool]:
     names = [_SUFFIXES.sub("", image.relative_to(base).as_posix()) for image in images]
     keys = [hashlib.sha256(os.fsencode(f"{seed}/{name}")).digest() for name in names]
     ranked = sorted(set(keys))
-    count = max(1, round(len(ranked) * VALIDATION_SHARE)) if len(ranked) > 1 else 0
+    count = max(1, round(len(ranked) * _VALIDATION_SHARE)) if len(ranked) > 1 else 0
     held = set(ranked[:count])
     return [key in held for key in keys]

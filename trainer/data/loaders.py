@@ -17,7 +17,8 @@ from .catalog import Split
 from .images import load_image
 from .statistics import Scale
 
-MAX_SHIFT_SHARE = 30 / 224
+_MAX_SHIFT_SHARE = 30 / 224  # 30 pixels at the usual size, and in proportion at others
+_MOST_DEFAULT_WORKERS = 4
 
 Batch = tuple[torch.Tensor, torch.Tensor]
 
@@ -59,7 +60,7 @@ class ImageDataset(Dataset[tuple[torch.Tensor, int | torch.Tensor]]):
 
 
 class EpochSampler(Sampler[tuple[int, int]]):
-    """Deals one rank its share of a shuffled epoch, with a seed for each sample's augmentation.
+    """Gives one rank its share of a shuffled epoch, with a seed for each sample's augmentation.
 
     So a run can start anywhere within an epoch, and gives the same result with any number of
     workers. Images that would not fill a last iteration wait for another epoch's shuffle.
@@ -92,7 +93,7 @@ def build_transform(size: int, image_scale: Scale, augment: bool) -> Any:
     steps = [transforms.Resize((size, size))]
     if augment:
         steps.append(transforms.RandomHorizontalFlip())
-        steps.append(transforms.RandomAffine(0, translate=(MAX_SHIFT_SHARE, MAX_SHIFT_SHARE)))
+        steps.append(transforms.RandomAffine(0, translate=(_MAX_SHIFT_SHARE, _MAX_SHIFT_SHARE)))
     steps.append(transforms.ToTensor())
     steps.append(transforms.Normalize(image_scale.mean, image_scale.std, inplace=True))
     return transforms.Compose(steps)
@@ -104,7 +105,7 @@ def build_loader(
     workers = config.workers
     if workers is None:
         # On a CPU the model already fills the cores, and workers would only compete with it.
-        workers = 0 if world.device.type == "cpu" else min(4, count_cores() - 1)
+        workers = 0 if world.device.type == "cpu" else min(_MOST_DEFAULT_WORKERS, count_cores() - 1)
     return DataLoader(
         dataset,
         config.batch_size,

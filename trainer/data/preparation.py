@@ -12,8 +12,7 @@ from ..console import list_some, notify, show_progress
 from ..errors import TrainerError
 from ..files import count_cores, make_folder, map_in_threads, replace_atomically
 from .catalog import check_exists
-from .folders import is_image, walk_folder
-from .images import UnreadableImageError, load_resized
+from .images import UnreadableImageError, is_image, load_resized, walk_folder
 from .journal import Journal, Stamp, open_journal
 from .sheets import format_sheet, read_sheet
 
@@ -36,7 +35,9 @@ _COPY_THREADS = 16  # A copy waits on the network, not on the cores.
 
 @dataclass(frozen=True)
 class PrepareResult:
-    data: Path  # What to train on: the output folder, or the CSV in it.
+    """`data` is what to train on: the output folder, or the CSV in it. The rest count images."""
+
+    data: Path
     written: int
     up_to_date: int
     source_bytes: int
@@ -92,16 +93,16 @@ def prepare(
         for folder in folders:
             make_folder(folder)
         threads = workers or (count_cores() if size else _COPY_THREADS)
-        stamps, faults = _run_jobs(jobs, output, settings, journal, threads)
+        stamps, errors = _run_jobs(jobs, output, settings, journal, threads)
         if sheet:
             names = {job.source: job.name for job in jobs if job.name in stamps}
             with replace_atomically(output / data.name) as partial:
                 text = format_sheet(sheet, [names.get(image) for image in sheet.images])
                 partial.write_bytes(text.encode(errors="surrogateescape"))
-    if faults:
+    if errors:
         raise TrainerError(
-            f"{len(faults)} of {len(jobs)} files were left out; the rest are ready in {output}.\n  "
-            + list_some(faults, "\n  ", limit=20)
+            f"{len(errors)} of {len(jobs)} files were left out; the rest are ready in {output}.\n  "
+            + list_some(errors, "\n  ", limit=20)
         )
     images = [(job.name, stamps[job.name]) for job in jobs if job.is_image]
     up_to_date = sum(stamp is journal.stamps.get(name) for name, stamp in images)
@@ -174,7 +175,10 @@ def _plan_images(images: list[Path], base: Path, settings: _Settings) -> list[_J
 
 
 def _rename(names: list[str], settings: _Settings) -> list[str]:
-    """Name one folder's files that become PNGs, so that none collide and all sort as before."""
+    """Name one folder's files that become PNGs, so that none collide and all sort as before.
+
+    `a.jpg` becomes `a.png`, or failing that `a.jpg.png`, or failing that keeps its name.
+    """
     if settings.size is None:
         return names
     schemes: list[Callable[[str], str]] = [
@@ -208,16 +212,16 @@ def _run_jobs(
             target.unlink(missing_ok=True)
             return error
 
-    stamps, faults = {}, []
+    stamps, errors = {}, []
     outcomes = show_progress(map_in_threads(attempt, jobs, threads), len(jobs), "Preparing")
     for job, outcome in zip(jobs, outcomes, strict=True):
         if isinstance(outcome, UnreadableImageError):
-            faults.append(outcome)
+            errors.append(outcome)
             continue
         stamps[job.name] = outcome
         if outcome is not journal.stamps.get(job.name):
             journal.record(job.name, outcome)
-    return stamps, faults
+    return stamps, errors
 
 
 def _update_file(job: _Job, target: Path, settings: _Settings, known: Stamp | None) -> Stamp:
@@ -241,5 +245,5 @@ def _update_file(job: _Job, target: Path, settings: _Settings, known: Stamp | No
         elif os.access(job.source, os.R_OK):
             shutil.copyfile(job.source, partial)
         else:
-            raise UnreadableImageError(f"Cannot read {job.source}. Check its rights.")
+            raise UnreadableImageError(f"Cannot read {job.source}. Check its permissions.")
     return [*origin, target.stat().st_size]

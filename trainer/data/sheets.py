@@ -2,7 +2,9 @@
 
 import csv
 import io
+import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +15,6 @@ import charset_normalizer
 
 from ..console import list_some
 from ..errors import TrainerError
-from .folders import Locator
 from .images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES
 
 # The comma comes last to lose a tie, because it also serves as a decimal mark.
@@ -83,7 +84,7 @@ def read_sheet(path: Path) -> Sheet:
     rows = [row for row in filled[first:] if header is None or row.cells != header.cells]
 
     width = _measure_width(header or rows[0])
-    locator = Locator(path.parent.resolve())
+    locator = _Locator(path.parent.resolve())
     images, faults = [], []
     for row in rows:
         written = row.get(column)
@@ -125,7 +126,9 @@ def _read_text(path: Path) -> str:
     try:
         raw = path.read_bytes()
     except OSError as error:
-        raise TrainerError(f"Cannot read {path}: {error.strerror}. Check its rights.") from error
+        raise TrainerError(
+            f"Cannot read {path}: {error.strerror}. Check its permissions."
+        ) from error
     decoded = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS).best()
     if decoded is None:
         raise TrainerError(
@@ -206,3 +209,55 @@ def _list_other_cells(row: Row, image_column: int) -> list[str]:
 
 def _measure_width(row: Row) -> int:
     return max(column + 1 for column in range(len(row.cells)) if row.get(column))
+
+
+class _Locator:
+    """Finds the files that a CSV names, although it may have been written on Windows or a Mac."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._listings: dict[Path, dict[str, list[str]]] = {}
+        self._origins: dict[Path, str] = {}
+
+    def locate(self, written: str) -> Path | None:
+        text = written.replace("\\", "/")
+        for candidate in (written, text):
+            if os.path.isfile(path := self._folder / os.path.expanduser(candidate)):
+                return _resolve_parent_steps(path)
+        parts = [part for part in text.split("/") if part not in ("", ".")]
+        # An absolute path from another machine: look for its longest tail beside the CSV.
+        absolute = re.match(r"/|[A-Za-z]:/", text)
+        for start in range(len(parts) if absolute else 1):
+            if found := self._follow(parts[start:]):
+                # Two different paths with the same tail cannot both mean this file.
+                origin = _fold_case("/".join(parts[:start]))
+                return found if self._origins.setdefault(found, origin) == origin else None
+        return None
+
+    def _follow(self, parts: list[str]) -> Path | None:
+        """Walk down from the CSV's folder, whatever the case and the encoding of accents."""
+        path = self._folder
+        for part in parts:
+            if not os.path.exists(path / part):
+                matches = self._list(path).get(_fold_case(part), [])
+                if len(matches) != 1:
+                    return None
+                part = matches[0]
+            path /= part
+        return _resolve_parent_steps(path) if os.path.isfile(path) else None
+
+    def _list(self, folder: Path) -> dict[str, list[str]]:
+        if folder not in self._listings:
+            listing = self._listings[folder] = {}
+            for name in os.listdir(folder) if os.path.isdir(folder) else ():
+                as_utf8 = os.fsencode(name).decode(errors="replace")  # Whatever the locale.
+                listing.setdefault(_fold_case(as_utf8), []).append(name)
+        return self._listings[folder]
+
+
+def _fold_case(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _resolve_parent_steps(path: Path) -> Path:
+    return path.parent.resolve() / path.name if ".." in path.parts else path

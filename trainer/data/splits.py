@@ -6,21 +6,24 @@ from pathlib import Path
 
 from ..console import list_some, notify
 from ..errors import TrainerError
-from .folders import list_folder
+from .images import list_folder
 
 _TRAINING = ("train", "training", "trn")
 _TESTING = ("test", "testing")
 # In order of preference.
 _VALIDATION = ("val", "valid", "validation", "dev", "eval", "evaluation", "holdout", *_TESTING)
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-_FILLER = re.compile(r"(data|dataset|set|split|images?|imgs?)$")
+_GENERIC_ENDING = re.compile(r"(data|dataset|set|split|images?|imgs?)$")
 
 
 def find_splits(data: Path) -> tuple[Path, Path | None]:
-    """Return the folders of classes to train on and, if `data` has one, to validate on."""
-    folders = {name: _unwrap(data / name) for name in list_folder(data)[0]}
+    """Return the folders of classes to train on and, if `data` has one, to validate on.
+
+    A split is known by a word in its name, in any case: `Training`, `seg_train`, `train2017`.
+    """
+    folders = {name: _skip_doubled_folder(data / name) for name in list_folder(data)[0]}
     classes = {name: list_folder(folder)[0] for name, folder in folders.items()}
-    alike = _find_alike(classes)
+    alike = _find_same_classes(classes)
     validations = _find_named(list(folders), _VALIDATION)
     trainings = {
         name: rest
@@ -62,7 +65,7 @@ def _find_named(names: list[str], roles: tuple[str, ...]) -> dict[str, str]:
     found: dict[str, str] = {}
     for role in roles:
         for name in names:
-            words = [_FILLER.sub("", word.lower()) for word in _WORDS.findall(name)]
+            words = [_GENERIC_ENDING.sub("", word.lower()) for word in _WORDS.findall(name)]
             if role in words:
                 found.setdefault(name, "".join(word for word in words if word != role))
     return found
@@ -75,14 +78,14 @@ def _must_validate(name: str, classes: list[str]) -> bool:
     )
 
 
-def _find_alike(classes: dict[str, list[str]]) -> list[str]:
+def _find_same_classes(classes: dict[str, list[str]]) -> list[str]:
     """The folders that hold two or more of the subfolders that most folders hold."""
     holders = Counter(name for names in classes.values() for name in names)
     common = {name for name, count in holders.items() if count >= max(2, len(classes) / 2)}
     return [folder for folder, names in classes.items() if len(common.intersection(names)) > 1]
 
 
-def _unwrap(folder: Path) -> Path:
+def _skip_doubled_folder(folder: Path) -> Path:
     """Unpacking an archive often doubles its folder, as in seg_train/seg_train."""
     inner = folder / folder.name
     is_doubled = inner.is_dir() and list_folder(folder)[0] == [folder.name]

@@ -1,4 +1,7 @@
-"""The mean and spread of each colour channel, computed once and cached."""
+"""The mean and spread of each colour channel, computed once and cached.
+
+The cache is `statistics` in trainprof's cache folder, and can be deleted at any time.
+"""
 
 import hashlib
 import json
@@ -12,8 +15,8 @@ from numpy.typing import NDArray
 
 from ..console import notify, show_progress
 from ..errors import TrainerError
-from ..files import count_cores, make_folder, map_in_threads, replace_atomically
-from .images import load_resized
+from ..files import count_cores, find_cache_folder, make_folder, map_in_threads, replace_atomically
+from .images import UnreadableImageError, load_resized
 
 FORMAT = 1
 
@@ -36,7 +39,7 @@ def measure_targets(targets: Sequence[int | tuple[float, ...]]) -> Scale:
 
 def measure_images(paths: Sequence[str], size: int) -> Scale:
     """Measure the images as resized to `size`, on a scale of 0 to 1, unless that is cached."""
-    entry = _find_cache_folder() / f"{_fingerprint(paths, size)}.json"
+    entry = find_cache_folder() / "statistics" / f"{_fingerprint(paths, size)}.json"
     if cached := _read_entry(entry):
         return cached
     notify(f"Computing the normalisation statistics of {len(paths)} images.")
@@ -68,19 +71,13 @@ def _make_scale(mean: NDArray[np.float64], std: NDArray[np.float64]) -> Scale:
     return Scale(tuple(mean.tolist()), tuple(np.where(constant, 1.0, std).tolist()))
 
 
-def _find_cache_folder() -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(cache, "trainprof", "statistics")
-
-
 def _fingerprint(paths: Sequence[str], size: int) -> str:
     digest = hashlib.sha256(f"{FORMAT} {size}".encode())
     for path in paths:
         try:
             stat = os.stat(path)
         except OSError as error:
-            message = f"Cannot read the image {path}: {error.strerror}. Replace or remove it."
-            raise TrainerError(message) from error
+            raise UnreadableImageError.of(path, error.strerror) from error
         # `cp -p` and rsync can keep the size and the modification time, but not the change time.
         identity = (os.path.abspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
         digest.update(ascii(identity).encode())
@@ -91,8 +88,7 @@ def _read_entry(entry: Path) -> Scale | None:
     try:
         stored = json.loads(entry.read_text())
         scale = Scale(tuple(map(float, stored["mean"])), tuple(map(float, stored["std"])))
-        return (
-            scale if stored["format"] == FORMAT and len(scale.mean) == len(scale.std) == 3 else None
-        )
+        is_whole = stored["format"] == FORMAT and len(scale.mean) == len(scale.std) == 3
     except (OSError, ValueError, KeyError, TypeError):
         return None
+    return scale if is_whole else None

@@ -61,10 +61,10 @@ def _draw_sketch(width: int, height: int, name: str, random: np.random.Generator
     for _ in range(random.integers(2, 5)):
         x, y = random.uniform(0.15, 0.85, 2) * (width, height)
         radius = random.uniform(0.18, 0.36) * min(width, height)
-        reach = radius * (0.45 + 0.55 * np.abs(np.sin(petals * angles / 2 + random.uniform(0, 3))))
-        outline = np.column_stack([x + reach * np.cos(angles), y + reach * np.sin(angles)])
+        radii = radius * (0.45 + 0.55 * np.abs(np.sin(petals * angles / 2 + random.uniform(0, 3))))
+        outline = np.column_stack([x + radii * np.cos(angles), y + radii * np.sin(angles)])
         shade = colorsys.hsv_to_rgb(random.normal(hue, 0.02) % 1, *random.uniform(0.6, 0.92, 2))
         draw.polygon(outline.ravel().tolist(), fill=tuple(int(255 * part) for part in shade))
-        heart = radius / 5
-        draw.ellipse((x - heart, y - heart, x + heart, y + heart), fill=(90, 60, 20))
+        centre = radius / 5
+        draw.ellipse((x - centre, y - centre, x + centre, y + centre), fill=(90, 60, 20))
     return sketch

@@ -9,10 +9,12 @@ from ..console import notify
 from ..errors import TrainerError
 from .sheets import Sheet, refuse_rows
 
+# The heading of a column that numbers the rows, such as `id`, `patientId`, `Nr` or `index`.
 _ROW_LABEL = re.compile(
     r"(?i:|#|n[or]\.?|row|unnamed: \d+|(.*[ _.-])?(id|idx)|index|(image|img|file|patient)id)"
     r"|.*[a-z](Id|ID)"
 )
+# By decimal mark. Thousands may be set off by the other mark, an apostrophe or a space.
 _NUMBERS = {
     mark: re.compile(
         rf"[-+]?(\d+|[1-9]\d{{0,2}}([{grouping}'\u2019\s]\d{{3}})+|(?=[{mark}]\d))"

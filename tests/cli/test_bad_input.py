@@ -1,11 +1,29 @@
 """A mistake gets one line that names the remedy, and where it can be known, nothing is started."""
 
 import sys
+from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 from helpers import SCRIPTS, trainprof
 
+from trainprof.cli import main
+
 LEAVE_MARK = ("--", sys.executable, "-c", "open('started', 'w')")
+
+
+@pytest.fixture
+def invoke(tmp_path, monkeypatch):
+    """The command in this process, for mistakes that are found before anything starts."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments):
+        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+        return SimpleNamespace(
+            returncode=result.exit_code, stdout=result.stdout, stderr=result.stderr
+        )
+
+    return invoke
 
 
 def read_error(result):
@@ -29,8 +47,8 @@ def read_error(result):
         (["no_such_script.py"], "no_such_script.py"),
     ],
 )
-def test_a_bad_command_line_starts_nothing(arguments, remedy, tmp_path):
-    result = trainprof("run", "-o", "run", *arguments, cwd=tmp_path)
+def test_a_bad_command_line_starts_nothing(arguments, remedy, tmp_path, invoke):
+    result = invoke("run", "-o", "run", *arguments)
 
     assert remedy in read_error(result)
     assert result.stdout == ""
@@ -38,12 +56,12 @@ def test_a_bad_command_line_starts_nothing(arguments, remedy, tmp_path):
 
 
 @pytest.mark.parametrize("output", ["results", "results/notes.txt"])
-def test_an_output_in_use_is_left_as_it_was(output, tmp_path):
+def test_an_output_in_use_is_left_as_it_was(output, tmp_path, invoke):
     notes = tmp_path / "results" / "notes.txt"
     notes.parent.mkdir()
     notes.write_text("a week of work")
 
-    error = read_error(trainprof("run", "-o", output, *LEAVE_MARK, cwd=tmp_path))
+    error = read_error(invoke("run", "-o", output, *LEAVE_MARK))
 
     assert output in error
     assert "-o" in error
@@ -70,9 +88,9 @@ def test_a_script_that_fails_before_training_keeps_its_exit_code(tmp_path):
 
 @pytest.mark.parametrize("verb", ["report", "view"])
 @pytest.mark.parametrize("folder", ["absent", "empty"])
-def test_a_folder_that_holds_no_run(verb, folder, tmp_path):
+def test_a_folder_that_holds_no_run(verb, folder, tmp_path, invoke):
     (tmp_path / "empty").mkdir()
-    result = trainprof(verb, folder, cwd=tmp_path)
+    result = invoke(verb, folder)
 
     assert folder in read_error(result)
     assert result.stdout == ""

@@ -13,6 +13,7 @@ if sys.version_info >= (3, 11):
 
 needs_sdk = pytest.mark.skipif(sys.version_info < (3, 11), reason="the SDK needs Python 3.11")
 
+# It has no optimizer, whose first use would import torch._dynamo in every trial.
 SCRIPT = """\
 import time
 
@@ -20,14 +21,14 @@ import torch
 
 torch.manual_seed(0)
 model = torch.nn.Linear(64, 1)
-optimizer = torch.optim.SGD(model.parameters(), 0.01)
 x, y = torch.randn(256, 64), torch.randn(256, 1)
 for step in range(60):
     time.sleep(0.02)
     loss = torch.nn.functional.mse_loss(model(x), y)
-    optimizer.zero_grad()
     loss.backward()
-    optimizer.step()
+    with torch.no_grad():
+        model.weight -= 0.01 * model.weight.grad
+    model.zero_grad()
 print("This is no message of the protocol.")
 """
 COMMAND = ["python", "train.py"]

@@ -2,21 +2,19 @@
 
 import pytest
 from helpers import (
-    QUICK,
     SCRIPTS,
     find_timed_phases,
     list_warnings,
     profile_command,
     profile_in_turn,
-    python,
 )
 
-LONGER = ("--window", "2:22", "--no-trace")
+LONGER = ("--window", "2:22", "--no-trace", "--phase", "data=no_such_function")
 
 
-def test_a_run_that_ends_inside_the_window(tmp_path):
-    options = [*QUICK, "--phase", "data=no_such_function"]
-    run = profile_command(tmp_path, python("plain.py", 5), options)
+@pytest.mark.xdist_group("longer")
+def test_a_run_that_ends_inside_the_window(longer):
+    run = longer["short"]
     messages = {warning["id"]: warning["message"] for warning in run.report["warnings"]}
 
     assert (run.report["complete"], run.report["iterations"]) == (True, 5)
@@ -39,7 +37,11 @@ def test_a_run_that_ends_before_the_window_is_reported_on_what_there_is(tmp_path
 @pytest.fixture(scope="module")
 def longer(tmp_path_factory):
     arguments = ("--epoch", 5000, "--slowdown-seconds", 0.01, "--validate-at", 24)
-    scripts = {"prefetched": ["prefetched.py"], "misleading": ["plain.py", 26, *arguments]}
+    scripts = {
+        "short": ["plain.py", 5],
+        "prefetched": ["prefetched.py"],
+        "misleading": ["plain.py", 26, *arguments],
+    }
     return profile_in_turn(tmp_path_factory.mktemp("longer"), scripts, LONGER)
 
 

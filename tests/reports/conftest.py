@@ -80,5 +80,6 @@ def analysis(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_run(tmp_path_factory):
-    options = ("--window", "2:8", "--stop")
+    """A run with every instrument on."""
+    options = ("--window", "2:12")
     return profile_command(tmp_path_factory.mktemp("real"), python("hot_spots.py"), options)

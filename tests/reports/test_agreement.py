@@ -109,7 +109,7 @@ def test_the_flame_graphs_have_the_times_that_the_text_gives(show, pages):
     page = show(pages("run"))
     [iteration], note = read_ms(page.inner_text("h1")), page.inner_text("#phases .note")
 
-    assert read_ms(frame(page, "all").inner_text()) == [near(6 * iteration)]
+    assert read_ms(frame(page, "all").inner_text()) == [near(10 * iteration)]
     page.select_option(".flame select", "Setup")
     assert read_ms(frame(page, "all").inner_text()) == read_ms(note)[:1]
 

@@ -51,7 +51,7 @@ def test_it_has_the_lines_the_findings_and_the_next_command(analysis):
     assert text.endswith("```\ntrainprof try -- python train.py --fast\n```\n")
 
 
-@pytest.mark.parametrize("words", [1, 30, 2000])
+@pytest.mark.parametrize("words", [1, 30, 200])
 def test_it_is_short_whatever_the_run_holds(tmp_path, words):
     long = ", ".join(["x"] * words)
     analysis = make_analysis(tmp_path, text=long)

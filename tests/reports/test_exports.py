@@ -49,8 +49,13 @@ def analyse(lengths_ms, seen):
 
 
 @given(iterations, samples)
-def test_speedscopes_stacks_stand_under_their_phase_and_fill_it(lengths_ms, seen):
+def test_stacks_nest_in_speedscope_and_in_the_flame_graph(lengths_ms, seen):
     analysis = analyse(lengths_ms, seen)
+    check_speedscopes_stacks_stand_under_their_phase_and_fill_it(analysis)
+    check_no_flame_is_narrower_than_those_it_holds(analysis)
+
+
+def check_speedscopes_stacks_stand_under_their_phase_and_fill_it(analysis):
     document = json.loads(speedscope.render(analysis))
     frames, window = document["shared"]["frames"], document["profiles"][0]
     seconds = Counter()
@@ -65,9 +70,7 @@ def test_speedscopes_stacks_stand_under_their_phase_and_fill_it(lengths_ms, seen
     assert window["endValue"] == pytest.approx(analysis.report.window.seconds)
 
 
-@given(iterations, samples)
-def test_no_flame_is_narrower_than_those_it_holds(lengths_ms, seen):
-    analysis = analyse(lengths_ms, seen)
+def check_no_flame_is_narrower_than_those_it_holds(analysis):
     nodes = [build_flame(analysis.measured.sampled.window, analysis.measured.code)]
     assert nodes[0].seconds == pytest.approx(analysis.report.window.seconds)
     for node in nodes:

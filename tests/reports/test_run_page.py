@@ -3,9 +3,11 @@
 import re
 
 import pytest
-from helpers import load_report, trainprof
+from click.testing import CliRunner
+from helpers import load_report
 from msgspec import structs
 
+from trainprof.cli import main
 from trainprof.profiler.analysis.samples.lines import Code
 from trainprof.profiler.analysis.schema import Experiment, OutOfMemory
 from trainprof.reports.pages import html
@@ -205,7 +207,8 @@ def test_an_estimate_is_labelled_as_one(show, analysis):
 
 def test_an_imported_gpu_trace_has_its_device_and_kernels(show, shared, tmp_path):
     trace = shared / "traces" / "mi250_toy.json.gz"
-    assert trainprof("import", trace, "-o", tmp_path / "run").returncode == 0
+    result = CliRunner().invoke(main, ["import", str(trace), "-o", str(tmp_path / "run")])
+    assert result.exit_code == 0, result.output
     page = show((tmp_path / "run" / "report.html").read_text("utf-8"))
     assert "imported trace" in page.inner_text(".masthead")
     assert re.search(r"was busy for <?\d+% of the trace", page.inner_text("#device"))

@@ -33,7 +33,7 @@ def test_speedscope_opens_it_and_lists_our_functions_and_phases(speedscope, prof
     tab.set_viewport_size({"width": 1200, "height": ROW_PIXELS * (len(set().union(*stacks)) + 10)})
     tab.goto((speedscope / "index.html").as_uri())
     tab.set_input_files("input[type=file]", profile)
-    tab.wait_for_selector("text=window 2:8")
+    tab.wait_for_selector("text=window 2:12")
     tab.click("text=Sandwich")
     for name in ("keep_books", "think_in_forward", "compute", "other"):
         expect(tab.get_by_text(name, exact=True).first).to_be_visible(timeout=60_000)

@@ -10,16 +10,9 @@ from collections import Counter
 import pytest
 from helpers import PHASES, SCRIPTS, execute, list_warnings, profile_command, python, trainprof
 
-pytestmark = pytest.mark.xdist_group("outputs")
+pytestmark = pytest.mark.xdist_group("pages")
 
-WINDOW = ("--window", "2:12")
 ITERATIONS = 24
-
-
-@pytest.fixture(scope="module")
-def full(tmp_path_factory):
-    """A run with every instrument on."""
-    return profile_command(tmp_path_factory.mktemp("full"), python("hot_spots.py"), WINDOW)
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +23,10 @@ def denied(tmp_path_factory):
     py_spy.write_text('#!/bin/sh\necho "Permission Denied" >&2\nexit 1\n')
     py_spy.chmod(0o755)
     env = {"TRAINPROF_PY_SPY": py_spy}
-    return profile_command(scratch, python("hot_spots.py"), [*WINDOW, "--no-trace"], env)
+    return profile_command(scratch, python("hot_spots.py"), ("--window", "2:12", "--no-trace"), env)
 
 
-@pytest.fixture(params=["full", "denied"])
+@pytest.fixture(params=["real_run", "denied"])
 def sampled(request):
     return request.getfixturevalue(request.param)
 
@@ -70,22 +63,22 @@ def weigh_roots(stacks, *functions):
     return roots
 
 
-def test_the_json_report_keeps_its_contract(full):
-    report = full.report
+def test_the_json_report_keeps_its_contract(real_run):
+    report = real_run.report
     assert report.keys() >= {"format", "device", "ranks", "findings", "plan", "warnings"}
     assert (report["complete"], report["exit_code"], report["iterations"]) == (True, 0, ITERATIONS)
     assert report["setup_seconds"] >= 0.5  # The script spins for that long before it trains.
     assert report["window"]["phases"]["plotting"].items() >= {"seconds": 0, "share": 0}.items()
 
 
-def test_the_summary_gives_phases_hot_lines_and_the_next_command(full):
+def test_the_summary_gives_phases_hot_lines_and_the_next_command(real_run):
     for expected in ("data", "compute", "validation", "other", "ms", "%", "trainprof view"):
-        assert expected in full.stderr
-    assert re.search(r"(hot_spots|toy)\.py:\d+", full.stderr)
+        assert expected in real_run.stderr
+    assert re.search(r"(hot_spots|toy)\.py:\d+", real_run.stderr)
 
 
-def test_report_prints_the_summary_to_stdout_without_importing_torch(full):
-    result = trainprof("report", full.folder, env={"PYTHONPROFILEIMPORTTIME": 1})
+def test_report_prints_the_summary_to_stdout_without_importing_torch(real_run):
+    result = trainprof("report", real_run.folder, env={"PYTHONPROFILEIMPORTTIME": 1})
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
 
     assert result.returncode == 0
@@ -94,22 +87,22 @@ def test_report_prints_the_summary_to_stdout_without_importing_torch(full):
     assert "torch" not in imported
 
 
-def test_the_html_report_names_the_phases(full):
-    page = (full.folder / "report.html").read_text()
+def test_the_html_report_names_the_phases(real_run):
+    page = (real_run.folder / "report.html").read_text()
     assert all(phase in page for phase in ("data", "compute", "validation"))
 
 
-def test_the_trace_has_the_phases_as_annotations(full):
-    [path] = full.folder.rglob("*.trace.json*")
+def test_the_trace_has_the_phases_as_annotations(real_run):
+    [path] = real_run.folder.rglob("*.trace.json*")
     content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     names = {event.get("name") for event in json.loads(content)["traceEvents"]}
 
     assert names >= {"trainprof::data", "trainprof::compute", "aten::addmm"}
-    assert "aten::addmm" in json.dumps(full.report["operators"])
+    assert "aten::addmm" in json.dumps(real_run.report["operators"])
 
 
-def test_the_traces_phases_and_steps_nest(full):
-    document = json.loads(gzip.decompress((full.folder / "profile.trace.json.gz").read_bytes()))
+def test_the_traces_phases_and_steps_nest(real_run):
+    document = json.loads(gzip.decompress((real_run.folder / "profile.trace.json.gz").read_bytes()))
     spans = [
         (event["ts"], event["ts"] + event["dur"])
         for event in document["traceEvents"]
@@ -119,10 +112,10 @@ def test_the_traces_phases_and_steps_nest(full):
     assert [(a, b) for a in spans for b in spans if a[0] < b[0] < a[1] < b[1]] == []
 
 
-def test_traced_iterations_are_left_out_of_the_whole_run(full):
-    traced = int(full.stdout)
+def test_traced_iterations_are_left_out_of_the_whole_run(real_run):
+    traced = int(real_run.stdout)
     assert traced > 0
-    assert 10 < full.report["whole_run"]["iterations"] <= ITERATIONS - traced
+    assert 10 < real_run.report["whole_run"]["iterations"] <= ITERATIONS - traced
 
 
 def test_no_trace(denied):
@@ -151,12 +144,12 @@ def test_a_function_stands_under_its_own_phase(sampled, functions, phase):
     assert roots[phase] > 0.9 * roots.total()
 
 
-def test_workers_have_profiles_of_their_own(full):
+def test_workers_have_profiles_of_their_own(real_run):
     if not may_attach():
         pytest.skip("this machine lets no process read another's memory")
-    assert "no-py-spy" not in list_warnings(full.report)
-    assert weigh_roots(read_stacks(full, workers=True), "collate_in_worker")
-    assert not weigh_roots(read_stacks(full), "collate_in_worker")
+    assert "no-py-spy" not in list_warnings(real_run.report)
+    assert weigh_roots(read_stacks(real_run, workers=True), "collate_in_worker")
+    assert not weigh_roots(read_stacks(real_run), "collate_in_worker")
 
 
 def test_a_denied_py_spy_gets_a_warning_with_the_remedy(denied):
@@ -165,19 +158,19 @@ def test_a_denied_py_spy_gets_a_warning_with_the_remedy(denied):
     assert (denied.report["complete"], denied.strays) == (True, [])
 
 
-def test_view_without_node_or_a_browser_says_what_to_copy_and_where_to_open_it(full, tmp_path):
+def test_view_without_node_or_a_browser_says_what_to_copy_and_where_to_open_it(real_run, tmp_path):
     env = {"PATH": tmp_path, "BROWSER": None, "DISPLAY": None, "WAYLAND_DISPLAY": None}
-    result = trainprof("view", full.folder, env=env)
+    result = trainprof("view", real_run.folder, env=env)
 
     assert result.returncode == 0
-    assert str(full.folder / "profile.speedscope.json") in result.stdout + result.stderr
+    assert str(real_run.folder / "profile.speedscope.json") in result.stdout + result.stderr
     assert "speedscope.app" in result.stdout + result.stderr
 
 
-def test_a_run_folder_is_not_overwritten(full):
-    before = {path: path.stat().st_mtime_ns for path in full.folder.rglob("*")}
-    result = trainprof("run", "-o", full.folder, "--", sys.executable, SCRIPTS / "plain.py", 5)
+def test_a_run_folder_is_not_overwritten(real_run):
+    before = {path: path.stat().st_mtime_ns for path in real_run.folder.rglob("*")}
+    result = trainprof("run", "-o", real_run.folder, "--", sys.executable, SCRIPTS / "plain.py", 5)
 
     assert result.returncode in (1, 2)
     assert (result.stdout, len(result.stderr.splitlines())) == ("", 1)
-    assert {path: path.stat().st_mtime_ns for path in full.folder.rglob("*")} == before
+    assert {path: path.stat().st_mtime_ns for path in real_run.folder.rglob("*")} == before

@@ -50,7 +50,7 @@ writable_option = click.option(
     multiple=True,
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
-    help="Let a run that is cut short write to this folder for real. You can repeat it.",
+    help="Let a run that is cut short write to this folder for real.",
 )
 allow_option = click.option(
     "--allow",
@@ -58,7 +58,7 @@ allow_option = click.option(
     multiple=True,
     metavar="HOST|PROGRAM|native",
     help="Let a run that is cut short write to this host, run this program, or start where native "
-    "code cannot be confined. You can repeat it.",
+    "code cannot be confined.",
 )
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as one JSON document."

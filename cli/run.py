@@ -63,7 +63,7 @@ _STOP_NOTICE = "This run is cut short, so the files that the script writes are d
     multiple=True,
     metavar="PHASE=FUNCTION",
     callback=parsed_by(parse_assignments),
-    help="Count a function's time as a phase, as in data=get_batch. You can repeat it.",
+    help="Count a function's time as a phase, as in data=get_batch.",
 )
 @writable_option
 @allow_option

@@ -27,7 +27,7 @@ def _option(flags: str, help: str, **settings: Any) -> Callable[[Any], Any]:
 
 target_option = _option(
     "--target targets",
-    "Predict this column of a CSV. You can repeat it. The default is the one numeric column.",
+    "Give this once for each column of a CSV to predict. The default is the one numeric column.",
     multiple=True,
     metavar="NAME",
 )

@@ -95,8 +95,7 @@ def join_world(device_name: str) -> Iterator[World]:
     try:
         yield World(device, dist.get_rank(), dist.get_world_size())
         if not joined:
-            # Until this, a gloo thread may still hold the last collective's tensor. If it frees
-            # that while Python exits, the process aborts.
+            # A rank that exits while gloo's threads are still at work can abort.
             dist.barrier()
     finally:
         if not joined:

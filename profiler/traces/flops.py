@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .events import GRAPH_LAUNCH, Trace
 from .formulas import FORMULAS, MOVES_NOTHING, count_arithmetic, count_bytes
-from .intervals import Floats, Ints, Mask, find_outermost, pick, sum_by
+from .intervals import Floats, Ints, Mask, find_outermost, pick
 from .precision import match_format, match_matrix_kernels
 from .shapes import describe_shapes
 
@@ -78,13 +78,6 @@ def count_work(trace: Trace) -> Work:
         owner=owner,
         has_hidden_work=bool((launchers[launches >= 0] < 0).any()),
     )
-
-
-def measure_device_seconds(trace: Trace) -> Floats | None:
-    """For each operator row, the device time of what it launched itself. None with no device."""
-    if not len(trace.device):
-        return None
-    return sum_by(trace.launchers, trace.device.duration_ns, len(trace.operators)) / 1e9
 
 
 def _match_callers(parents: Ints, called: Mask) -> Mask:

@@ -3,7 +3,6 @@
 A column that points to rows of another uses -1 for "none".
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,9 +34,6 @@ class Intervals:
 
     def __len__(self) -> int:
         return len(self.start_ns)
-
-    def __iter__(self) -> Iterator[tuple[int, int]]:
-        return zip(self.start_ns.tolist(), self.end_ns.tolist(), strict=True)
 
     def __or__(self, other: "Intervals") -> "Intervals":
         return Intervals.merge(

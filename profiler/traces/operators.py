@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .events import Kind, Trace
-from .intervals import Floats, Ints, pick, sum_by
+from .intervals import Ints, pick, sum_by
 from .phases import PhaseMap, Spans
 
 
@@ -41,18 +41,17 @@ def tabulate_operators(trace: Trace, spans: Spans | None = None) -> list[Operato
     children = np.bincount(parents + 1, minlength=len(operators) + 1)
     repeat = (pick(operators.name, parents) == operators.name) & (children[parents + 1] == 1)
     calls = np.bincount(groups[~repeat], minlength=len(keys))
-    total = _sum_seconds(groups[~repeat], duration_ns[~repeat], len(keys))
-    self_ns = duration_ns - sum_by(parents, duration_ns, len(operators))
-    own = _sum_seconds(groups, self_ns, len(keys))
-    device = _sum_seconds(pick(groups, trace.launchers), trace.device.duration_ns, len(keys))
+    total_ns = sum_by(groups[~repeat], duration_ns[~repeat], len(keys))
+    self_ns = sum_by(groups, duration_ns - sum_by(parents, duration_ns, len(operators)), len(keys))
+    device_ns = sum_by(pick(groups, trace.launchers), trace.device.duration_ns, len(keys))
     rows = [
         Operator(
             name=trace.names[name],
             phase=phase,
             calls=int(calls[row]),
-            self_seconds=own[row],
-            total_seconds=total[row],
-            device_seconds=device[row] if len(trace.device) else None,
+            self_seconds=float(self_ns[row]) / 1e9,
+            total_seconds=float(total_ns[row]) / 1e9,
+            device_seconds=float(device_ns[row]) / 1e9 if len(trace.device) else None,
         )
         for row, (name, phase) in enumerate(keys)
     ]
@@ -66,12 +65,10 @@ def tabulate_kernels(trace: Trace, spans: Spans | None = None) -> list[Kernel]:
     launched_in = pick(phases.locate(trace.runtime.start_ns), trace.launches)
     keys, groups = _group(device.name, launched_in, phases)
     kinds = dict(zip(device.name.data, device.kind.data, strict=True))
-    calls = np.bincount(groups)
-    seconds = _sum_seconds(groups, device.duration_ns, len(keys))
+    calls = np.bincount(groups).tolist()
+    seconds = (sum_by(groups, device.duration_ns, len(keys)) / 1e9).tolist()
     rows = [
-        Kernel(
-            trace.names[name], Kind(kinds[name]).name.lower(), phase, int(calls[row]), seconds[row]
-        )
+        Kernel(trace.names[name], Kind(kinds[name]).name.lower(), phase, calls[row], seconds[row])
         for row, (name, phase) in enumerate(keys)
     ]
     return sorted(rows, key=lambda row: (-row.device_seconds, row.name))
@@ -86,7 +83,3 @@ def _group(
     distinct = np.unique(codes)
     keys = [(code // width, phases.name(code % width - 1)) for code in distinct.tolist()]
     return keys, np.searchsorted(distinct, codes)
-
-
-def _sum_seconds(groups: Ints, durations_ns: Ints | Floats, count: int) -> list[float]:
-    return [total / 1e9 for total in sum_by(groups, durations_ns, count).tolist()]

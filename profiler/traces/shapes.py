@@ -50,7 +50,7 @@ class Input(NamedTuple):
 
     @property
     def layout(self) -> str | None:
-        """contiguous, channels-last, transposed, strided or sparse. None if it is not known."""
+        """contiguous, channels-last, strided or sparse. None if it is not known."""
         if self.strides is None or self.dtype is None:
             return None
         if len(self.strides) != len(self.dims):
@@ -58,10 +58,8 @@ class Input(NamedTuple):
         axes = list(range(len(self.dims)))
         if self._is_packed(axes):
             return "contiguous"
-        if len(axes) in (4, 5) and self._is_packed([0, *axes[2:], 1]):
-            return "channels-last"
-        by_stride = sorted(axes, key=self.strides.__getitem__, reverse=True)
-        return "transposed" if self._is_packed(by_stride) else "strided"
+        is_channels_last = len(axes) in (4, 5) and self._is_packed([0, *axes[2:], 1])
+        return "channels-last" if is_channels_last else "strided"
 
     def _is_packed(self, axes: list[int]) -> bool:
         expected = 1

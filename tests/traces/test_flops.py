@@ -8,7 +8,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 from traces.builders import call, event, kernel, op, shaped
 
-from trainprof.profiler.traces import count_work, measure_device_seconds, read_trace
+from trainprof.profiler.traces import count_work, read_trace
 
 
 @pytest.fixture
@@ -118,7 +118,7 @@ def test_views_move_nothing_and_layouts_are_told(record):
     work = count_work(trace)
     assert (count_flops(trace), work.moved_bytes.sum()) == (0, 4 * (240 + 240 + 72))
     layouts = [trace.read_inputs(find_rows(trace, n)[0])[0].layout for n in ("relu", "exp", "sum")]
-    assert layouts == ["channels-last", "transposed", "strided"]
+    assert layouts == ["channels-last", "strided", "strided"]
 
 
 def test_what_cannot_be_counted_is_not_zero(record):
@@ -172,7 +172,7 @@ def test_kernels_that_no_formula_explains_are_unknown(make_trace):
     assert np.isnan(count_work(trace).flops).tolist() == [True]
 
 
-def test_device_time_goes_to_the_launcher(make_trace):
+def test_a_product_owns_what_it_calls_and_its_kernel_tells_tf32(make_trace):
     trace = make_trace(
         shaped("aten::mm", 0, 4, (2, 2), (2, 2)),
         op("aten::copy_", 1, 2),
@@ -180,6 +180,6 @@ def test_device_time_goes_to_the_launcher(make_trace):
         *kernel("gemm_tf32", (3, 4), (4, 9)),
     )
     work = count_work(trace)
-    assert measure_device_seconds(trace).tolist() == [5, 1]
+    assert trace.launchers.tolist() == [1, 0]
     assert work.owner.tolist() == [0, 0]
     assert work.precision[0] == "tf32"

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ...store.rates import read_rates
 from ...store.records import TraceEnd
-from ...traces import Trace, Work, count_work, measure_device_seconds
+from ...traces import Trace, Work, count_work
 from ...traces.events import ATEN, BACKWARD_NODE
 from ...traces.gpu_rates import find_peaks
 from ...traces.intervals import Ints, Mask, find_latest, find_outermost, pick, sum_by
@@ -189,10 +189,10 @@ def _tabulate(trace: Trace, work: Work, offset_ns: int) -> pd.DataFrame:
     call = find_outermost(parents, trace.match(operators, ATEN))
     # A view, or an operator that only calls others, is entered under the one that Python called.
     holder = np.where(work.owner >= 0, work.owner, np.where(call >= 0, call, own))
-    lengths = operators.duration_ns / 1e9
-    self_seconds = lengths - sum_by(parents, lengths, count)
-    host_seconds = np.bincount(holder, self_seconds, count)
-    launched = measure_device_seconds(trace)
+    if len(trace.device):
+        own_ns = sum_by(trace.launchers, trace.device.duration_ns, count)
+    else:
+        own_ns = operators.duration_ns - sum_by(parents, operators.duration_ns, count)
 
     node = find_outermost(parents, trace.match(operators, BACKWARD_NODE))
     sequence = pick(operators.sequence, node)
@@ -207,7 +207,7 @@ def _tabulate(trace: Trace, work: Work, offset_ns: int) -> pd.DataFrame:
             "precision": pd.Series(work.precision, dtype=object),
             "flops": work.flops,
             "moved_bytes": work.moved_bytes,
-            "seconds": host_seconds if launched is None else np.bincount(holder, launched, count),
+            "seconds": sum_by(holder, own_ns, count) / 1e9,
             "call": pd.Series(names[named], dtype=object),
             "is_call": (call == own) & (node < 0),
             "start_ns": operators.start_ns - offset_ns,

@@ -88,9 +88,7 @@ def _read_setup(process: Process, timeline: Timeline, seconds: float | None) -> 
 def _name_setup_part(stack: Stack) -> str:
     if any(function == "_find_and_load" for _, _, function in stack):
         return "imports"
-    if is_in_loader(stack):
-        return "data"
-    return ""
+    return "data" if is_in_loader(stack) else ""
 
 
 def _read_workers(process: Process, timeline: Timeline) -> dict[str, list[Sample]]:

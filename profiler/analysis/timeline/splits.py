@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-import numpy as np
 import pandas as pd
 
 from ...inside import protocol
@@ -12,7 +11,7 @@ from ...store.records import AuditEnd, AuditStart, TraceEnd, TraceStart
 from ...store.run import Process
 from ..samples.placement import Sample, is_well_seen
 from ..schema import PhaseTime, Split, Window
-from .labels import COMMUNICATION, WAIT, Label
+from .labels import COMMUNICATION, WAIT, Label, sum_phases
 from .timeline import Timeline
 
 NOT_MEASURED = PhaseTime(None, None, None, {})
@@ -65,16 +64,8 @@ def split_window(timeline: Timeline, start: int, stop: int, samples: list[Sample
 def split_job(
     seconds: dict[Label, float], iterations: int, known: Collection[str], samples: list[Sample]
 ) -> Split:
-    """A phase that took no time is not measured, unless it is among those `known` to take none."""
-    total, phases = sum(seconds.values()), {}
-    ranked = sorted(seconds.items(), key=lambda each: -each[1])
-    for phase in PHASES:
-        parts = {label.part: each for label, each in ranked if label.phase == phase}
-        whole = sum(parts.values(), 0.0)
-        parts.pop("", None)
-        is_known = whole or phase in known
-        phases[phase] = PhaseTime(whole, whole / total, None, parts) if is_known else NOT_MEASURED
-    return Split(iterations, total, _with_loading(Split(iterations, total, phases), samples))
+    split = _split(seconds, iterations, known, occurrences={})
+    return Split(iterations, split.seconds, _with_loading(split, samples))
 
 
 def sum_parts(samples: Iterable[Sample], measured: Collection[str] = ()) -> dict[str, float]:
@@ -101,14 +92,25 @@ def _with_loading(split: Split, samples: list[Sample]) -> dict[str, PhaseTime]:
 
 def split_iterations(timeline: Timeline, rows: pd.DataFrame) -> Split:
     table, labels = rows.to_numpy(), [Label(*label) for label in rows.columns.to_flat_index()]
-    sums, total = table.sum(axis=0), float(table.sum())
-    phases = {}
-    for phase in PHASES:
-        columns = [n for n in np.argsort(-sums) if labels[n].phase == phase]
-        parts = {labels[n].part: float(sums[n]) for n in columns if labels[n].part and sums[n]}
-        seconds = float(sums[columns].sum())
-        occurrences = int(table[:, columns].any(axis=1).sum())
-        phases[phase] = PhaseTime(seconds, seconds / total if total else None, occurrences, parts)
-    if not any(timeline.seconds[label].any() for label in labels if label.phase == "data"):
-        phases["data"] = NOT_MEASURED
-    return Split(len(rows), total, phases)
+    has_data = any(timeline.seconds[label].any() for label in labels if label.phase == "data")
+    columns = {phase: [label.phase == phase for label in labels] for phase in PHASES}
+    occurrences = {phase: int(table[:, own].any(axis=1).sum()) for phase, own in columns.items()}
+    seconds = dict(zip(labels, table.sum(axis=0).tolist(), strict=True))
+    return _split(seconds, len(rows), PHASES if has_data else list_known_phases(True), occurrences)
+
+
+def _split(
+    seconds: dict[Label, float],
+    iterations: int,
+    known: Collection[str],
+    occurrences: dict[str, int],
+) -> Split:
+    """A phase that took no time is not measured, unless it is among those `known` to take none."""
+    total, phases = sum(seconds.values()), dict.fromkeys(PHASES, NOT_MEASURED)
+    ranked = sorted(seconds.items(), key=lambda each: -each[1])
+    for phase, whole in sum_phases(seconds).items():
+        if whole or phase in known:
+            parts = {x.part: each for x, each in ranked if x.phase == phase and x.part and each}
+            share = whole / total if total else None
+            phases[phase] = PhaseTime(whole, share, occurrences.get(phase), parts)
+    return Split(iterations, total, phases)

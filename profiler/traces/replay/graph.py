@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..events import BACKWARD, Events, Trace
+from ..events import BACKWARD, Trace
 from ..intervals import Floats, Ints, Mask
 from ..landmarks import find_main_thread
 from ..phases import PhaseMap, Span, Spans
@@ -52,10 +52,6 @@ class Graph:
 
     def match_stretches(self, *labels: str) -> Mask:
         return np.isin(self.label, [n for n, label in enumerate(self.labels) if label in labels])
-
-    def match_within(self, events: Events) -> Mask:
-        """Which stretches begin within one of these host events."""
-        return events.merge().holds(self.instants_ns[:-1])
 
     def match_launched(self, stretches: Mask) -> Mask:
         """Which device events were launched at the end of one of these stretches."""

@@ -44,10 +44,8 @@ class Replay:
     def recorded_seconds(self) -> list[float]:
         """Each step as recorded, from the end of all earlier work to the end of its own."""
         graph = self._graph
-        recorded = Schedule(
-            graph.instants_ns.astype(float), graph.streams.events.end_ns.astype(float)
-        )
-        return [step_ns / 1e9 for step_ns in self._measure_steps(recorded).tolist()]
+        times_ns = graph.instants_ns.astype(float), graph.streams.events.end_ns.astype(float)
+        return [step_ns / 1e9 for step_ns in self._measure_steps(Schedule(*times_ns)).tolist()]
 
     @property
     def replayed_seconds(self) -> list[float]:

@@ -107,7 +107,8 @@ def _plan_graph_model(graph: Graph) -> Edit | None:
     trace = graph.trace
     if trace.match(trace.runtime, GRAPH_LAUNCH).any():
         return lambda _durations, _doubt: None
-    eager = graph.match_within(trace.find(trace.operators, f"{ACCUMULATION}|{_LOSS_OPERATOR}"))
+    outside = trace.find(trace.operators, f"{ACCUMULATION}|{_LOSS_OPERATOR}")
+    eager = outside.merge().holds(graph.instants_ns[:-1])
     passes = [graph.match_stretches(name) for name in ("forward", "backward")]
     captured = (passes[0] | passes[1]) & ~eager
     if (capture := _plan_capture(graph, captured)) is None:

@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional
 
 from trainprof.profiler.inside.patches import Patches
-from trainprof.profiler.inside.trials.dropout import mute_dropout
+from trainprof.profiler.inside.trials.seeds import mute_dropout
 
 
 @pytest.fixture
@@ -31,8 +31,9 @@ def test_muted_dropout_shows_it(muted):
     assert measure_effect_of_padding(is_masked=False) > 0.1
 
 
-def test_muted_dropout_still_draws_its_mask(muted):
+@pytest.mark.parametrize(("args", "kwargs"), [((0.5,), {}), ((), {"p": 0.5}), ((), {})])
+def test_muted_dropout_drops_nothing_but_still_draws_its_mask(muted, args, kwargs):
     before = torch.get_rng_state()
 
-    assert functional.dropout(torch.ones(1000), p=0.5).all()
+    assert functional.dropout(torch.ones(1000), *args, **kwargs).all()
     assert not torch.equal(before, torch.get_rng_state())

@@ -19,7 +19,7 @@ from .replay import Replay
 
 TURNS = 3
 
-_ENOUGH_NS = 5 * 10**9
+_ENOUGH_NS = 5 * 10**9  # After this long, no further turn is begun.
 # A warning that the script has had once would come again, from the frames that a mode adds.
 _ADDED_FRAMES = rf"{__package__}\.|torch\.overrides|<unknown>"
 
@@ -31,9 +31,10 @@ class Audit:
         self._replay: Replay | None = None
         self._kind, self._turns, self._started_ns = TRAINING, 0, 0
         self._thread = 0
-        self._quiet = ExitStack()
-        self._side_calls: Counter[int] = Counter()  # by site, the training turns that made one
-        self._in_turn: set[int] = set()
+        self._warning_filter = ExitStack()
+        # A side call is a model's call without gradients.
+        self._side_calls: Counter[int] = Counter()  # by site, the training turns that had one
+        self._side_calls_in_turn: set[int] = set()
         self._side_site: int | None = None
 
     @property
@@ -56,8 +57,8 @@ class Audit:
         if self._calls is not None and self._kind == SIDE:
             self.finish()
         elif self._calls is not None:
-            self._side_calls.update(self._in_turn)
-            self._in_turn.clear()
+            self._side_calls.update(self._side_calls_in_turn)
+            self._side_calls_in_turn.clear()
             self._next_turn(self._calls)
 
     def finish(self) -> None:
@@ -72,16 +73,16 @@ class Audit:
             loop.clock.journal.note("fact", name="audit", value=calls.record.describe())
 
     def abandon(self) -> None:
-        """In a forked child too."""
+        """Stop without noting anything. It works in a forked child too."""
         calls, self._calls = self._calls, None
         if calls is not None and get_ident() == self._thread:
             calls.stop()
         if self._replay is not None:
             self._replay.restore()
-        self._quiet.close()
+        self._warning_filter.close()
 
     def _fail(self, error: Exception) -> None:
-        """An odd script costs the audit, and no more."""
+        """A fault here ends the audit, but not the rest of the capture."""
         journal = self._loop.clock.journal
         if self._calls is not None:
             cause = f"{type(error).__name__}: {journal.hide(str(error))}"
@@ -96,7 +97,7 @@ class Audit:
         with loop.clock.overhead():
             self._calls, self._thread = Calls(Record(loop, self._fail)), get_ident()
             self._kind, self._turns, self._started_ns = kind, 0, loop.clock.now()
-            self._quiet.enter_context(ignoring_warnings(_ADDED_FRAMES))
+            self._warning_filter.enter_context(ignoring_warnings(_ADDED_FRAMES))
             # Compiled code is guarded on the modes that are set.
             self._calls.start(with_operators=not count_graphs())
         self._calls.begin_turn(kind)
@@ -114,14 +115,14 @@ class Audit:
             self._replay.on_turn()
 
     def _on_late_boundary(self, _: int) -> None:
-        """The session no longer listens."""
+        """Ends the audit of a side pass that began after the session stopped listening."""
         self._loop.counter.on_boundary = None
         self.finish()
 
     def _on_side_forward(self, site: int) -> None:
-        """A model is called without gradients. A teacher is in every iteration, unlike this."""
+        """It marks a side pass unless it came in every training turn, as a teacher's call does."""
         if self._calls is not None and self._kind == TRAINING:
-            self._in_turn.add(site)
+            self._side_calls_in_turn.add(site)
         elif self._calls is not None and site == self._side_site:
             self._next_turn(self._calls)
         elif self._side_site is None and self._side_calls[site] < max(1, self._turns):

@@ -8,22 +8,22 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 from .. import frames
 from ..hiding.known import is_number
 from ..probes.process import list_library_folders
-from .operators import LEAST_NS, Operators
-from .record import FUNCTION, LINE, LOADING, MODULE, Place, Record, Turn
+from .operators import Operators
+from .record import FUNCTION, LEAST_STEP_NS, LINE, LOADING, MODULE, Instant, Place, Record, Turn
 from .statements import Statement, map_statements, read_arguments, read_values
 from .values import fingerprint, list_tensors, measure, measure_chunk, measure_distinct
 
-_MOST_WATCHES = 1000  # of one function or line, in a turn
+_MOST_REPEATS = 1000  # of one function or line, in a turn
 _MOST_CALLS = 500_000  # Every Python call is slowed a little.
-_MOST_SETTINGS = 6
+_MOST_SETTINGS = 6  # of a library's function: its arguments that are numbers or switches
 _TORCH = f"{os.sep}torch{os.sep}"
-# They leave their fast path if a mode is set, and that would change the last digits.
+# These leave their fast path if a mode is set, and that would change the last digits.
 _FAST_PATHS = tuple(
     f"{each}.forward"
     for each in ("MultiheadAttention", "TransformerEncoder", "TransformerEncoderLayer")
@@ -31,7 +31,7 @@ _FAST_PATHS = tuple(
 _FETCHES = ("_MapDatasetFetcher.fetch", "_IterableDatasetFetcher.fetch")
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
-Ending = Callable[[FrameType, Any], None]
+Ending = Callable[[Any], None]  # It is called with a function's result, as that returns.
 
 
 class Calls:
@@ -48,13 +48,13 @@ class Calls:
         self._counts: Counter[object] = Counter()
         self._modules = 0  # that are running
         self._inputs: dict[int, list[tuple[tuple[int, ...], int | None]]] = {}  # by module
-        self._on_call = record.guard(self._see_call)
+        self._on_call = record.guard(self._trace_call)
 
     def start(self, with_operators: bool) -> None:
         self.is_on, self._has_mode, self._calls = True, with_operators, 0
         for frame in frames.walk(sys._getframe()):
             if self.is_users(frame.f_code.co_filename):
-                frame.f_trace = _Watch(self, frame)
+                frame.f_trace = _FrameTracer(self, frame)
         if with_operators:
             self.operators.push()
         sys.settrace(self._on_call)
@@ -64,18 +64,18 @@ class Calls:
         record, self.is_on = self.record, False
         record.end_turn()
         with record.loop.torch._C.DisableTorchFunction():
-            self.operators.keep_living()
+            self.operators.note_living_tensors()
         if self.operators.remove() or not record.is_busy:
             self._has_mode = False
         if not self._has_mode and sys.gettrace() is self._on_call:
             sys.settrace(None)
         for frame in frames.walk(sys._getframe()):
-            if isinstance(frame.f_trace, _Watch):
+            if isinstance(frame.f_trace, _FrameTracer):
                 frame.f_trace = frame.f_trace.close()
 
-    def begin_turn(self, kind: str) -> Turn | None:
+    def begin_turn(self, kind: str) -> None:
         self._counts.clear()
-        return self.record.begin_turn(kind)
+        self.record.begin_turn(kind)
 
     def find_place(self, frame: FrameType) -> Place | None:
         """The innermost of the user's lines."""
@@ -86,9 +86,9 @@ class Calls:
 
     def has_room_for(self, key: object) -> bool:
         self._counts[key] += 1
-        return self._counts[key] <= _MOST_WATCHES
+        return self._counts[key] <= _MOST_REPEATS
 
-    def _see_call(self, frame: FrameType, *_: object) -> _Watch | None:
+    def _trace_call(self, frame: FrameType, *_: object) -> _FrameTracer | None:
         record, code = self.record, frame.f_code
         if record.is_busy or code.co_filename.startswith(frames.OWN_FOLDER):
             return None
@@ -98,15 +98,15 @@ class Calls:
             self.stop()
         elif name == "swap_tensors":  # It refuses a tensor that has a weak reference.
             with record.working():
-                self.operators.keep_living()
+                self.operators.note_living_tensors()
         elif name in _FAST_PATHS and self._has_mode:
-            return _Watch(self, frame, self._step_aside(frame))
+            return _FrameTracer(self, frame, self._suspend_mode(frame))
         elif name in _FETCHES:
-            return _Watch(self, frame, self._watch_fetch(frame))
+            return _FrameTracer(self, frame, self._watch_fetch(frame))
         elif record.turn is not None and self._is_wanted(frame) and self.has_room_for(code):
             with record.working():
                 ending = None if code.co_flags & _SUSPENDS else self._watch_call(frame)
-                return _Watch(self, frame, ending)
+                return _FrameTracer(self, frame, ending)
         return None
 
     def _is_wanted(self, frame: FrameType) -> bool:
@@ -118,17 +118,14 @@ class Calls:
         if _TORCH in code.co_filename and not code.co_filename.endswith("serialization.py"):
             return False
         is_step_of_loading = code.co_name in ("__getitem__", "__call__")
-        return self._is_called_by_user(frame) or bool(
-            turn and turn.kind == LOADING and is_step_of_loading
-        )
+        is_loading = turn is not None and turn.kind == LOADING
+        return self._is_called_by_user(frame) or (is_loading and is_step_of_loading)
 
     def _is_called_by_user(self, frame: FrameType) -> bool:
         for each in frames.walk(frame.f_back):
             code = each.f_code
-            if (
-                not code.co_filename.startswith(frames.OWN_FOLDER)
-                and "call_impl" not in code.co_name
-            ):
+            is_ours = code.co_filename.startswith(frames.OWN_FOLDER)
+            if not is_ours and "call_impl" not in code.co_name:
                 return self.is_users(code.co_filename)
         return False
 
@@ -140,28 +137,22 @@ class Calls:
         key: object = code
         if code.co_qualname == "Module._call_impl":
             kind, name, key = MODULE, type(inputs["self"]).__name__, id(inputs["self"])
-            length = self._measure_growth(inputs) if record.may_look else 0
+            length = self._measure_growth(inputs) if record.may_read_values else 0
             self._modules += 1
-        plain = (x for x in inputs.items() if type(x[1]) in (bool, int, float))
-        settings = {x: y for x, y in plain if type(y) is bool or is_number(str(y))}
-        shown = (
-            {} if self.is_users(code.co_filename) else dict([*settings.items()][:_MOST_SETTINGS])
-        )
-        site, turn = record.site((key, place), kind, name, place, settings=shown), record.turn
+        settings = {} if self.is_users(code.co_filename) else _list_settings(inputs)
+        site, turn = record.site((key, place), kind, name, place, settings=settings), record.turn
 
-        def end(_: FrameType, result: Any) -> None:
-            self._modules -= kind == MODULE
-            times = start, record.now()
-            if times[1][1] - start[1] >= LEAST_NS and record.turn is turn:
-                has_gradient = any(each.requires_grad for each in list_tensors(result))
-                is_module = kind == MODULE and record.may_look
-                rows = (
-                    measure_distinct((inputs["args"], inputs["kwargs"]), result) if is_module else 1
-                )
-                record.add_step(site, times, inputs, result, None, has_gradient, length, rows)
+        def on_return(result: Any) -> None:
+            if kind == MODULE:
+                self._modules -= 1
+            end, distinct = record.now(), 1.0
+            if end.net_ns - start.net_ns >= LEAST_STEP_NS and record.turn is turn:
+                if kind == MODULE and record.may_read_values:
+                    distinct = measure_distinct((inputs["args"], inputs["kwargs"]), result)
+                record.add_step(site, start, end, inputs, result, length=length, distinct=distinct)
 
         start = record.now()
-        return end
+        return on_return
 
     def _measure_growth(self, inputs: dict[str, Any]) -> int:
         """The length of an input that is the last call's with one more item, as in generation."""
@@ -172,25 +163,22 @@ class Calls:
             for axis in (1, 0):
                 # With a cache, the mask still grows, but the tokens come one at a time.
                 is_whole = all(each.shape[axis] > 1 for each in tensors)
-                is_longer = is_whole and tensor.shape[axis] == shape[axis] + 1
-                if (
-                    is_longer
-                    and known
-                    and fingerprint(tensor.narrow(axis, 0, shape[axis])) == known
-                ):
+                if not (known and is_whole and tensor.shape[axis] == shape[axis] + 1):
+                    continue
+                if fingerprint(tensor.narrow(axis, 0, shape[axis])) == known:
                     return int(tensor.shape[axis])
         return 0
 
-    def _step_aside(self, frame: FrameType) -> Ending | None:
+    def _suspend_mode(self, frame: FrameType) -> Ending | None:
         if not self.operators.remove():
             return None
         with self.record.working():
             self.operators.add_reader(read_arguments(frame))
-        return lambda *_: self.operators.push()
+        return lambda _: self.operators.push()
 
     def _watch_fetch(self, frame: FrameType) -> Ending | None:
         record, outer = self.record, self.record.turn
-        if (outer is not None and outer.kind == LOADING) or not record.may_look:
+        if (outer is not None and outer.kind == LOADING) or not record.may_read_values:
             return None
         indices = read_arguments(frame)["possibly_batched_index"]
         if (turn := record.begin_turn(LOADING)) is None:
@@ -198,40 +186,49 @@ class Calls:
             return None
         counts, self._counts = self._counts, Counter()
 
-        def end(_: FrameType, batch: Any) -> None:
+        def on_return(batch: Any) -> None:
             record.end_turn()
             turn.indices, turn.result = record.number(indices, True), record.number(batch, True)
             turn.sample_bytes = measure(batch)[0] // (len(indices) if type(indices) is list else 1)
             record.turn, self._counts = outer, counts
 
-        return end
+        return on_return
 
 
-class _Watch:
+def _list_settings(arguments: dict[str, Any]) -> dict[str, Any]:
+    settings = [
+        (name, value)
+        for name, value in arguments.items()
+        if type(value) is bool or (type(value) in (int, float) and is_number(str(value)))
+    ]
+    return dict(settings[:_MOST_SETTINGS])
+
+
+class _FrameTracer:
     """One frame's trace function."""
 
     def __init__(self, calls: Calls, frame: FrameType, ending: Ending | None = None) -> None:
         self._calls = calls
         self._ending = ending
         self._earlier = (
-            frame.f_trace.close() if isinstance(frame.f_trace, _Watch) else frame.f_trace
+            frame.f_trace.close() if isinstance(frame.f_trace, _FrameTracer) else frame.f_trace
         )
         file = frame.f_code.co_filename
         is_plain = calls.is_users(file) and not frame.f_code.co_name.endswith(("comp>", "expr>"))
         self._statements = map_statements(file) if is_plain else {}
-        self._open: tuple[Statement, Turn, list[Any], tuple[int, int]] | None = None
-        self._see = calls.record.guard(_Watch._see_event)
+        self._open: tuple[Statement, Turn, list[Any], Instant] | None = None
+        self._on_event = calls.record.guard(_FrameTracer._trace_event)
 
     def __call__(self, frame: FrameType, event: str, value: Any) -> None:
         if event == "return" or (self._statements and not self._calls.record.is_busy):
-            self._see(self, frame, event, value)
+            self._on_event(self, frame, event, value)
 
     def close(self) -> Any:
-        """It returns what the frame held before."""
+        """Returns the trace function that the frame had before."""
         self._open = self._ending = None
         return self._earlier
 
-    def _see_event(self, frame: FrameType, event: str, value: Any) -> None:
+    def _trace_event(self, frame: FrameType, event: str, value: Any) -> None:
         calls, record = self._calls, self._calls.record
         statement = self._statements.get(frame.f_lineno) if event == "line" else None
         if not calls.is_on or event == "exception":
@@ -250,20 +247,19 @@ class _Watch:
                 self._open = statement, record.turn, inputs, record.now()
             if ending:
                 self._ending = None
-                ending(frame, value)
+                ending(value)
 
     def _end_statement(self, frame: FrameType, returned: Any) -> None:
         record, opened, self._open = self._calls.record, self._open, None
         if opened is None:
             return
         (statement, turn, inputs, start), end = opened, record.now()
-        if end[1] - start[1] < LEAST_NS or record.turn is not turn:
+        if end.net_ns - start.net_ns < LEAST_STEP_NS or record.turn is not turn:
             return
-        code: CodeType = frame.f_code
+        code = frame.f_code
         place = code.co_filename, statement.line, code.co_qualname
         result = read_values(frame, statement.writes) if statement.writes else returned
         chunk = max(map(measure_chunk, inputs), default=(0, []))
         name = "chunk" if chunk[0] > measure(result)[0] else ""
         site = record.site((place, name), LINE, name, place)
-        has_gradient = any(each.requires_grad for each in list_tensors(result))
-        record.add_step(site, (start, end), inputs, result, chunk if name else None, has_gradient)
+        record.add_step(site, start, end, inputs, result, size=chunk if name else None)

@@ -15,14 +15,14 @@ from typing import Any
 
 from ..patches import Function, Patches
 from ..rehearsal.for_loops import LoopIterator
+from ..rehearsal.loaders import LOADER_ITERATOR, MAP_STYLE
 from .calls import Calls
 
-_ITERATOR = "torch.utils.data.dataloader:_BaseDataLoaderIter"
-_MOST_SECONDS = 15.0
+_FORK_TIMEOUT_SECONDS = 15.0
 
 
 class Replay:
-    """The first fetch of the second turn and that of the third give the two batches."""
+    """The first fetch of the second turn and that of the third give the same samples."""
 
     def __init__(self, calls: Calls, list_loops: Callable[[], list[LoopIterator]]) -> None:
         self._list_loops = list_loops
@@ -35,8 +35,8 @@ class Replay:
         self._is_due = False
 
     def install(self) -> None:
-        self._patches.wrap(f"{_ITERATOR}._next_index", self._wrap_indices)
-        self._patches.wrap(f"{_ITERATOR}.__next__", self._wrap_next)
+        self._patches.wrap(f"{LOADER_ITERATOR}._next_index", self._wrap_indices)
+        self._patches.wrap(f"{LOADER_ITERATOR}.__next__", self._wrap_next)
 
     def restore(self) -> None:
         self._patches.restore()
@@ -79,10 +79,12 @@ class Replay:
         return wrapper
 
     def _replace(self, iterator: Any) -> list[Any]:
+        """The batch to give in place of the fetched one, or an empty list."""
         drawn = self._drawn.get(id(iterator._dataset), [])
-        # An epoch's last batch may be short, and a model may mind where that one comes.
+        # An epoch's last batch may be short, and a model may depend on where that one comes.
         is_usual = len({len(each) if type(each) is list else 1 for each in drawn}) == 1
-        if not (is_usual and self._loop.torch.is_grad_enabled()) or iterator._dataset_kind:
+        is_map_style = iterator._dataset_kind == MAP_STYLE
+        if not (is_usual and is_map_style and self._loop.torch.is_grad_enabled()):
             return []
         if self._batches is None and len(drawn) > 1:
             self._batches, self._dataset = [], id(iterator._dataset)
@@ -97,8 +99,8 @@ class Replay:
         """A data set that workers read may not expect the main process, so a fork reads it."""
         record, data = self._calls.record, self._loop.torch.utils.data
         options = iterator._auto_collation, iterator._collate_fn, iterator._drop_last
-        fetcher = data._DatasetKind.create_fetcher(0, iterator._dataset, *options)
-        known = len(record.turns)
+        fetcher = data._DatasetKind.create_fetcher(MAP_STYLE, iterator._dataset, *options)
+        known_turns, known_sites = len(record.turns), len(record.sites)
 
         def load() -> list[Any]:
             return [fetcher.fetch(each) for each in (other, indices, indices)][1:]
@@ -108,11 +110,10 @@ class Replay:
             self._loop.device_timer, record.is_busy = None, False
             fetcher.fetch(other[:1] if type(other) is list else other)  # Files open on first use.
             self._calls.start(with_operators=False)
-            return load(), record.turns[known:], [*record.sites.values()][known_sites:]
+            return load(), record.turns[known_turns:], [*record.sites.values()][known_sites:]
 
         if not iterator._num_workers:
             return load()
-        known_sites = len(record.sites)
         with record.working():
             batches, turns, sites = _run_in_fork(load_as_worker)
         record.turns += turns
@@ -134,7 +135,7 @@ def _run_in_fork(function: Callable[[], object]) -> Any:
     os.close(writing)
     try:
         with open(reading, "rb") as pipe:
-            if not select.select([pipe], [], [], _MOST_SECONDS)[0]:
+            if not select.select([pipe], [], [], _FORK_TIMEOUT_SECONDS)[0]:
                 raise TimeoutError
             return pickle.load(pipe)
     finally:

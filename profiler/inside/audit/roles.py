@@ -26,25 +26,26 @@ _NAMES = {
     BACKWARD: "backward grad",
 }
 _ROLES = {name: role for role, names in _NAMES.items() for name in names.split()}
-_IGNORED = -100
+_DEFAULT_IGNORE_INDEX = -100
 
 
 def find_role(name: str, args: Any, kwargs: Any, result: Any) -> tuple[str, float, float]:
-    """And the shares of its first input's values and rows that it reads."""
-    name = name.strip("_") if name.strip("_") in _ROLES else name
-    name = name.strip("_")[1:] if name.startswith(("__r", "__i")) and name not in _ROLES else name
+    """Its role, and the shares of its first input's values and rows that it reads."""
+    if (bare := name.strip("_")) in _ROLES:
+        name = bare
+    elif name.startswith(("__r", "__i")):  # such as `__radd__` and `__iadd__`
+        name = bare[1:]
     role = _ROLES.get(name, OTHER)
     if name in ("cross_entropy", "nll_loss"):
         target = args[1] if len(args) > 1 else kwargs["target"]
-        share = _mean(target != kwargs.get("ignore_index", _IGNORED))
+        share = _share_true(target != kwargs.get("ignore_index", _DEFAULT_IGNORE_INDEX))
         return ROWWISE, share, share
     if role == SELECTION:
         source = args[0]
         if name == "diag" and source.ndim < 2:
             return OTHER, 1.0, 1.0
-        share = min(
-            1.0, max(result.numel(), min(source.shape) * (name == "trace")) / source.numel()
-        )
+        selected = min(source.shape) if name == "trace" else result.numel()
+        share = min(1.0, selected / source.numel())
         has_rows = source.ndim > 1 and result.shape[-1:] == source.shape[-1:] and "diag" not in name
         return role, share, share if has_rows else 1.0
     if name == "mul" or (name == "masked_fill" and args[2:] == (0,)):
@@ -58,10 +59,10 @@ def _measure_mask(name: str, args: Any, result: Any) -> tuple[float, float]:
     if not masks or (len(masks) < 2 and not result.requires_grad):
         return 1.0, 1.0
     mask = min(reversed(masks), key=lambda each: each.numel())
-    share = _mean(mask == 0) if name == "masked_fill" else _mean(mask != 0)
+    share = _share_true(mask == 0) if name == "masked_fill" else _share_true(mask != 0)
     is_for_rows = mask.shape[-1] == 1 or result.ndim <= 2
     return (share, share) if is_for_rows and share else (1.0, 1.0)
 
 
-def _mean(flags: Any) -> float:
+def _share_true(flags: Any) -> float:
     return float(flags.count_nonzero() / max(1, flags.numel()))

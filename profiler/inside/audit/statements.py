@@ -22,7 +22,7 @@ class Statement(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def map_statements(file: str) -> dict[int, Statement]:
-    """Those that assign or return, by each of their lines."""
+    """The statements that assign or return, by each of their lines."""
     try:
         nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
     except (SyntaxError, ValueError):
@@ -38,7 +38,7 @@ def map_statements(file: str) -> dict[int, Statement]:
 
 
 def read_values(frame: FrameType, paths: list[Path]) -> list[Any]:
-    """Without running any of the script's code. A method or a property stands for its object."""
+    """It runs none of the script's code. A method or a property stands for its object."""
     variables, code = open_variables(frame), frame.f_code
     own = (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
     values = []
@@ -48,12 +48,13 @@ def read_values(frame: FrameType, paths: list[Path]) -> list[Any]:
             if (member := _read_attribute(value, name)) is MISSING:
                 break
             value = member
-        values += [value] * (value is not MISSING)
+        if value is not MISSING:
+            values.append(value)
     return values
 
 
 def read_arguments(frame: FrameType) -> dict[str, Any]:
-    """Of a function that is just beginning."""
+    """The function must be just beginning."""
     variables = open_variables(frame)
     found = ((name, variables.get(name)) for name in frame.f_code.co_varnames)
     return {name: value for name, value in found if value is not MISSING}

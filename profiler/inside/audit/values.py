@@ -17,11 +17,12 @@ from typing import Any
 
 from .. import frames
 
-_MOST_PARTS = 2000  # of one value. A longer list or table is known by some of its entries.
-_MOST_ENTRIES = 64
+_MOST_PARTS = 2000  # of one value, beyond which it is unknown
+_MOST_ENTRIES, _SAMPLED_ENTRIES = 64, 8  # A longer list or table is known by some of its entries.
 _MOST_DEPTH = 8
-_SAMPLED_VALUES = 4096
-_LEAST_ROWS = 4
+_SAMPLED_VALUES = 4096  # of a tensor
+_LEAST_ROWS = 4  # of a batch, to look for copies among them
+_NUMBER_BYTES = 8
 _MOST_PICKLED_BYTES = 2**26
 _NAMED = (ModuleType, FunctionType, BuiltinFunctionType, type, enum.Enum)
 _PLAIN = (numbers.Number, str, bytes, range, slice, os.PathLike, type(None), type(...))
@@ -39,7 +40,7 @@ def fingerprint(value: Any, is_result: bool = False) -> int | None:
     unknown, as is any object whose state cannot be seen.
     """
     try:
-        parts = tuple(_Walk(is_result).list_parts(value, 0))
+        parts = tuple(_Fingerprinter(is_result).list_parts(value, 0))
     except Exception:
         return None
     return hash(parts) if any(parts) or not is_result else None
@@ -63,7 +64,7 @@ def measure(value: Any, depth: int = 3) -> tuple[int, list[int]]:
         if package in ("torch", "numpy", "pyarrow") and hasattr(type(value), "nbytes"):
             return int(value.nbytes), [*map(int, getattr(value, "shape", ()))]
         if package == "pandas":
-            return 8 * int(value.size), [*value.shape]
+            return _NUMBER_BYTES * int(value.size), [*value.shape]
         if package == "PIL" and _is_decoded(value):
             return math.prod(value.size) * len(value.getbands()), [*value.size[::-1]]
     except Exception:
@@ -73,7 +74,7 @@ def measure(value: Any, depth: int = 3) -> tuple[int, list[int]]:
     if depth and isinstance(value, _SEQUENCES + _TABLES) and (items := _sample(value)):
         sizes = [measure(each, depth - 1) for each in items]
         return sum(each for each, _ in sizes) * len(value) // len(items), max(sizes)[1]
-    return 8 * isinstance(value, numbers.Number), []
+    return (_NUMBER_BYTES if isinstance(value, numbers.Number) else 0), []
 
 
 def measure_chunk(value: Any) -> tuple[int, list[int]]:
@@ -95,10 +96,10 @@ def measure_distinct(inputs: Any, result: Any) -> float:
         rows = [x.reshape(count, -1) for x in (*given, outputs[0].detach())]
         *given, made = (x[:, :: 1 + x.shape[1] // _MOST_PARTS].cpu().double() for x in rows)
         kinds, kind = torch.cat(given, 1).unique(dim=0, return_inverse=True)
-        if kinds.min() == kinds.max():  # Such data only stands in for the real.
+        if kinds.min() == kinds.max():  # Constant data is a stand-in for real data.
             return 1.0
         example = made.new_zeros(len(kinds), made.shape[1]).index_copy_(0, kind, made)
-        return len(kinds) / count if example[kind].allclose(made, 1e-4, 1e-5) else 1.0
+        return len(kinds) / count if example[kind].allclose(made, rtol=1e-4, atol=1e-5) else 1.0
     except Exception:
         return 1.0
 
@@ -108,9 +109,8 @@ def _package_of(value: Any) -> str:
 
 
 def _is_decoded(image: Any) -> bool:
-    return any(vars(image).get(name) is not None for name in ("_im", "im")) and not vars(image).get(
-        "tile"
-    )
+    has_pixels = any(vars(image).get(name) is not None for name in ("_im", "im"))
+    return has_pixels and not vars(image).get("tile")
 
 
 def _sample(items: Any) -> list[Any]:
@@ -118,7 +118,7 @@ def _sample(items: Any) -> list[Any]:
     return list(items[:: 1 + len(items) // _MOST_ENTRIES])
 
 
-class _Walk:
+class _Fingerprinter:
     def __init__(self, may_sample: bool) -> None:
         self._may_sample = may_sample
         self._left = _MOST_PARTS
@@ -152,7 +152,7 @@ class _Walk:
         elif isinstance(value, _SEQUENCES + _TABLES):
             entries = list(value.items() if isinstance(value, _TABLES) else value)
             is_sampled = self._may_sample and len(entries) > _MOST_ENTRIES
-            for each in entries[:: 1 + len(entries) // 8] if is_sampled else entries:
+            for each in entries[:: 1 + len(entries) // _SAMPLED_ENTRIES] if is_sampled else entries:
                 yield from self.list_parts(each, depth + 1)
             yield is_sampled and len(entries)
         elif isinstance(value, MethodType):
@@ -193,12 +193,12 @@ def _of_array(array: Any) -> object:
 
 
 def _choose_steps(shape: tuple[int, ...]) -> tuple[slice, ...]:
-    steps = [1] * len(shape)
-    while math.prod(lengths := [-(-a // b) for a, b in zip(shape, steps, strict=True)]) > (
-        _SAMPLED_VALUES
-    ):
+    """Strides that leave no more than `_SAMPLED_VALUES` of a tensor."""
+    steps, lengths = [1] * len(shape), list(shape)
+    while math.prod(lengths) > _SAMPLED_VALUES:
         longest = lengths.index(max(lengths))
         steps[longest] = 2 * steps[longest] + 1
+        lengths[longest] = math.ceil(shape[longest] / steps[longest])
     return tuple(slice(None, None, step) for step in steps)
 
 

@@ -23,7 +23,8 @@ _SYSTEM_SOCKETS = re.compile(
     r"(/var)?/run/(nscd|systemd/(resolve|userdb|journal)|nvidia-[\w-]+|user/\d+/wayland-\d+)(/|$)"
     r"|/var/lib/sss/|/dev/log$|@?/tmp/\.X11-unix/|.*/nvidia-mps/|@cuda-uvmfd-"
 )
-_ENTRY = re.compile(r"(?:\w+://)?(?:\[(.+)\]|([^:/]+))(?::(\d+))?/?")
+# [SCHEME://]HOST[:PORT], where HOST may be an IPv6 address in brackets
+_HOST_AND_PORT = re.compile(r"(?:\w+://)?(?:\[(.+)\]|([^:/]+))(?::(\d+))?/?")
 
 
 class Hosts:
@@ -32,11 +33,12 @@ class Hosts:
         self._allowed = [each for each in allowed if each != NATIVE and not shutil.which(each)]
 
     def is_open(self, address: Address) -> bool:
+        """Whether it is allowed, the system's, another machine's rank, or part of the job."""
         if self.is_allowed(address) or self.is_system(address):
             return True
         if not isinstance(address, str) and not processes.is_local(address[0]):
-            is_of_ranks = address[1] >= _FIRST_PICKED_PORT or address[1] in self.store_ports
-            return bool(self.store_ports) and is_of_ranks
+            is_rank_port = address[1] >= _FIRST_PICKED_PORT or address[1] in self.store_ports
+            return bool(self.store_ports) and is_rank_port
         return processes.find_guarded_listener(address) is not None
 
     def is_system(self, address: Address) -> bool:
@@ -58,7 +60,7 @@ class Hosts:
 
 
 def split_host(text: str) -> tuple[str, int | None]:
-    found = _ENTRY.fullmatch(text.lower())
+    found = _HOST_AND_PORT.fullmatch(text.lower())
     if found is None:
         return text.lower(), None
     return found[1] or found[2], int(found[3]) if found[3] else None

@@ -18,12 +18,12 @@ def guard_process(encoded: str) -> None:
     log = GuardLog(settings.notes)
     # Capture steps aside after a fault. A guard that did so would leave the job unguarded.
     patches = Patches(log.end_for_fault)
-    # Bytecode would go to scratch space, and reads beside it would take the slow way.
+    # Bytecode would go to scratch space, and reads in a folder with changes are slower.
     sys.dont_write_bytecode = True
     if _is_supervised(settings):
         os.register_at_fork(after_in_child=lambda: messages.tell(messages.HOOKED))
     else:
-        from .fallback.install import guard_python_calls, is_sandboxed
+        from .fallback import guard_python_calls, is_sandboxed
 
         if NATIVE not in settings.allowed and not is_sandboxed(settings):
             log.end_run(UNCONFINED)

@@ -13,7 +13,7 @@ from ..hiding.messages import describe_error
 from ..journal import Journal
 
 Place = tuple[str, int]
-_LAUNCHER_SECONDS = 10
+_KILL_WAIT_SECONDS = 10  # for the launcher, which sees the note and kills the job
 
 
 class GuardLog:
@@ -42,7 +42,7 @@ class GuardLog:
         """Wait to be killed. The script could catch an exception, and find another way."""
         try:
             self.note_ended(reason, _find_users_line())
-            time.sleep(_LAUNCHER_SECONDS)
+            time.sleep(_KILL_WAIT_SECONDS)
         finally:
             posix._exit(1)
 

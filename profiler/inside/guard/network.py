@@ -18,7 +18,8 @@ from .log import GuardLog
 if TYPE_CHECKING:
     from .hosts import Address, Hosts
 
-_HEAD_BYTES = 2**16
+_HEAD_BYTES = 2**16  # of each send, that are looked at
+# An HTTP request's method, target and headers, at the start or after another request's headers.
 _REQUEST = re.compile(rb"(?:\A|(?<=\r\n\r\n))([A-Z]+) (\S+) HTTP/1\.[01]\r\n((?:[^\r\n]+\r\n)*)")
 _HOST = re.compile(r"^host: *(\S+)", re.IGNORECASE | re.MULTILINE)
 _HAS_BODY = re.compile(r"^(content-length: *[1-9]|transfer-encoding:)", re.I | re.MULTILINE)
@@ -35,16 +36,21 @@ _READS = re.compile(
     r"|POST sts\.([\w-]+\.)?amazonaws\.com /$"
     r"|PUT \S+ /latest/api/token$"
 )
-_SOCKET_SENDERS = ("socket:socket.send", "socket:socket.sendall", "socket:socket.sendmsg")
-_TLS_SENDERS = ("ssl:SSLSocket.send", "ssl:SSLSocket.write")
-_OPENSSL_SENDERS = ("OpenSSL.SSL:Connection.send", "OpenSSL.SSL:Connection.sendall")
-_STORES = ("torch:_C._distributed_c10d.TCPStore.__init__",)
+_SENDERS = (
+    *("socket:socket.send", "socket:socket.sendall", "socket:socket.sendmsg"),
+    *("ssl:SSLSocket.send", "ssl:SSLSocket.write"),
+    *("OpenSSL.SSL:Connection.send", "OpenSSL.SSL:Connection.sendall"),
+)
+_RENDEZVOUS = (
+    "torch.distributed.distributed_c10d:init_process_group",
+    "torch:_C._distributed_c10d.TCPStore.__init__",
+)
 
 
 class _Connection:
     def __init__(self, address: Address) -> None:
         self.address = address
-        self.is_open = False  # to anything
+        self.is_open = False  # Nothing more that is sent on it is checked.
         self.expects_body = False
 
 
@@ -62,15 +68,14 @@ class Network:
     def install(self, patches: Patches) -> None:
         for name in ("connect", "connect_ex"):
             patches.wrap(f"socket:socket.{name}", _preceded_by(self._on_connect))
-        for path in (*_SOCKET_SENDERS, *_TLS_SENDERS, *_OPENSSL_SENDERS):
+        for path in _SENDERS:
             patches.wrap(path, _preceded_by(self._on_send))
         patches.wrap("os:write", _preceded_by(self._on_write))
         patches.wrap("socket:socket.sendto", _preceded_by(self._on_datagram))
         patches.wrap("ssl:SSLObject.write", _preceded_by(self._on_session_write))
         patches.wrap("socket:getaddrinfo", self._wrap_lookup)
-        patches.wrap("torch.distributed.distributed_c10d:init_process_group", _preceded_by(_meet))
-        for path in _STORES:
-            patches.wrap(path, _preceded_by(_meet))
+        for path in _RENDEZVOUS:
+            patches.wrap(path, _preceded_by(_on_rendezvous))
 
     @property
     def _hosts(self) -> Hosts:
@@ -126,17 +131,18 @@ class Network:
             for method, target, headers in _REQUEST.findall(head):
                 texts = (each.decode("latin-1") for each in (method, target, headers))
                 self._check_request(connection, *texts)
-        elif head.startswith(_TLS_HELLO) or not connection.expects_body:
-            if not (head.startswith(_TLS_HELLO) or self._is_open(connection.address, descriptor)):
+        elif head.startswith(_TLS_HELLO):
+            connection.is_open = True  # What it will carry is checked before it is encrypted.
+        elif not connection.expects_body:
+            if not self._is_open(connection.address, descriptor):
                 self._refuse("it was about to send data that may be a write to", connection.address)
-            if not head.startswith(_TLS_HELLO):
-                self._open_addresses.add(connection.address)
+            self._open_addresses.add(connection.address)
             connection.is_open = True
 
     def _check_request(
         self, connection: _Connection, method: str, target: str, headers: str
     ) -> None:
-        """Even a server of the job's own counts: a rank or a worker does not speak HTTP."""
+        """This holds even for the job's own servers, since no rank or worker speaks HTTP."""
         from .hosts import split_host
 
         address = connection.address
@@ -155,15 +161,14 @@ class Network:
         if isinstance(address, str):
             is_temporary = self._temporary and address.startswith(self._temporary)
             return bool(is_temporary) or is_guarded_peer(descriptor) or self._hosts.is_open(address)
-        if self._hosts.is_allowed(self._name(address)) or self._hosts.is_allowed(address):
+        if self._hosts.is_allowed(self._with_host_name(address)) or self._hosts.is_allowed(address):
+            return True
+        if self._hosts.is_system(address):
             return True
         # A server in this very process is no rank or worker.
-        return self._hosts.is_system(address) or find_guarded_listener(address) not in (
-            None,
-            os.getpid(),
-        )
+        return find_guarded_listener(address) not in (None, os.getpid())
 
-    def _name(self, address: Address) -> Address:
+    def _with_host_name(self, address: Address) -> Address:
         if isinstance(address, str):
             return address
         return self._names.get(address[0], address[0]), address[1]
@@ -174,7 +179,7 @@ class Network:
         from .programs import is_trusted
 
         if not (os.path.isdir("/proc") and is_trusted(list_lineage(os.getpid()), self._allowed)):
-            self._log.end_run(describe_refusal(action, self._name(address)))
+            self._log.end_run(describe_refusal(action, self._with_host_name(address)))
 
 
 def _preceded_by(check: Function) -> Callable[[Function], Function]:
@@ -204,7 +209,7 @@ def _read_head(data: Any) -> bytes:
         return b"".join(map(_read_head, data)) if isinstance(data, (list, tuple)) else b"?"
 
 
-def _meet(*arguments: Any, **named: Any) -> None:
+def _on_rendezvous(*arguments: Any, **named: Any) -> None:
     """Ranks are about to find each other. Tell the supervisor if some are on other machines."""
     from .processes import is_local
 
@@ -218,6 +223,6 @@ def _meet(*arguments: Any, **named: Any) -> None:
     counts = [os.environ.get(name) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE")]
     nodes = os.environ.get("SLURM_NNODES") or os.environ.get("GROUP_WORLD_SIZE")
     is_loopback = re.fullmatch(r"localhost|127\..*|::1", str(host or "localhost"))
-    is_single = nodes == "1" or (counts[1] and counts[0] == counts[1])
-    if not is_loopback and (not is_single or not is_local(str(host))):
+    is_one_node = nodes == "1" or (counts[1] and counts[0] == counts[1])
+    if not is_loopback and (not is_one_node or not is_local(str(host))):
         messages.tell(f"/{port}{messages.SPANS_NODES}")

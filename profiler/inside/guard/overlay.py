@@ -4,6 +4,8 @@
 one counts as removed. `SCRATCH/lists/PATH/.list` stands for a real folder whose names have changed.
 All state is on disk, so ranks on other machines share the one view.
 
+A path is *resolved* if it is absolute and passes through no link.
+
 This module calls `posix`, since without a supervisor the functions of `os` lead here.
 """
 
@@ -40,17 +42,18 @@ from .settings import GuardSettings
 MOST_COPIED_BYTES = 2 * 2**30
 
 _GONE, _LIST = ".gone", "/.list"
+_COPY_BLOCK_BYTES = 2**20
 
 
 class Overlay:
     def __init__(self, settings: GuardSettings, refuse: Callable[[str], NoReturn]) -> None:
         self._refuse = refuse
-        self.changes = 0  # rises with each that this process makes
+        self.changes = 0  # how many this process has made
         self.leftovers: set[str] = set()  # what had to be real, and must go at the end
         scratch = settings.scratch
-        self._files, self._gone, self._lists = (
-            f"{scratch}/{x}" for x in ("files", "gone", "lists")
-        )
+        self._files = scratch + "/files"
+        self._gone = scratch + "/gone"
+        self._lists = scratch + "/lists"
         self._links_changed = scratch + "/links-changed"
         self._has_changed_links = False
         folders = filter(None, (scratch, settings.notes, settings.temporary, *settings.writable))
@@ -61,9 +64,9 @@ class Overlay:
 
     def find(self, path: str, follow: bool = True) -> str:
         """The path to read in place of `path`."""
-        resolved, is_plain = self._resolve(path, follow)
+        resolved, is_direct = self._resolve(path, follow)
         found = self._locate(resolved)
-        return path if is_plain and found == resolved else found
+        return path if is_direct and found == resolved else found
 
     def claim(self, path: str, keep: bool = True, follow: bool = True) -> str:
         """The path to write in place of `path`. With `keep`, it starts with the same contents."""
@@ -74,21 +77,21 @@ class Overlay:
         resolved = self._resolve(path, follow=False)[0]
         if mode_of(self._locate(resolved)):
             raise os_error(errno.EEXIST, path)
-        return self._place(resolved)
+        return self._prepare_own_path(resolved)
 
-    def make_link(self, target: str, path: str) -> None:
+    def symlink(self, target: str, path: str) -> None:
         posix.symlink(target, self.claim_new(path))
         touch(self._links_changed)
 
-    def copy(self, source: str, path: str) -> None:
-        """In place of a hard link, through which a write would change the real file."""
+    def link(self, source: str, path: str) -> None:
+        """A write through a hard link would change the real file, so that is copied instead."""
         found, target = self.find(source), self.claim_new(path)
         if not self.is_protected(found, follow=True):
             with contextlib.suppress(OSError):
                 return posix.link(found, target)
         return self._copy(found, target)
 
-    def plant(self, path: str, data: bytes) -> None:
+    def add_file(self, path: str, data: bytes) -> None:
         """Show the job a file of ours, even in a folder that it may write for real."""
         resolved = self._resolve(path, follow=True)[0]
         if not mode_of(self._files + resolved):
@@ -104,16 +107,16 @@ class Overlay:
 
     def is_untouched(self, folder: str) -> bool:
         """Whether each name in the folder still means the real file."""
-        resolved, is_plain = self._resolve(folder + "/", follow=True)
-        is_same = is_plain or resolved == follow_links(folder, True, read_link)
+        resolved, is_direct = self._resolve(folder + "/", follow=True)
+        is_same = is_direct or resolved == follow_links(folder, True, read_link)
         return is_same and not (mode_of(self._files + resolved) or mode_of(self._gone + resolved))
 
     def find_listing(self, path: str, follow: bool, is_read: bool) -> str:
-        """As `find`, but for a folder whose names have changed, one with stand-ins of those."""
-        resolved, is_plain = self._resolve(path, follow)
+        """As `find`, but a folder whose names have changed gives one of empty stand-ins."""
+        resolved, is_direct = self._resolve(path, follow)
         found, listing = self._locate(resolved), self._lists + resolved + _LIST
         if found != resolved or not mode_of(listing):
-            return path if is_plain and found == resolved else found
+            return path if is_direct and found == resolved else found
         if is_read:
             kinds = {entry.name: kind_of(entry) for entry in posix.scandir(resolved)}
             if mode_of(self._files + resolved):
@@ -130,7 +133,7 @@ class Overlay:
             self.leftovers.add(resolved)
             self._note_change(resolved + "/", changes_names=True)
 
-    def adopt(self, path: str) -> None:
+    def allow_socket(self, path: str) -> None:
         """Let the job make a socket at this path, for real."""
         resolved = self._resolve(path, follow=False)[0]
         if not mode_of(resolved):
@@ -152,7 +155,7 @@ class Overlay:
             self.leftovers.discard(resolved)
         if mode_of(own):
             (posix.rmdir if is_folder else posix.unlink)(own)
-        self._forget(resolved, mode)
+        self._mark_gone(resolved, mode)
 
     def move(self, source: str, target: str) -> None:
         old, new = (self._resolve(path, follow=False)[0] for path in (source, target))
@@ -164,20 +167,20 @@ class Overlay:
         if replaced:
             self._check_removable(new, is_folder=stat.S_ISDIR(mode))
         tree = dict(self._walk(old))
-        self._check_size(source, sum(size_of(path) for path in tree if self._is_real(path)))
+        self._check_size(source, sum(size_of(path) for path in tree if self._is_original(path)))
         own = [self._copy_up(path, keep=True) for path in tree]
         try:
-            posix.rename(own[0], self._place(new))
+            posix.rename(own[0], self._prepare_own_path(new))
         except OSError as error:
             # The real paths may share a disk, though the scratch folder is on another.
             if error.errno != errno.EXDEV or len(own) > 1:
                 raise
-            self._copy(own[0], self._place(new))
+            self._copy(own[0], self._prepare_own_path(new))
             (posix.rmdir if stat.S_ISDIR(mode) else posix.unlink)(own[0])
         for path, was in (*tree.items(), (new, replaced)):
-            self._forget(path, was)
+            self._mark_gone(path, was)
 
-    def disguise(self, path: str) -> str:
+    def to_script_path(self, path: str) -> str:
         """The path that the script knows for one in scratch space."""
         if path.startswith(self._lists + "/"):
             return path[len(self._lists) :].replace(_LIST, "", 1) or "/"
@@ -194,7 +197,7 @@ class Overlay:
     def _resolve(self, path: str, follow: bool) -> tuple[str, bool]:
         """The absolute path without links, and whether the kernel would come to the same."""
         absolute = path if path.startswith("/") else f"{posix.getcwd()}/{path}"
-        known = self.disguise(absolute)
+        known = self.to_script_path(absolute)
         if is_device(known):
             return known, True
         self._has_changed_links = posix.access(self._links_changed, os.F_OK)
@@ -211,9 +214,10 @@ class Overlay:
 
     def _read_link(self, resolved: str) -> str | None:
         target = read_link(self._locate(resolved))
-        return target and self.disguise(target)
+        return target and self.to_script_path(target)
 
     def _locate(self, resolved: str) -> str:
+        """The job's version if it has one or has removed the real one, and else the real one."""
         own = self._files + resolved
         own_mode = mode_of(own)
         if own_mode and not stat.S_ISDIR(own_mode):
@@ -229,13 +233,14 @@ class Overlay:
         return self._has_changed_links and bool(above) and self._is_gone(above)
 
     def _is_writable(self, resolved: str) -> bool:
+        """Whether the job may write it for real."""
         if self._writable.match(resolved + "/") or is_device(resolved):
             return True
         if not resolved.startswith(SHARED_MEMORY):
             return False
         return resolved.removeprefix(SHARED_MEMORY).partition("/")[0] not in self._earlier_shared
 
-    def _is_real(self, resolved: str) -> bool:
+    def _is_original(self, resolved: str) -> bool:
         return not self._is_writable(resolved) and self._locate(resolved) == resolved
 
     def _list(self, resolved: str) -> list[str]:
@@ -253,7 +258,7 @@ class Overlay:
             for name in self._list(resolved):
                 yield from self._walk(f"{resolved}/{name}")
 
-    def _place(self, resolved: str) -> str:
+    def _prepare_own_path(self, resolved: str) -> str:
         """Where the job's version belongs, with the folders above it made."""
         if is_device(resolved):
             return resolved
@@ -265,7 +270,8 @@ class Overlay:
             self._note_change(resolved, changes_names=not mode_of(resolved))
             return self._files + resolved
         if folder + "/" == SHARED_MEMORY and not self._writable.match(resolved + "/"):
-            self.leftovers.update([] if mode_of(resolved) else [resolved])
+            if not mode_of(resolved):
+                self.leftovers.add(resolved)
         elif not mode_of(folder):
             make_folders(folder)
             self._note_change(resolved, changes_names=True)
@@ -279,8 +285,9 @@ class Overlay:
             posix.utime(self._lists + folder + _LIST)  # Python's importer goes by this time.
 
     def _copy_up(self, resolved: str, keep: bool) -> str:
-        own = self._place(resolved)
-        mode = mode_of(resolved) if self._is_real(resolved) else 0
+        """Make the job's version, if there is none yet, and return its path."""
+        own = self._prepare_own_path(resolved)
+        mode = mode_of(resolved) if self._is_original(resolved) else 0
         if is_special(mode):
             return resolved
         if stat.S_ISREG(mode) and not keep:
@@ -303,7 +310,7 @@ class Overlay:
         else:
             made = posix.open(partial, os.O_WRONLY | os.O_CREAT, stat.S_IMODE(facts.st_mode))
             with open(made, "wb") as writer, open(posix.open(source, os.O_RDONLY), "rb") as reader:
-                while block := reader.read(2**20):
+                while block := reader.read(_COPY_BLOCK_BYTES):
                     writer.write(block)
             posix.utime(partial, ns=(facts.st_atime_ns, facts.st_mtime_ns))
         posix.rename(partial, target)
@@ -324,7 +331,7 @@ class Overlay:
                 f"large to copy. To let it, add --writable {os.path.dirname(path) or '.'}"
             )
 
-    def _forget(self, resolved: str, mode: int) -> None:
+    def _mark_gone(self, resolved: str, mode: int) -> None:
         if stat.S_ISLNK(mode):
             touch(self._links_changed)
         if self._is_writable(resolved):

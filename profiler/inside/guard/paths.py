@@ -1,4 +1,4 @@
-"""The overlay's questions to the real file system, and its small changes there.
+"""Small reads and writes of the real file system, for the overlay.
 
 This module calls `posix`, since without a supervisor the functions of `os` lead to the overlay.
 """
@@ -12,7 +12,7 @@ import posix
 import stat
 from collections.abc import Callable
 
-_MOST_LINKS = 40
+_MOST_LINKS = 40  # as on Linux
 _DEVICES = ("/dev/", "/proc/", "/sys/")
 SHARED_MEMORY = "/dev/shm/"  # Data sets are kept there, and workers pass their batches.
 
@@ -44,7 +44,7 @@ def read_link(path: str) -> str | None:
 
 
 def mode_of(path: str) -> int:
-    """That of the path itself, or 0 if there is nothing."""
+    """The mode of the path itself, not of a link's target, or 0 if there is nothing."""
     try:
         return posix.lstat(path).st_mode
     except OSError:
@@ -61,7 +61,9 @@ def list_names(folder: str, suffix: str = "") -> list[str]:
 
 
 def kind_of(entry: os.DirEntry[str]) -> int:
-    return stat.S_IFLNK if entry.is_symlink() else stat.S_IFDIR if entry.is_dir() else stat.S_IFREG
+    if entry.is_symlink():
+        return stat.S_IFLNK
+    return stat.S_IFDIR if entry.is_dir() else stat.S_IFREG
 
 
 def fill_listing(listing: str, kinds: dict[str, int]) -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .settings import GUARD_VARIABLE
 
 PYTHON = re.compile(r"(python|pypy)[\d.]*\w?", re.IGNORECASE)
-_LISTENING = "0A"
+_LISTENING = "0A"  # a socket's state in /proc/net/tcp
 
 
 class Process(NamedTuple):
@@ -36,7 +36,7 @@ def describe(thread: int) -> Process:
 
 
 def read_variables(pid: int) -> dict[str, str]:
-    """Those that it was started with."""
+    """The environment that the process was started with."""
     with contextlib.suppress(OSError):
         pairs = (each.partition("=") for each in _read(f"/proc/{pid}/environ").split("\0"))
         return {name: value for name, _, value in pairs if name}
@@ -75,7 +75,7 @@ def is_guarded(pid: int) -> bool:
 
 
 def is_guarded_peer(descriptor: int) -> bool:
-    """Of a connected Unix socket. It is far quicker than finding who listens on its path."""
+    """For a connected Unix socket. This is far quicker than finding who listens on its path."""
     with contextlib.suppress(OSError, AttributeError):
         is_blocking = os.get_blocking(descriptor)
         with socket.socket(fileno=os.dup(descriptor)) as own:
@@ -90,9 +90,8 @@ def find_guarded_listener(address: tuple[str, int] | str) -> int | None:
     wanted = {f"socket:[{inode}]" for inode in _list_listeners(address)}
     for pid in sorted(_list_pids(), reverse=True) if wanted else ():
         with contextlib.suppress(OSError):
-            if "Seccomp:\t0" in _read(f"/proc/{pid}/status") and not read_variables(pid).get(
-                GUARD_VARIABLE
-            ):
+            has_no_filter = "Seccomp:\t0" in _read(f"/proc/{pid}/status")
+            if has_no_filter and not read_variables(pid).get(GUARD_VARIABLE):
                 continue  # On a busy machine, this spares reading thousands of descriptors.
             if not wanted.isdisjoint(_list_open_files(pid)) and is_guarded(pid):
                 return pid
@@ -113,7 +112,7 @@ def is_local(host: str) -> bool:
 
 
 def _list_listeners(address: tuple[str, int] | str) -> Iterator[str]:
-    """Their inodes."""
+    """The inodes of the sockets that listen on the address."""
     if isinstance(address, str):
         for row in _read_table("unix"):
             # A path is listed as it was given, which may have been from another folder.
@@ -133,12 +132,9 @@ def _list_open_files(pid: int) -> Iterator[str]:
 
 def _read_table(name: str) -> list[list[str]]:
     with contextlib.suppress(OSError):
-        return [line.split(None, 7 if name == "unix" else -1) for line in _read_lines(name)]
+        lines = _read(f"/proc/net/{name}").splitlines()[1:]
+        return [line.split(None, 7 if name == "unix" else -1) for line in lines]
     return []
-
-
-def _read_lines(table: str) -> list[str]:
-    return _read(f"/proc/net/{table}").splitlines()[1:]
 
 
 def _list_pids() -> list[int]:

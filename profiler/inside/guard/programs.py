@@ -14,7 +14,7 @@ def _any_of(names: str) -> re.Pattern[str]:
     return re.compile("|".join(names.split()))
 
 
-# What these start in turn is theirs too, such as cc1plus or git-lfs.
+# What these start in turn may run too, such as cc1plus or git-lfs.
 _COMPILERS = _any_of(r"""
     (.+-)?(gcc|g\+\+|cc|c\+\+|cpp|clang|clang\+\+|gfortran|as|ld(\.\w+)?|ar|ranlib|objdump)(-[\d.]+)?
     nvcc ptxas(-\w+)? nvlink cuobjdump nvdisasm hipcc hipconfig icpx ccache llvm-\w+ xcrun
@@ -48,6 +48,7 @@ _GIT_OPTIONS_WITH_VALUES = ("-C", "-c", "--git-dir", "--work-tree")
 _GPU_QUERY = re.compile(
     r"-[LqidlxhfmB]|-lms|--(query|format|list|id|loop|show|json|version|help).*"
 )
+_SHEBANG_BYTES = 512
 _GPU_TOOLS = ("nvidia-smi", "rocm-smi", "amd-smi")
 _GPU_SETTERS = ("set", "reset", "mig", "drain", "clocks", "boost-slider", "power-hint")
 
@@ -82,7 +83,16 @@ def find_objection(
 
 def is_trusted(lineage: Sequence[Process], allowed: Sequence[str]) -> bool:
     """Whether the process is, or works for, srun or a program that the user allowed."""
-    return _works_for(lineage, {"srun", *map(os.path.basename, allowed)})
+    trusted = {"srun", *map(os.path.basename, allowed)}
+    for process in lineage:
+        # A script's own name comes second, after its interpreter's.
+        is_script = process.is_python or _SUPERVISED.fullmatch(process.program)
+        names = {process.program, *map(os.path.basename, process.words[: 2 if is_script else 1])}
+        if any(not _runs_anything(name) for name in names & trusted):
+            return True
+        if process.is_python:
+            break
+    return False
 
 
 def _is_harmless(name: str, arguments: Sequence[str]) -> bool:
@@ -104,26 +114,14 @@ def _is_harmless_if_supervised(
 ) -> bool:
     if any(_SUPERVISED.fullmatch(name) or name.endswith((".sh", ".bash")) for name in names):
         return True
-    tools = {x.program for x in lineage if x.program == "git" or _COMPILERS.fullmatch(x.program)}
-    if tools or is_trusted(lineage, allowed):
+    is_under_tool = any(x.program == "git" or _COMPILERS.fullmatch(x.program) for x in lineage)
+    if is_under_tool or is_trusted(lineage, allowed):
         return True
     # Until a Python runs, one such as `yolo` is the job itself. After that, it may be `aws`.
     return not any(each.is_python for each in lineage) and runs_python(path)
 
 
-def _works_for(lineage: Sequence[Process], programs: set[str]) -> bool:
-    for process in lineage:
-        # A script's own name comes second, after its interpreter's.
-        is_script = process.is_python or _SUPERVISED.fullmatch(process.program)
-        names = {process.program, *map(os.path.basename, process.words[: 2 if is_script else 1])}
-        if any(not _is_general(name) for name in names & programs):
-            return True
-        if process.is_python:
-            break
-    return False
-
-
-def _is_general(name: str) -> bool:
+def _runs_anything(name: str) -> bool:
     """Allowing a shell must not allow all that it runs."""
     return bool(PYTHON.fullmatch(name) or re.fullmatch(r"(ba|da|z|k)?sh|env|xargs", name))
 
@@ -156,7 +154,7 @@ def runs_python(path: str) -> bool:
         return True
     try:
         with open(path, "rb") as file:
-            head = file.read(512)
+            head = file.read(_SHEBANG_BYTES)
     except OSError:
         return False
     # Where the interpreter's path is long, pip has sh start it from the second line.

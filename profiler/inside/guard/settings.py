@@ -17,7 +17,7 @@ class GuardSettings(NamedTuple):
     scratch: str  # takes every file that the job writes
     notes: str  # the launch's folder
     writable: list[str]  # folders that are written for real
-    caches: list[str]  # patterns for the start of a cache's own entries, which are too
+    caches: list[str]  # patterns for the start of a cache's own entries, also written for real
     allowed: list[str]  # hosts and programs
     started_ns: int  # by the time of day
     temporary: str = ""  # a real folder for temporary files, where there is no supervisor

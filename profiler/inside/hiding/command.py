@@ -9,7 +9,9 @@ from collections.abc import Sequence
 
 from .known import MASK, is_known, is_number
 
+# `--`, a long flag, a letter with a short number, or a cluster of Python's own flags
 _FLAG = re.compile(r"--|--[A-Za-z][\w.-]*|-[A-Za-z]\d{0,3}|-[bBdEIOqsSuvP]{2,3}", re.ASCII)
+# NAME=VALUE, where the name may be a flag or have one of Hydra's prefixes
 _ASSIGNMENT = re.compile(r"((?:--?|[+~]{0,2})[A-Za-z_][\w./-]*)=([^=].*)", re.ASCII | re.DOTALL)
 # Their values are kept if they are plain names, as `resnet50` and `org/model` are and no URL is.
 _SETTINGS = re.compile(
@@ -18,13 +20,13 @@ _SETTINGS = re.compile(
     r"|(mixed_)?precision|device|accelerator|strategy|attn_implementation)"
 )
 _PLAIN_NAME = re.compile(r"[\w.+-]{1,64}(/[\w.+-]{1,64})?", re.ASCII)
-_VARIABLES = re.compile(
+_HARMLESS_VARIABLES = re.compile(
     r"CUDA_VISIBLE_DEVICES|GLIBC_TUNABLES|LD_PRELOAD|MALLOC_CONF|PYTORCH_(CUDA_)?ALLOC_CONF"
 )
 
 
 def hide_command(command: Sequence[str], directory: str = "") -> list[str]:
-    """Word for word. Relative paths start at `directory`."""
+    """Each word stays or becomes a mask. Relative paths start at `directory`."""
     shown: list[str] = []
     for at, word in enumerate(command):
         previous = command[at - 1] if at else ""
@@ -49,8 +51,9 @@ def hide_command(command: Sequence[str], directory: str = "") -> list[str]:
 
 
 def hide_value(name: str, value: str, directory: str = "") -> str:
-    """That of a setting or an environment variable."""
-    return value if _VARIABLES.fullmatch(name) or _is_harmless(name, value, directory) else MASK
+    """The value is that of a setting or an environment variable."""
+    is_kept = _HARMLESS_VARIABLES.fullmatch(name) or _is_harmless(name, value, directory)
+    return value if is_kept else MASK
 
 
 def _is_flag(word: str) -> bool:

@@ -32,17 +32,17 @@ def is_known(word: str) -> bool:
 
 
 def is_number(text: str) -> bool:
-    """Whether it is a decimal number that `is_ordinary`, but for its fraction."""
+    """Whether it is a decimal number whose whole part `is_ordinary`."""
     found = _NUMBER.fullmatch(text)
     return found is not None and is_ordinary(int(found[1] or 0))
 
 
 def is_ordinary(number: int) -> bool:
     """Sizes, rates and intervals are short or round. A long, uneven number may be a PIN."""
-    twos = number & -number
+    twos = number & -number  # the largest power of two that divides it
     return (
         number < 100_000
-        or len(str(number % 10**100).rstrip("0")) <= 3
+        or len(str(number % 10**100).rstrip("0")) <= 3  # such as 1,250,000
         or (twos >= 128 and number // twos < 2048)  # such as a vocabulary of 128256
         or number & (number + 1) == 0  # such as 2**31 - 1
     )

@@ -1,4 +1,4 @@
-"""Errors, warnings and reprs. Any value may have been put into one, so each word must be known."""
+"""Hides each unknown word of an error, a warning or a repr, since any value may be in one."""
 
 from __future__ import annotations
 

@@ -13,16 +13,17 @@ from ..protocol import ANCHOR
 from ..trace_repair import repair
 from .known import MASK, WORDS, is_number
 
-_AHEAD = 1 << 21  # characters, and so the most that one event may have
-_GAP = re.compile(r"[\s,:]*")
+_AHEAD_CHARACTERS = 2**21  # that are read ahead, and so the most that one event may have
+_THREAD_ID_DIGITS = 7
+_SEPARATORS = re.compile(r"[\s,:]*")
 _TIME = re.compile(r'"ts"\s*:\s*[\d.eE+-]+')
 
 _HEADERS = ("deviceProperties", "baseTimeNanoseconds", "displayTimeUnit")
 _FIELDS = {"ph", "cat", "name", "pid", "tid", "ts", "dur", "args", "id", "bp", "s"}
 _TEXT_ARGUMENTS = {"Input type", "Collective name", "dtype"}
-_VALUE = re.compile(r"([-+\d.,\[\] ]|(?<=[\d.])e|True|False|None|inf|nan)*")
+_NUMERIC_VALUE = re.compile(r"([-+\d.,\[\] ]|(?<=[\d.])e|True|False|None|inf|nan)*")
 # The events of these categories are named by code, and never by a string of the script's.
-_OF_CODE = re.compile(
+_CODE_CATEGORIES = re.compile(
     r"([a-z\d]+_)?(kernel|runtime|driver|sync|insight)|(gpu_)?mem(cpy|set)|python_\w+"
     r"|mtia_ccp_events|hpu_op|collective_comm"
 )
@@ -30,7 +31,7 @@ _OPERATOR = re.compile(
     r"[\w.]+(::[\w.]+)+(<[\w:<>,&* ]+>)?|\w+Backward\d*|(triton|cpp)_\w*fused\w*|detach_?"
     r"|autograd::engine::evaluate_function: [\w:<>,&* ]+"
 )
-_TORCHS_OWN = re.compile(
+_TORCH_LABELS = re.compile(
     rf"{ANCHOR}|trainprof::({'|'.join(PHASES)})|ProfilerStep#\d+|(nccl|gloo|xccl|hccl):\w+|FSDP::\w+"
     r"|Optimizer\.\w+#\w+\.\w+|enumerate\(DataLoader\)#\w+\.__next__|record_param_comms"
     r"|((FullySharded|Distributed)?DataParallel)\.\w+|CompiledFunction|TorchDynamo Cache Lookup"
@@ -45,7 +46,7 @@ _TORCHS_OWN = re.compile(
 
 def hide_trace(blocks: Iterable[bytes]) -> Iterator[bytes]:
     """Raises ValueError if the blocks are not a whole trace."""
-    text, labels = _Text(blocks), _Labels()
+    text, labels = _JsonReader(blocks), _Labels()
     yield b'{"schemaVersion":1'
     if text.peek() == "[":
         yield from _copy_events(text, labels)
@@ -67,7 +68,7 @@ def hide_trace(blocks: Iterable[bytes]) -> Iterator[bytes]:
     yield b"}"
 
 
-def _copy_events(text: _Text, labels: _Labels) -> Iterator[bytes]:
+def _copy_events(text: _JsonReader, labels: _Labels) -> Iterator[bytes]:
     text.expect("[")
     yield b',"traceEvents":['
     gap = "\n"
@@ -92,7 +93,7 @@ def _hide_event(event: dict[str, Any], labels: _Labels) -> dict[str, Any]:
         hidden["args"] = _hide_arguments(arguments, labels)
     else:
         hidden.pop("args", None)
-    is_code = bool(_OF_CODE.fullmatch(category))
+    is_code = bool(_CODE_CATEGORIES.fullmatch(category))
     for key in ("pid", "tid", "id", *(() if is_code else ("cat", "name"))):
         if type(hidden.get(key)) is str:
             hidden[key] = labels.hide(hidden[key], key == "name" and "annotation" not in category)
@@ -109,7 +110,7 @@ def _hide_arguments(arguments: dict[str, Any], labels: _Labels) -> dict[str, Any
         if type(value) is int or key in _TEXT_ARGUMENTS or "'" not in repr(value):
             hidden[key] = value
         elif key == "Concrete Inputs" and isinstance(value, list):
-            hidden[key] = [each if _VALUE.fullmatch(str(each)) else "" for each in value]
+            hidden[key] = [each if _NUMERIC_VALUE.fullmatch(str(each)) else "" for each in value]
         elif key in ("name", "labels"):
             hidden[key] = labels.hide(str(value), may_be_operator=False)
     return hidden
@@ -127,20 +128,20 @@ class _Labels:
         if key not in self._shown:
             words = re.findall(r"[^\s#:]+", label)
             if (
-                _TORCHS_OWN.fullmatch(label)
+                _TORCH_LABELS.fullmatch(label)
                 or (may_be_operator and _OPERATOR.fullmatch(label))
-                or (label.isdecimal() and len(label) < 8)  # a thread's id
+                or (label.isdecimal() and len(label) <= _THREAD_ID_DIGITS)
                 or all(word.lower() in WORDS or is_number(word) for word in words)
             ):
                 self._shown[key] = label
             else:  # In old traces, these marks alone tell a label from an operator.
-                marks = "## " * label.startswith("## ")
+                marks = "## " if label.startswith("## ") else ""
                 number = self._numbers.setdefault(label, len(self._numbers) + 1)
                 self._shown[key] = f"{marks}{MASK} {number}"
         return self._shown[key]
 
 
-class _Text:
+class _JsonReader:
     """JSON that is read a value at a time."""
 
     def __init__(self, blocks: Iterable[bytes]) -> None:
@@ -150,9 +151,9 @@ class _Text:
 
     def peek(self) -> str:
         """The first character of the next value or bracket. It is empty at the end."""
-        while len(self._text) - self._at < _AHEAD and (block := next(self._blocks, "")):
+        while len(self._text) - self._at < _AHEAD_CHARACTERS and (block := next(self._blocks, "")):
             self._text, self._at = self._text[self._at :] + block, 0
-        gap = _GAP.match(self._text, self._at)
+        gap = _SEPARATORS.match(self._text, self._at)
         self._at = gap.end() if gap else self._at
         return self._text[self._at : self._at + 1]
 

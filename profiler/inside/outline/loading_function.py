@@ -7,15 +7,15 @@ from types import FunctionType
 from typing import Any
 
 from ..phases import NAMES_OF_LOADING
+from .expressions import evaluate, list_calls, list_names
 from .scopes import LOOPS, Scope, enter_call, list_running_scopes
-from .values import evaluate
 
 
 def find_loading_function(torch: Any) -> FunctionType | None:
-    """Called at an update. Of two candidates, neither is guessed at.
+    """Called at an update. None unless there is exactly one candidate.
 
-    It is a function of the user's with a telling name. Its result goes on into a model, and it
-    runs no model itself.
+    A candidate is a function of the user's with a name such as `get_batch`. Its result goes into a
+    model, and it runs no model itself.
     """
     found = set()
     for scope in list_running_scopes():
@@ -24,9 +24,8 @@ def find_loading_function(torch: Any) -> FunctionType | None:
             function = evaluate(call.func, scope.names)
             if type(function) is not FunctionType or not NAMES_OF_LOADING.search(function.__name__):
                 continue
-            if (inner := enter_call(call, scope)) and not _touches_model(
-                torch, inner.path[0], inner
-            ):
+            inner = enter_call(call, scope)
+            if inner is not None and not _touches_model(torch, inner.path[0], inner):
                 found.add(function)
     return found.pop() if len(found) == 1 else None
 
@@ -35,25 +34,17 @@ def _list_sources(torch: Any, loop: ast.AST, scope: Scope) -> list[ast.Call]:
     """The calls whose results reach a model, directly or through the loop's assignments."""
     inputs: list[ast.AST] = [
         each
-        for call in _list_calls([loop])
+        for call in list_calls([loop])
         if _runs_model(torch, call, scope)
         for each in (*call.args, *call.keywords)
     ]
     others = [node for node in ast.walk(loop) if isinstance(node, ast.Assign)]
     for each in inputs:  # It grows as it is read.
-        needed = _names(each)
-        reached = [node for node in others if needed & _names(node.targets[0])]
+        needed = list_names(each)
+        reached = [node for node in others if needed & list_names(node.targets[0])]
         others = [node for node in others if node not in reached]
         inputs += [node.value for node in reached]
-    return _list_calls(inputs)
-
-
-def _list_calls(roots: list[ast.AST]) -> list[ast.Call]:
-    return [node for root in roots for node in ast.walk(root) if isinstance(node, ast.Call)]
-
-
-def _names(node: ast.AST) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+    return list_calls(inputs)
 
 
 def _runs_model(torch: Any, call: ast.Call, scope: Scope) -> bool:

@@ -14,19 +14,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..phases import is_validation_name
-from .outline import Outline, Periodic
-from .scopes import LOOPS, Scope, enter_call, list_running_scopes
-from .values import (
+from .expressions import (
     evaluate_items,
     evaluate_number,
     evaluate_range,
     is_loader,
     is_switched_off,
+    list_calls,
+    list_names,
     name_call,
 )
+from .outline import Outline, Periodic
+from .scopes import LOOPS, Scope, enter_call, list_running_scopes
 
 READINGS = 3
-_MOST_DEPTH = 2  # of calls that are followed to find a test
+_MOST_CALL_DEPTH = 2  # of calls that are followed to find a test
 # The first that matches a call's name gives its phase.
 _NAMES_OF_PHASES = (
     ("plotting", re.compile(r"plot|savefig|draw|save_image|add_(image|figure)|visuali[sz]e")),
@@ -69,7 +71,9 @@ class LoopReader:
         turns = [self._count_turns(*each) for each in loops]
         unsized = [n for n, x in enumerate(loops) if isinstance(x[0], ast.For) and not turns[n]]
         counted = next((n for n, count in enumerate(steps) if count), None)
-        place = counted if counted is not None else unsized[-1] if unsized else len(loops) - 1
+        # The loop in which the iterations advance. Those around it count the epochs.
+        innermost = unsized[-1] if unsized else len(loops) - 1
+        place = innermost if counted is None else counted
         if counted is not None and (place == 0 or isinstance(loops[place][0], ast.While)):
             outline.most_iterations = steps[place]
         elif place or turns[place] or _reads_loader(*loops[place]):  # A generator may never end.
@@ -77,10 +81,10 @@ class LoopReader:
             outline.epoch_iterations = steps[place] or turns[place]
         for number, (loop, scope) in enumerate(loops):
             for counter, count in self._find_breaks(loop, scope):
-                is_index = number and _list_names(counter) & _list_names(_get_target(loop))
+                is_index = number and list_names(counter) & list_names(_get_target(loop))
                 field = "most_epoch_iterations" if is_index else "most_iterations"
                 setattr(outline, field, min(count, getattr(outline, field) or count))
-        return {name for loop, _ in loops[:place] for name in _list_names(_get_target(loop))}
+        return {name for loop, _ in loops[:place] for name in list_names(_get_target(loop))}
 
     def _count_steps(self, loop: ast.For | ast.While, scope: Scope) -> int | None:
         """The iterations in a loop whose counter moves in each."""
@@ -104,7 +108,7 @@ class LoopReader:
 
     def _find_breaks(self, loop: Any, scope: Scope) -> Iterator[tuple[ast.expr, int]]:
         """Each counter that ends the loop, and after how many iterations."""
-        for node in _walk(loop.body, set()):
+        for node in _walk(loop.body):
             leaves = isinstance(node, ast.If) and isinstance(node.body[-1], (ast.Break, ast.Return))
             if leaves and not is_switched_off(node.test, scope.names):
                 for test in _split_test(node.test):
@@ -114,9 +118,9 @@ class LoopReader:
     def _count_until(self, test: Any, scope: Scope) -> int | None:
         if not isinstance(test, ast.Compare):
             return None
-        pace, still = (self._measure_pace(x, scope) for x in (test.left, test.comparators[0]))
+        pace, limit_pace = (self._measure_pace(x, scope) for x in (test.left, test.comparators[0]))
         now, limit = (evaluate_number(x, scope.names) for x in (test.left, test.comparators[0]))
-        if not pace or still != 0 or now is None or limit is None or limit <= now:
+        if not pace or limit_pace != 0 or now is None or limit is None or limit <= now:
             return None
         if isinstance(test.left, ast.BinOp) and isinstance(test.left.op, ast.Mod):
             return None
@@ -139,7 +143,7 @@ class LoopReader:
                 continue
             if pace:
                 due = self._iteration + math.ceil((wanted - now) % every / pace)
-            elif _list_names(division.left) & outer_names or "epoch" in text.lower():
+            elif list_names(division.left) & outer_names or "epoch" in text.lower():
                 due = 1 + int((wanted - now) % every)
             else:
                 continue
@@ -170,10 +174,9 @@ def _find_tests(
     for place, node in enumerate(body):
         if isinstance(node, ast.If):
             yield node, body[place + 1 :], scope
-        blocks = _list_blocks(node, running)
-        for block in blocks:
+        for block in _list_blocks(node, running):
             yield from _find_tests(block, scope, running, depth)
-        if isinstance(node, (ast.Expr, ast.Assign)) and depth < _MOST_DEPTH:
+        if isinstance(node, (ast.Expr, ast.Assign)) and depth < _MOST_CALL_DEPTH:
             inner = enter_call(node.value, scope) if isinstance(node.value, ast.Call) else None
             if inner is not None and inner.path[0] not in running:
                 yield from _find_tests(inner.path[0].body, inner, running, depth + 1)
@@ -186,11 +189,11 @@ def _list_blocks(node: Any, running: set[Any]) -> list[list[ast.stmt]]:
     return []
 
 
-def _walk(body: list[ast.stmt], running: set[Any]) -> Iterator[Any]:
+def _walk(body: list[ast.stmt]) -> Iterator[Any]:
     for node in body:
         yield node
-        for block in _list_blocks(node, running):
-            yield from _walk(block, running)
+        for block in _list_blocks(node, running=set()):
+            yield from _walk(block)
 
 
 def _match_remainder(
@@ -218,10 +221,10 @@ def _split_test(test: ast.expr) -> list[Any]:
 
 def _guess_phases(body: list[ast.stmt], scope: Scope) -> dict[str, int]:
     """By the names of its calls. This serves only to name work that was not reached."""
-    tests = (x for x in _walk(body, set()) if isinstance(x, ast.If))
-    off = {y for x in tests if is_switched_off(x.test, scope.names) for y in _list_calls(x.body)}
+    tests = (x for x in _walk(body) if isinstance(x, ast.If))
+    off = {y for x in tests if is_switched_off(x.test, scope.names) for y in list_calls(x.body)}
     phases: dict[str, int] = {}
-    for call in _list_calls(body):
+    for call in list_calls(body):
         name = name_call(call)
         phase = next((x for x, names in _NAMES_OF_PHASES if names.search(name.lower())), None)
         if phase is None and name != "eval" and is_validation_name(name):  # not `model.eval()`
@@ -231,17 +234,9 @@ def _guess_phases(body: list[ast.stmt], scope: Scope) -> dict[str, int]:
     return phases or {"other": body[0].lineno}
 
 
-def _list_calls(body: list[ast.stmt]) -> list[ast.Call]:
-    return [node for each in body for node in ast.walk(each) if isinstance(node, ast.Call)]
-
-
 def _reads_loader(loop: ast.For | ast.While, scope: Scope) -> bool:
     return isinstance(loop, ast.For) and is_loader(evaluate_items(loop.iter, scope.names))
 
 
 def _get_target(loop: ast.For | ast.While) -> ast.expr:
     return loop.target if isinstance(loop, ast.For) else ast.Constant(None)
-
-
-def _list_names(node: ast.expr) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}

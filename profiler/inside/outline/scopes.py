@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from .. import frames
 from ..disguise import ignoring_warnings
-from .values import UNKNOWN, evaluate
+from .expressions import UNKNOWN, evaluate
 
 LOOPS = (ast.For, ast.While)
 
@@ -30,13 +30,9 @@ def list_running_scopes() -> list[Scope]:
     scopes = []
     for frame in frames.walk(sys._getframe()):
         file = frame.f_code.co_filename
-        if frames.is_user_file(file) and (path := find_path(file, frame.f_lineno)):
-            scopes.append(Scope(file, path, read_names(frame)))
+        if frames.is_user_file(file) and (path := _find_path(file, frame.f_lineno)):
+            scopes.append(Scope(file, path, ChainMap(_copy_locals(frame), frame.f_globals)))
     return scopes[::-1]
-
-
-def read_names(frame: FrameType) -> Mapping[str, Any]:
-    return ChainMap(_copy_locals(frame), frame.f_globals)
 
 
 def enter_call(call: ast.Call, scope: Scope) -> Scope | None:
@@ -47,7 +43,7 @@ def enter_call(call: ast.Call, scope: Scope) -> Scope | None:
     if type(function) is not FunctionType or not frames.is_user_file(function.__code__.co_filename):
         return None
     code = function.__code__
-    path = find_path(code.co_filename, code.co_firstlineno)
+    path = _find_path(code.co_filename, code.co_firstlineno)
     if not path or getattr(path[0], "name", None) != code.co_name:
         return None
     parameters, arguments = code.co_varnames[: code.co_argcount], list(call.args)
@@ -60,7 +56,7 @@ def enter_call(call: ast.Call, scope: Scope) -> Scope | None:
     return Scope(code.co_filename, path[:1], ChainMap(names, function.__globals__))
 
 
-def find_path(file: str, line: int) -> list[Any]:
+def _find_path(file: str, line: int) -> list[Any]:
     """The function or module that holds a line, then the statements around it. Empty if unread."""
     node: Any = _parse(file)
     path: list[Any] = []
@@ -103,5 +99,4 @@ def _copy_locals(frame: FrameType) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=64)
 def _list_globals_used(code: Any) -> set[str]:
-
     return {each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"}

@@ -7,37 +7,31 @@ import dataclasses
 from ..marks.clock import Clock
 from .outline import Outline
 from .plain_loop import READINGS, LoopReader
-from .trainers import Trainer, find_trainer
-
-# By the second update, the names that the loop sets after an update have their values.
-_FIRST_READING = 1
+from .trainers import read_trainer
 
 
 class Survey:
     def __init__(self, clock: Clock) -> None:
-        self.outline = Outline()
-        self.trainer: Trainer | None = None
-        self.is_done = False
         self._clock = clock
         self._reader = LoopReader()
+        self._is_done = False
 
     def on_boundary(self, completed: int) -> None:
-        if self.is_done:
+        if self._is_done:
             return
         with self._clock.overhead():
             try:
-                self._read(completed)
+                outline = self._read(completed)
             except Exception:  # Another release of a framework may keep its settings elsewhere.
-                self.outline, self.trainer, self.is_done = Outline(), None, True
-            if self.is_done:
-                value = dataclasses.asdict(self.outline)
-                self._clock.journal.note("fact", name="outline", value=value)
+                outline = Outline()
+            if outline is not None:
+                self._is_done = True
+                self._clock.journal.note("fact", name="outline", value=dataclasses.asdict(outline))
 
-    def _read(self, completed: int) -> None:
+    def _read(self, completed: int) -> Outline | None:
+        """None until it is known."""
         if completed == 0:
-            self.trainer = find_trainer()
-        if self.trainer is not None:
-            self.outline, self.is_done = self.trainer.read(), True
-        elif completed >= _FIRST_READING:
-            self.outline = self._reader.read(completed + 1)
-            self.is_done = completed + 1 >= _FIRST_READING + READINGS
+            # A plain loop is not read yet: the names that it sets after an update have no values.
+            return read_trainer()
+        outline = self._reader.read(completed + 1)
+        return outline if completed >= READINGS else None

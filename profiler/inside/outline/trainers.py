@@ -1,120 +1,103 @@
-"""Reads the settings of Lightning's and Transformers' trainers."""
+"""Reads the settings of Lightning's and Transformers' trainers, at their first update."""
 
 from __future__ import annotations
 
 import math
 import sys
-from typing import Any, Protocol
+from typing import Any
 
 from .. import frames
 from ..marks.frameworks import LIGHTNINGS
 from .outline import Outline, Periodic
 
+_Period = tuple[float, bool]  # its length, and whether that is in epochs
 
-class Trainer(Protocol):
-    def read(self) -> Outline: ...
+# (phase, the word in its settings, its function)
+_TRANSFORMERS_WORK = (
+    ("validation", "eval", "evaluate"),
+    ("checkpoint", "save", "_save_checkpoint"),
+    ("logging", "logging", "log"),
+)
 
 
-def find_trainer() -> Trainer | None:
-    """That of the running frames. Its `self` is the only local that is read."""
+def read_trainer() -> Outline | None:
+    """None if no trainer is running. Its `self` is the only local that is read."""
     for frame in frames.walk(sys._getframe()):
         module, function = frame.f_globals.get("__name__"), frame.f_code.co_name
         if module == "transformers.trainer" and function == "train":
-            return _Transformers(frame.f_locals["self"])
+            return _read_transformers(frame.f_locals["self"])
         for package in LIGHTNINGS:
             if module == f"{package}.trainer.trainer" and function == "_run_stage":
-                return _Lightning(frame.f_locals["self"], package)
+                return _read_lightning(frame.f_locals["self"], package)
     return None
 
 
-class _Transformers:
-    # (phase, the word in its settings, its function)
-    _WORK = (
-        ("validation", "eval", "evaluate"),
-        ("checkpoint", "save", "_save_checkpoint"),
-        ("logging", "logging", "log"),
-    )
-
-    def __init__(self, trainer: Any) -> None:
-        self._trainer = trainer
-        self._first_step = trainer.state.global_step
-
-    def read(self) -> Outline:
-        args, state = self._trainer.args, self._trainer.state
-        periods = {
-            word: getattr(state, f"{word}_steps", None)
-            for _, word, _ in self._WORK
-            if getattr(args, f"{word}_strategy", None) == "steps"
-        }
-        if args.save_strategy == "best":
-            periods["save"] = periods.get("eval")
-        periodic = [
-            # The last step is validated and saved whatever the period.
-            Periodic(
-                min(every, state.max_steps),
-                function=f"transformers.trainer:Trainer.{function}",
-                phases={phase: 0},
-            )
-            for phase, word, function in self._WORK
-            if (every := periods.get(word))
-        ]
-        return Outline(most_iterations=state.max_steps - self._first_step, periodic=periodic)
-
-
-class _Lightning:
-    def __init__(self, trainer: Any, package: str) -> None:
-        self._trainer = trainer
-        self._package = package
-        self._first_epoch, self._first_step = trainer.current_epoch, trainer.global_step
-
-    def read(self) -> Outline:
-        trainer, outline = self._trainer, Outline()
-        if (trainer.max_epochs or -1) > 0:
-            outline.epochs = trainer.max_epochs - self._first_epoch
-        if trainer.max_steps > 0:
-            outline.most_iterations = (trainer.max_steps - self._first_step) // self._steps_at_once
-        if math.isfinite(batches := trainer.num_training_batches):
-            outline.epoch_iterations = math.ceil(batches / trainer.accumulate_grad_batches)
-        validation = self._find_validation_period() if trainer.enable_validation else None
-        periods = (
-            ("validation", "loops.evaluation_loop:_EvaluationLoop.run", validation),
-            ("checkpoint", "trainer.trainer:Trainer.save_checkpoint", self._find_save_period()),
+def _read_transformers(trainer: Any) -> Outline:
+    args, state = trainer.args, trainer.state
+    periods = {
+        word: getattr(state, f"{word}_steps", None)
+        for _, word, _ in _TRANSFORMERS_WORK
+        if getattr(args, f"{word}_strategy", None) == "steps"
+    }
+    if args.save_strategy == "best":
+        periods["save"] = periods.get("eval")
+    periodic = [
+        # The last step is validated and saved whatever the period.
+        Periodic(
+            min(every, state.max_steps),
+            function=f"transformers.trainer:Trainer.{function}",
+            phases={phase: 0},
         )
-        outline.periodic = [
-            Periodic(*period, function=f"{self._package}.{function}", phases={phase: 0})
-            for phase, function, period in periods
-            if period is not None
-        ]
-        return outline
+        for phase, word, function in _TRANSFORMERS_WORK
+        if (every := periods.get(word))
+    ]
+    return Outline(most_iterations=state.max_steps - state.global_step, periodic=periodic)
 
-    @property
-    def _steps_at_once(self) -> int:
-        """`global_step` counts the steps of every optimizer."""
-        return max(1, len(self._trainer.optimizers))
 
-    @property
-    def _validates_by_steps(self) -> bool:
-        trainer = self._trainer
-        return trainer.val_check_batch not in (None, math.inf, trainer.num_training_batches)
+def _read_lightning(trainer: Any, package: str) -> Outline:
+    outline = Outline()
+    if (trainer.max_epochs or -1) > 0:
+        outline.epochs = trainer.max_epochs - trainer.current_epoch
+    if trainer.max_steps > 0:
+        steps = trainer.max_steps - trainer.global_step
+        outline.most_iterations = steps // _count_optimizers(trainer)
+    if math.isfinite(batches := trainer.num_training_batches):
+        outline.epoch_iterations = math.ceil(batches / trainer.accumulate_grad_batches)
+    periods = (
+        ("validation", "loops.evaluation_loop:_EvaluationLoop.run", _find_val_period(trainer)),
+        ("checkpoint", "trainer.trainer:Trainer.save_checkpoint", _find_save_period(trainer)),
+    )
+    outline.periodic = [
+        Periodic(*period, function=f"{package}.{function}", phases={phase: 0})
+        for phase, function, period in periods
+        if period is not None
+    ]
+    return outline
 
-    def _find_validation_period(self) -> tuple[float, bool] | None:
-        trainer = self._trainer
-        epochs = trainer.check_val_every_n_epoch or 1
-        if self._validates_by_steps:
-            return epochs * trainer.val_check_batch / trainer.accumulate_grad_batches, False
-        return None if trainer.val_check_batch is None else (epochs, True)
 
-    def _find_save_period(self) -> tuple[float, bool] | None:
-        if steps := [x._every_n_train_steps for x in self._list_savers("_every_n_train_steps")]:
-            return min(steps) / self._steps_at_once, False
-        for callback in self._list_savers("_every_n_epochs"):
-            if callback._should_save_on_train_epoch_end(self._trainer):
-                return callback._every_n_epochs, True
-            if self._trainer.enable_validation and (period := self._find_validation_period()):
-                return period[0] * callback._every_n_epochs, period[1]
+def _count_optimizers(trainer: Any) -> int:
+    """Lightning's `global_step` counts the steps of every optimizer."""
+    return max(1, len(trainer.optimizers))
+
+
+def _find_val_period(trainer: Any) -> _Period | None:
+    if not trainer.enable_validation or trainer.val_check_batch is None:
         return None
+    epochs = trainer.check_val_every_n_epoch or 1
+    if trainer.val_check_batch in (math.inf, trainer.num_training_batches):
+        return epochs, True
+    return epochs * trainer.val_check_batch / trainer.accumulate_grad_batches, False
 
-    def _list_savers(self, setting: str) -> list[Any]:
-        callbacks = self._trainer.checkpoint_callbacks
-        saving = [x for x in callbacks if getattr(x, "save_top_k", 0) or getattr(x, "save_last", 0)]
-        return [callback for callback in saving if getattr(callback, setting, 0)]
+
+def _find_save_period(trainer: Any) -> _Period | None:
+    callbacks = trainer.checkpoint_callbacks
+    savers = [x for x in callbacks if getattr(x, "save_top_k", 0) or getattr(x, "save_last", 0)]
+    if steps := [every for x in savers if (every := getattr(x, "_every_n_train_steps", 0))]:
+        return min(steps) / _count_optimizers(trainer), False
+    for saver in savers:
+        if epochs := getattr(saver, "_every_n_epochs", 0):
+            if saver._should_save_on_train_epoch_end(trainer):
+                return epochs, True
+            if period := _find_val_period(trainer):
+                return period[0] * epochs, period[1]
+    return None

@@ -17,17 +17,21 @@ from .counters import Counter, Frames
 from .watched import watch
 
 _SIZED_ITERATORS: tuple[type, ...] = (type(iter(range(1))), type(iter([])), type(iter(())))
-_PULLED_AT_ONCE = 4096
+_MOST_WRAPPER_DEPTH = 3
+# A skip takes items in growing runs between two looks at the clock, as long as the runs are quick.
+_MOST_RUN_ITEMS, _QUICK_RUN_SECONDS = 4096, 0.01
 
 
 class _Shape(NamedTuple):
-    left: int | None = None
+    """What is known of the items that an iterator has yet to give."""
+
+    remaining: int | None = None
     stride: int | None = None  # by which its items, or their first parts, rise
     only_counts: bool = False  # Its items are those numbers alone.
 
 
-def _look_into(iterator: Any, depth: int = 0) -> _Shape:
-    """Through `enumerate`, `zip` and a progress bar, without taking an item."""
+def _find_shape(iterator: Any, depth: int = 0) -> _Shape:
+    """It looks through `enumerate`, `zip` and a progress bar, and takes no item."""
     kind = type(iterator)
     if kind in _SIZED_ITERATORS:
         items = iterator.__reduce__()[1][0]
@@ -37,46 +41,48 @@ def _look_into(iterator: Any, depth: int = 0) -> _Shape:
         return _Shape(None, 1, True) if "," not in repr(iterator) else _Shape()
     is_bar = kind is GeneratorType and iterator.gi_code.co_name in ("__iter__", "track")
     is_bar = is_bar and not frames.is_user_file(iterator.gi_code.co_filename)
-    if depth > 3 or not (is_bar or kind in (enumerate, zip)):
+    if depth > _MOST_WRAPPER_DEPTH or not (is_bar or kind in (enumerate, zip)):
         return _Shape()
     parts = gc.get_referents(iterator)
     if kind is zip:
         parts = list(iterator.__reduce__()[1])
     parts += [x for each in parts if type(each) is FrameType for x in gc.get_referents(each)]
-    shapes = [_look_into(each, depth + 1) for each in parts]
+    shapes = [_find_shape(each, depth + 1) for each in parts]
     if is_bar:
         return next((each for each in shapes if each.only_counts), _Shape())
-    left = min((each.left for each in shapes if each.left is not None), default=None)
-    return _Shape(left, 1 if kind is enumerate else shapes[0].stride if shapes else None)
+    remaining = min((x.remaining for x in shapes if x.remaining is not None), default=None)
+    if kind is enumerate:
+        return _Shape(remaining, stride=1)
+    return _Shape(remaining, shapes[0].stride if shapes else None)
 
 
 class LoopIterator:
     """Takes the place of a running `for` loop's iterator."""
 
-    def __init__(self, inner: Iterator[Any], loop: ForLoop, is_busy: bool) -> None:
+    def __init__(self, inner: Iterator[Any], loop: ForLoop, is_fetching: bool) -> None:
         self.inner = inner
-        self.shape = _look_into(inner)
+        self.shape = _find_shape(inner)
         self.is_generator = type(inner) is GeneratorType and not self.shape.only_counts
         self.position = 0
-        self.is_busy = is_busy  # in the midst of giving an item
+        self.is_fetching = is_fetching  # inside the inner iterator's `__next__`
         self.before_next: Callable[[], None] | None = None
-        self.exchange: Callable[[Any], Any] | None = None  # gives the loop another item
-        self.error: BaseException | None = None  # met while skipping, and raised in its turn
+        self.exchange: Callable[[Any], Any] | None = None  # replaces each item
+        self.error: BaseException | None = None  # met while skipping, and raised at the next item
         self._loop = loop
 
     def __iter__(self) -> LoopIterator:
         return self
 
     def __next__(self) -> Any:
-        self.is_busy = False
+        self.is_fetching = False
         if self.before_next is not None:
             callback, self.before_next = self.before_next, None
             callback()
         if self.error is not None:
             raise self.error
-        self.is_busy = True
+        self.is_fetching = True
         item = next(self.inner)
-        self.is_busy = False
+        self.is_fetching = False
         self.position += 1
         if self.exchange is not None:
             item = self.exchange(item)
@@ -91,13 +97,13 @@ class LoopIterator:
 class ForLoop(Counter):
     """One `for` statement. It counts the items of the pass that is under way."""
 
-    drives = True
+    drives_loop = True
 
     def __init__(self, place: tuple[str, int]) -> None:
         self.place = place
         self.is_watched = False
         self.only_counts = False
-        self._left: int | None = None
+        self._remaining: int | None = None
         # A loop that is left must drop its iterator, as a loader's workers wait for that.
         self._current: Callable[[], LoopIterator | None] = lambda: None
 
@@ -106,27 +112,29 @@ class ForLoop(Counter):
         return self._current()
 
     @property
-    def is_busy(self) -> bool:
-        return self.iterator is not None and self.iterator.is_busy
+    def is_fetching(self) -> bool:
+        return self.iterator is not None and self.iterator.is_fetching
 
     def follow(self, frame: FrameType, running: frame_slots.RunningLoop) -> None:
+        """Put our iterator in front of the loop's own, unless it is there already."""
         found = frame_slots.read_slot(frame, running.slot)
         if type(found) is not LoopIterator and hasattr(type(found), "__next__"):
-            found = LoopIterator(found, self, is_busy=frame.f_lasti <= running.offset + 2)
-            frame_slots.write_slot(frame, running.slot, found, found.is_busy)
+            is_at_for_iter = frame.f_lasti <= running.offset + 2
+            found = LoopIterator(found, self, is_fetching=is_at_for_iter)
+            frame_slots.write_slot(frame, running.slot, found, found.is_fetching)
         if type(found) is LoopIterator:
             self._current, self.only_counts = weakref.ref(found), found.shape.only_counts
 
     def read(self, running: Frames) -> float | None:
-        # A loop over a generator that trains only follows the generator's own.
-        if (iterator := self.iterator) is None or (iterator.is_busy and iterator.is_generator):
+        # If the training runs inside a generator, the loop that counts is the generator's own.
+        if (iterator := self.iterator) is None or (iterator.is_fetching and iterator.is_generator):
             return None
-        left = 0 if iterator.error else iterator.shape.left
-        self._left = left and left - iterator.position
+        remaining = 0 if iterator.error else iterator.shape.remaining
+        self._remaining = remaining and remaining - iterator.position
         return iterator.position
 
-    def count_left(self) -> float | None:
-        return self._left
+    def count_remaining(self) -> float | None:
+        return self._remaining
 
     def move(self, running: Frames, start: float, amount: float, deadline: float) -> float:
         iterator, size, goal = self.iterator, 1, round(start + amount)
@@ -140,7 +148,8 @@ class ForLoop(Counter):
                     iterator.position += 1
             except Exception as error:
                 iterator.error = error
-            size = min(2 * size, _PULLED_AT_ONCE) if time.monotonic() - began < 0.01 else 1
+            is_quick = time.monotonic() - began < _QUICK_RUN_SECONDS
+            size = min(2 * size, _MOST_RUN_ITEMS) if is_quick else 1
         return iterator.position - start if iterator else 0
 
     def watch(self, running: Frames, value: float) -> None:

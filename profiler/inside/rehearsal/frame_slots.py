@@ -22,10 +22,10 @@ MISSING: Any = object()
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _MOST_HEADER_WORDS = 64
-_TAG_BITS = 3
+_TAG_BITS = 3  # the low bits of a pointer, which newer Pythons use as flags
 # From 3.13 on, a frame's `f_locals` is a true view. Before, it is a copy that the script shares.
 _HAS_LIVE_LOCALS = sys.version_info >= (3, 13)
-_LEAVES = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
+_EXITS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
 _ALWAYS_JUMPS = ("JUMP_FORWARD", "JUMP_ABSOLUTE", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 
 
@@ -60,8 +60,8 @@ def write_slot(frame: FrameType, slot: int, value: object, is_in_use: bool = Fal
         ctypes.pythonapi.Py_DecRef(old)
 
 
-class Variables:
-    """Those of a function's frame, as a mapping that can be assigned to."""
+class _LocalVariables:
+    """The variables of a function's frame, as a mapping that can be assigned to."""
 
     def __init__(self, frame: FrameType) -> None:
         self._frame = frame
@@ -90,11 +90,14 @@ class Variables:
 
 
 def open_variables(frame: FrameType) -> Any:
-    return Variables(frame) if frame.f_code.co_flags & inspect.CO_OPTIMIZED else frame.f_locals
+    is_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    return _LocalVariables(frame) if is_function else frame.f_locals
 
 
 @functools.cache
 def is_supported() -> bool:
+    """Whether the slots of two known iterators are found, in a frame that is hard to map."""
+
     def probe(outer: Iterator[int], inner: Iterator[int]) -> Iterator[bool]:
         for _ in outer:
             with contextlib.nullcontext(lambda: inner):
@@ -131,6 +134,8 @@ def _find_slots(frame: FrameType) -> int:
 
 @functools.cache
 def _measure_header() -> int:
+    """The bytes ahead of a frame's first slot, which holds its first argument."""
+
     def probe(first: object) -> int:
         header, wanted = _find_header(sys._getframe()), id(first)
         offsets = range(0, _MOST_HEADER_WORDS * _WORD, _WORD)
@@ -143,10 +148,10 @@ def _measure_header() -> int:
 def _map_variables(code: CodeType) -> dict[str, tuple[int, bool]]:
     """Each name's slot, and whether that holds a cell."""
     cells = (*code.co_cellvars, *code.co_freevars)
-    return {name: (slot, name in cells) for slot, name in enumerate(_name_slots(code))}
+    return {name: (slot, name in cells) for slot, name in enumerate(_list_slot_names(code))}
 
 
-def _name_slots(code: CodeType) -> list[str]:
+def _list_slot_names(code: CodeType) -> list[str]:
     """From 3.11 on, an argument that is a cell too has one slot."""
     shared = code.co_varnames if sys.version_info >= (3, 11) else ()
     cells = (name for name in code.co_cellvars if name not in shared)
@@ -157,8 +162,8 @@ def _name_slots(code: CodeType) -> list[str]:
 def _map_loops(code: CodeType) -> tuple[list[int], list[tuple[RunningLoop, ...]]]:
     """Follow the bytecode's every path, keeping count of the stack and of the loops on it."""
     bytecode = dis.Bytecode(code)
-    steps, first = list(bytecode), len(_name_slots(code))
-    offsets = [each.offset for each in steps]
+    instructions, first = list(bytecode), len(_list_slot_names(code))
+    offsets = [each.offset for each in instructions]
     handlers = getattr(bytecode, "exception_entries", ())
     found: dict[int, tuple[RunningLoop, ...]] = {}
     waiting: list[tuple[int, int, tuple[RunningLoop, ...]]] = [(0, 0, ())]
@@ -167,19 +172,20 @@ def _map_loops(code: CodeType) -> tuple[list[int], list[tuple[RunningLoop, ...]]
         if offset in found:
             continue
         number = bisect.bisect_left(offsets, offset)
-        step, depth = steps[number], max(0, depth)  # A generator begins by dropping a value.
+        instruction = instructions[number]
+        depth = max(0, depth)  # A generator begins by dropping a value.
         loops = tuple(each for each in loops if each.slot < first + depth)
-        if step.opname == "FOR_ITER":
+        if instruction.opname == "FOR_ITER":
             loops = tuple(dict.fromkeys((*loops, RunningLoop(offset, first + depth - 1))))
         found[offset] = loops
         for entry in handlers:
             if entry.start <= offset < entry.end:
                 kept = tuple(each for each in loops if each.slot < first + entry.depth)
                 waiting.append((entry.target, entry.depth + 1 + entry.lasti, kept))
-        if step.opcode in dis.hasjrel or step.opcode in dis.hasjabs:
-            effect = dis.stack_effect(step.opcode, step.arg, jump=True)
-            waiting.append((step.argval, depth + effect, loops))
-        if step.opname not in (*_LEAVES, *_ALWAYS_JUMPS) and number + 1 < len(steps):
-            effect = dis.stack_effect(step.opcode, step.arg, jump=False)
+        if instruction.opcode in dis.hasjrel or instruction.opcode in dis.hasjabs:
+            effect = dis.stack_effect(instruction.opcode, instruction.arg, jump=True)
+            waiting.append((instruction.argval, depth + effect, loops))
+        if instruction.opname not in (*_EXITS, *_ALWAYS_JUMPS) and number + 1 < len(instructions):
+            effect = dis.stack_effect(instruction.opcode, instruction.arg, jump=False)
             waiting.append((offsets[number + 1], depth + effect, loops))
     return offsets, [found.get(offset, ()) for offset in offsets]

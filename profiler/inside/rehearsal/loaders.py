@@ -10,13 +10,15 @@ import re
 import time
 import weakref
 from collections import UserDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..patches import Function, Patches
 from .counters import Counter, Frames
 
-_ITERATOR = "torch.utils.data.dataloader:_BaseDataLoaderIter"
+LOADER_ITERATOR = "torch.utils.data.dataloader:_BaseDataLoaderIter"
+MAP_STYLE = 0  # torch's `_DatasetKind.Map`
+
 _MOST_REMEMBERED_BATCHES = 2000
 # They give every sample once in each pass, in an order that says nothing of its cost.
 _PLAIN_SAMPLERS = re.compile(r"(Subset|Seedable)?RandomSampler|(Sequential|Distributed)Sampler")
@@ -25,7 +27,7 @@ _PLAIN_SAMPLERS = re.compile(r"(Subset|Seedable)?RandomSampler|(Sequential|Distr
 class Loader(Counter):
     """Counts the batches of its latest pass."""
 
-    drives = True
+    drives_loop = True
 
     def __init__(self, iterator: Any, may_repeat: bool) -> None:
         self.length = _measure_length(iterator)
@@ -35,15 +37,16 @@ class Loader(Counter):
         size = getattr(iterator._index_sampler, "batch_size", None)
         self.kind = type(iterator._dataset), self.length, size, self.workers
         self.capacity = self.workers * int(getattr(iterator, "_prefetch_factor", 0) or 0)
-        self.can_jump = iterator._dataset_kind == 0  # by its indices; a stream has to be read
+        self.is_map_style = iterator._dataset_kind == MAP_STYLE  # Else it is a stream.
         self.has_trained = False
         self.is_assumed_endless = False
         self.read_seconds = 0.0  # spent on reading a stream only to skip it
         self.current: Callable[[], Any] = weakref.ref(iterator)
         self.stand_in: Any = None  # While a skip pulls a loop's items, each is a copy of this.
-        self.error: BaseException | None = None
-        self.is_skipping = self.was_cut = self.was_whole = False
-        self.delivered = 0  # in the latest pass
+        self.error: BaseException | None = None  # met while skipping, and raised at the next fetch
+        self.is_skipping = self.was_cut = False
+        self.never_repeats = False  # It has had a whole pass, or its data is too large for memory.
+        self.delivered = 0  # batches, in the latest pass
         self._may_repeat = may_repeat
         self._first_pass: dict[int, Any] = {}  # the indices of each batch, by its position
         self._repeated: list[Any] = []  # the same, once that pass is over
@@ -56,7 +59,7 @@ class Loader(Counter):
     @property
     def can_skip(self) -> bool:
         """Without reading every batch."""
-        return self.can_jump or self.length is not None or self.is_assumed_endless
+        return self.is_map_style or self.length is not None or self.is_assumed_endless
 
     def read(self, running: Frames) -> float | None:
         if (iterator := self.current()) is None:
@@ -65,13 +68,13 @@ class Loader(Counter):
             self.length = None  # Its sampler repeats for ever, whatever it says.
         return int(iterator._num_yielded)
 
-    def count_left(self) -> float | None:
+    def count_remaining(self) -> float | None:
         position = self.read({})
         if self.error is not None:
             return 0
         return None if self.length is None or position is None else self.length - position
 
-    def count_ready(self) -> int:
+    def count_queued(self) -> int:
         """The batches that its workers have finished, and the loop has yet to take."""
         iterator = self.current()
         with contextlib.suppress(AttributeError, NotImplementedError):
@@ -86,7 +89,7 @@ class Loader(Counter):
         if self.can_skip:
             self.was_cut = True
             jump = goal - iterator._num_yielded
-            if self.can_jump:
+            if self.is_map_style:
                 # The batches that workers hold are dropped below, so the same one comes next.
                 jump -= getattr(iterator, "_send_idx", 0) - getattr(iterator, "_rcvd_idx", 0)
                 deque(itertools.islice(iterator._sampler_iter, max(0, jump)), maxlen=0)
@@ -114,15 +117,15 @@ class Loader(Counter):
             return
         loaded = [each for each in self._first_pass.items() if each[0] < self.delivered]
         self._first_pass = {}
-        if self.was_cut and not self.was_whole and self.has_trained and loaded and self.length:
+        if self.was_cut and not self.never_repeats and self.has_trained and loaded and self.length:
             self._first_pass = dict(loaded[:_MOST_REMEMBERED_BATCHES])
-            self.was_whole = not self._fits_in_memory()
-            self._repeated = [] if self.was_whole else list(self._first_pass.values())
+            self.never_repeats = not self._fits_in_memory()
+            self._repeated = [] if self.never_repeats else list(self._first_pass.values())
 
     def choose_indices(self, iterator: Any, indices: Any) -> Any:
         """By the batch's position alone, so that workers, which draw ahead, get the same."""
-        is_plain = self._may_repeat and self.can_jump and _has_plain_sampler(iterator)
-        if self.was_whole or not is_plain:
+        is_plain = self._may_repeat and self.is_map_style and _has_plain_sampler(iterator)
+        if self.never_repeats or not is_plain:
             return indices
         first, position = self._first_pass, iterator._trainprof_drawn - 1
         if not self._repeated:
@@ -130,14 +133,13 @@ class Loader(Counter):
                 first[position] = indices
             return indices
         repeated = first.get(position, self._repeated[position % len(self._repeated)])
-        return repeated if _count(repeated) == _count(indices) else indices
+        return repeated if _count_samples(repeated) == _count_samples(indices) else indices
 
     def _fits_in_memory(self) -> bool:
-        """Otherwise the system's own cache would serve a repeat, and not the real job's."""
-        share = len(self._first_pass) / (self.length or 1)
-        return (_count_paged_bytes() - self._paged_in) / share <= _read_kibibytes(
-            "/proc/meminfo", "MemAvailable:", math.inf
-        )
+        """If the data does not, the page cache would serve a repeat but not the real job."""
+        loaded_share = len(self._first_pass) / (self.length or 1)
+        available = _read_bytes("/proc/meminfo", "MemAvailable:", default=math.inf)
+        return (_count_paged_bytes() - self._paged_in) / loaded_share <= available
 
 
 class Loaders:
@@ -177,17 +179,28 @@ class Loaders:
 
             return wrapper
 
-        patches.wrap(f"{_ITERATOR}.__next__", wrap_next)
-        patches.wrap(f"{_ITERATOR}._next_index", wrap_indices)
+        patches.wrap(f"{LOADER_ITERATOR}.__next__", wrap_next)
+        patches.wrap(f"{LOADER_ITERATOR}._next_index", wrap_indices)
+
+    @contextlib.contextmanager
+    def skipping(self) -> Iterator[None]:
+        """Meanwhile, a loop that takes items from a loader gets copies of one batch."""
+        for loader in self.all:
+            loader.is_skipping = True
+        try:
+            yield
+        finally:
+            for loader in self.all:
+                loader.is_skipping, loader.stand_in = False, None
 
     def _find(self, iterator: Any) -> Loader:
         """Many scripts make their loader anew for each pass, so it is known by what it holds."""
         loader: Loader | None = vars(iterator).get("_trainprof_loader")
         if loader is None:
             made = Loader(iterator, self._may_repeat)
-            like = (x for x in self.all if x.kind == made.kind)
+            alike = (x for x in self.all if x.kind == made.kind)
             loader = next(
-                (x for x in like if x.dataset == made.dataset or x.current() is None), made
+                (x for x in alike if x.dataset == made.dataset or x.current() is None), made
             )
             if loader is made:
                 self.all.append(made)
@@ -200,15 +213,15 @@ class Loaders:
 def _fetch(loader: Loader, iterator: Any, original: Function) -> Any:
     if loader.error is not None:
         raise loader.error
-    if loader.was_cut and not loader.can_jump and loader.count_left() == 0:
+    if loader.was_cut and not loader.is_map_style and loader.count_remaining() == 0:
         if not getattr(iterator, "_persistent_workers", True):
             getattr(iterator, "_shutdown_workers", lambda: None)()  # as a real end does
         raise StopIteration
     try:
         batch = original(iterator)
     except StopIteration:
-        loader.was_whole |= not loader.was_cut
-        if not loader.can_jump and not loader.was_cut:
+        loader.never_repeats |= not loader.was_cut
+        if not loader.is_map_style and not loader.was_cut:
             # A stream may differ from pass to pass, so its length counts once it has come twice.
             length = iterator._num_yielded
             loader.length = length if length in (loader.length, loader.seen_length) else None
@@ -228,12 +241,11 @@ def _copy(batch: Any) -> Any:
 def _measure_length(iterator: Any) -> int | None:
     """`len(loader)` would make torch warn later on, if an iterable data set gives more."""
     try:
-        if iterator._dataset_kind == 0:
+        if iterator._dataset_kind == MAP_STYLE:
             return len(iterator._index_sampler)
         size = getattr(iterator._index_sampler, "batch_size", 1)
-        return int(
-            (math.floor if iterator._drop_last else math.ceil)(len(iterator._dataset) / size)
-        )
+        batches = len(iterator._dataset) / size
+        return int(math.floor(batches) if iterator._drop_last else math.ceil(batches))
     except Exception:
         return None
 
@@ -246,15 +258,16 @@ def _has_plain_sampler(iterator: Any) -> bool:
     return is_plain and not getattr(sampler, "replacement", False)
 
 
-def _count(indices: Any) -> int:
+def _count_samples(indices: Any) -> int:
     return len(indices) if isinstance(indices, list) else 1
 
 
 def _count_paged_bytes() -> float:
-    return _read_kibibytes("/proc/vmstat", "pgpgin", 0)
+    return _read_bytes("/proc/vmstat", "pgpgin", default=0)
 
 
-def _read_kibibytes(file: str, name: str, default: float) -> float:
+def _read_bytes(file: str, name: str, default: float) -> float:
+    """The file gives the figure in KiB."""
     with contextlib.suppress(OSError), open(file) as lines:
         return next((1024 * int(x.split()[1]) for x in lines if x.startswith(name)), default)
     return default

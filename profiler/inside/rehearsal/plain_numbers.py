@@ -1,4 +1,4 @@
-"""Gives plain numbers to the libraries that would mind watched ones."""
+"""Gives plain numbers to the libraries that would fail on watched ones."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from functools import update_wrapper
 from types import FunctionType, ModuleType
 
 from ..compiler import exempt_code
-from ..guard.files import changing_argument
+from ..guard.arguments import changing_argument
 from ..patches import Function, Patches
 from . import watched
 
@@ -15,7 +15,7 @@ def keep_numbers_plain(patches: Patches) -> None:
     # With a watched number in it, a checkpoint could not be loaded with `weights_only`.
     patches.wrap("torch.serialization:save", changing_argument(0, "obj", watched.unwatch))
     patches.wrap("torch._dynamo.eval_frame:_TorchDynamoContext.__call__", _wrap_compiler)
-    patches.when_imported("yaml", _teach_yaml)
+    patches.when_imported("yaml", _add_yaml_representers)
 
 
 def _wrap_compiler(original: Function) -> Function:
@@ -35,8 +35,8 @@ def _wrap_compiler(original: Function) -> Function:
     return wrapper
 
 
-def _teach_yaml(yaml: ModuleType) -> None:
-    """It picks a representer by the exact type."""
+def _add_yaml_representers(yaml: ModuleType) -> None:
+    """PyYAML picks a representer by the exact type."""
     for representer in (yaml.representer.SafeRepresenter, yaml.representer.Representer):
         for kind in (watched.WatchedInt, watched.WatchedFloat, watched.Remainder):
             representer.add_representer(kind, lambda dumper, x: dumper.represent_data(x.real))

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import time
 from collections.abc import Callable, Iterator
 
-from .. import frames
 from ..marks.loop import Loop
-from .counters import Frames, is_script
+from ..probes.shapes import count_graphs
+from .counters import Frames, Values, list_remaining, list_running
 from .for_loops import ForLoop, Loops
-from .level import Level, Skip
+from .level import Level
 from .loaders import Loaders
-from .nest import Nest, list_lefts
+from .nest import Nest
 from .script_clock import ScriptClock
 from .settings import RehearsalSettings
-from .turns import Turn, Values
-from .variables import Variables, count_graphs
+from .skips import Skip
+from .turns import Turn
+from .variables import Variables
 
 
 class Progress:
@@ -29,10 +29,10 @@ class Progress:
         self.loaders = Loaders(settings.trial is None or settings.trial.repeats_batches)
         self.loops = Loops()
         self.nests: dict[object, Nest] = {}
-        self.began: float | None = None  # once the window and the trace are over
-        self.iterations = self.epochs = 0.0
+        self.began: float | None = None  # when the window and the trace were over
+        self.iterations = self.epochs = 0.0  # of the real job, so including the skipped ones
         self.first_cut_epoch: float | None = None
-        self.is_working = False
+        self.is_working = False  # inside `working`
         self._is_tracing = is_tracing
         self._variables = Variables()
 
@@ -43,6 +43,7 @@ class Progress:
 
     @property
     def is_uncut(self) -> bool:
+        """Whether this is a trial that skips nothing."""
         return self.settings.trial is not None and self.settings.trial.easy_seconds is None
 
     @property
@@ -55,26 +56,28 @@ class Progress:
         return self.settings.whole_span is None or self.iterations >= self.settings.whole_span[1]
 
     def find_nest(self, loops: tuple[ForLoop, ...], running: Frames, side: object = None) -> Nest:
-        """`side` is what marks the turns of a loop that does not train."""
+        """For a side pass, `side` is the loader or the call that comes once in each turn."""
         key = (*loops, side) if loops else (*running, side)
         if key not in self.nests:
-            sources = self._variables, self.loaders, self.clock
-            self.nests[key] = Nest(loops, side is None, sources, self.note)
+            self.nests[key] = Nest(
+                loops, side is None, self._variables, self.loaders, self.clock, self.note
+            )
         return self.nests[key]
 
     def forget(self, nest: Nest) -> None:
         self.nests = {key: each for key, each in self.nests.items() if each is not nest}
 
-    def describe_now(self, nest: Nest, values: Values) -> Turn:
+    def make_turn(self, nest: Nest, values: Values) -> Turn:
+        """The turn that begins now."""
         return Turn(
             start_ns=self.loop.clock.now(),
             values=values,
-            lefts=list_lefts(values),
+            remaining=list_remaining(values),
             iterations=self.iterations,
             epochs=self.epochs,
-            ready=nest.count_ready(),
+            queued=nest.count_queued(),
             graphs=count_graphs(),
-            is_fair=not self._is_tracing(),
+            is_typical=not self._is_tracing(),
             is_watched=self.began is not None and not self.is_in_whole_span,
         )
 
@@ -85,27 +88,27 @@ class Progress:
         began = time.perf_counter_ns()
         self.loop.device_timer.synchronize()
         seconds = (time.perf_counter_ns() - began) / 1e9
-        level.add_wait(seconds)
+        level.add_device_wait(seconds)
         self.clock.own_seconds -= seconds
         now.values[self.clock] += seconds
         return plan()
 
     def skip(
-        self, nest: Nest, level: Level, turns: int, now: Turn, running: Frames, is_given: bool
+        self, nest: Nest, level: Level, turns: int, now: Turn, running: Frames, is_exact: bool
     ) -> bool:
         """Whether there was anything to skip. `now` then says how things stand after it.
 
-        A skip that `is_given` must be made in full, however long its items take to make.
+        A skip that `is_exact` must be made in full, however long its items take to make.
         """
-        must_arrive = is_given or self.loop.is_distributed
-        skip = nest.skip(level, turns, now, running, must_arrive) if turns else None
+        is_exact = is_exact or self.loop.is_distributed
+        skip = nest.skip(level, turns, now, running, is_exact) if turns else None
         if skip is None:
             return False
         if self.first_cut_epoch is None:
             self.first_cut_epoch = self.epochs
         self.count(skip)
         now.iterations, now.epochs = self.iterations, self.epochs
-        now.start_ns, now.ready = self.loop.clock.now(), nest.count_ready()
+        now.start_ns, now.queued = self.loop.clock.now(), nest.count_queued()
         return True
 
     def count(self, skip: Skip) -> None:
@@ -122,8 +125,3 @@ class Progress:
         finally:
             self.is_working = False
             self.clock.own_seconds += (time.perf_counter_ns() - began) / 1e9
-
-
-def list_running() -> Frames:
-    scripts = [frame for frame in frames.walk(sys._getframe()) if is_script(frame)]
-    return {frame.f_code: frame for frame in scripts[::-1]}

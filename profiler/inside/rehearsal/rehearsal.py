@@ -13,27 +13,25 @@ from ..fork_server import list_imported
 from ..guard.kernel import messages
 from ..marks.clock import PASS
 from ..marks.loop import Loop
-from ..trials.dropout import mute_dropout
 from ..trials.jumps import Jumps
-from ..trials.seeds import Seeds
-from ..trials.witness import Witness
+from ..trials.seeds import Seeds, mute_dropout
+from ..trials.witness import ProofRecorder
 from . import endings, frame_slots, watched
-from .counters import Frames
-from .effort import Effort
-from .failure import Failure
+from .counters import Frames, list_running
 from .for_loops import LoopIterator
 from .level import Level
 from .nest import Nest
 from .plain_numbers import keep_numbers_plain
-from .progress import Progress, list_running
+from .planning import Policy, has_seen_every_kind, plan_skip
+from .progress import Progress
 from .settings import RehearsalSettings
 from .side_passes import SidePasses
 from .turns import Turn
 
 # A rehearsal is worth this long, and this share of the job. Past that its skips grow quickly.
-_EASY_SECONDS, _EASY_SHARE = 8.0, 0.05
-_STRIDE = 0.12  # of the job so far: what one skip may stand for, with time to spare
-_HURRY_SHARE = 0.6  # of the budget, after which only what is new is looked at
+_WORTH_SECONDS, _WORTH_SHARE = 8.0, 0.05
+_SKIP_SHARE = 0.12  # of the job so far: what one skip may stand for, without pressure
+_HURRY_SHARE = 0.6  # of the budget, after which only new kinds of turn are landed on
 _STOP = -1  # in place of a number of turns to skip
 
 
@@ -50,22 +48,22 @@ class Rehearsal:
         self._finish = finish
         self._progress = Progress(loop, settings, is_tracing)
         self._side_passes = SidePasses(self._progress, partial(self._end, ended=0))
-        self._failure = Failure()
+        self._failure = endings.FailureWatcher()
         self._mutes_dropout = settings.mutes_dropout
         self._jumps = settings.trial and Jumps(settings.trial)
         self._seeds = settings.trial and Seeds(self._progress)
-        self.witness = settings.trial and Witness(self._progress)
+        self.witness = settings.trial and ProofRecorder(self._progress)
         self._nest: Nest | None = None  # around the latest update
         self._is_over = False
 
     @property
     def is_steady(self) -> bool:
-        """Whether the latest iterations show the loop's real pace, and no queue is draining."""
-        return self._nest is None or self._nest.levels[0].is_steady
+        """Whether the latest iterations show the loop's real speed, and no queue is draining."""
+        return self._nest is None or len(self._nest.levels[0].list_steady_turns()) > 1
 
     def is_near_end_of_pass(self, turns: int) -> bool:
         counters = (*self._nest.loops[-1:], *self._nest.loaders) if self._nest else ()
-        return any((left := x.count_left()) is not None and left < turns for x in counters)
+        return any((left := x.count_remaining()) is not None and left < turns for x in counters)
 
     def list_iterators(self) -> list[LoopIterator]:
         """Of the loops around the latest update, if no loader feeds them."""
@@ -142,15 +140,16 @@ class Rehearsal:
                 follows_side_cut=self._side_passes.has_cut,
                 is_first_chance=endings.is_first_chance(progress, self._nest),
             )
-            endings.note_rest(self._nest, ended=0, is_under_way=True)
+            endings.note_rest(progress, self._nest, ended=0, is_mid_turn=True)
         for nest in progress.nests.values():
             for level in nest.levels:
                 if failure is None and level.trains:
                     endings.make_up_for_early_stop(progress, nest, level)
-                level.settle()
+                level.end_stretch()
         progress.note("rehearsed", reached_end=failure is None, iterations=progress.iterations)
 
     def _take_turn(self, running: Frames) -> Nest:
+        """End the turn that led up to this update, skip if it is time to, and begin the next."""
         progress, earlier = self._progress, self._nest
         nest = self._nest = progress.find_nest(progress.loops.follow(running), running)
         values, ended = nest.read(running)
@@ -161,7 +160,7 @@ class Rehearsal:
             progress.note("pass", time_ns=time_ns, levels=ended, has_loader=bool(nest.loaders))
         for level in nest.levels[1:ended]:
             endings.make_up_for_early_stop(progress, nest, level)
-        now, level, turns = progress.describe_now(nest, values), nest.levels[ended], 0
+        now, level, turns = progress.make_turn(nest, values), nest.levels[ended], 0
         nest.end_turns(now, ended)
         for loader in nest.loaders:
             loader.has_trained = True
@@ -170,8 +169,8 @@ class Rehearsal:
         if progress.began is not None:
             decide = partial(self._decide, nest, level, now)
             turns = self._agree(partial(progress.plan_with_device, level, now, decide))
-        start, is_given = now.iterations, bool(self._jumps and self._jumps.is_following)
-        has_skipped = progress.skip(nest, level, max(0, turns), now, running, is_given)
+        start, is_exact = now.iterations, bool(self._jumps and self._jumps.is_following)
+        has_skipped = progress.skip(nest, level, max(0, turns), now, running, is_exact)
         if has_skipped and self._jumps:
             self._jumps.add(start, now.iterations)
         nest.begin_turns(now, ended, has_skipped)
@@ -183,32 +182,40 @@ class Rehearsal:
         return nest
 
     def _decide(self, nest: Nest, level: Level, now: Turn) -> int:
-        progress, settings = self._progress, self._progress.settings
-        spent, job = progress.spent_seconds, now.values[progress.clock]
-        has_passes = bool(nest.loops[1:] or any(each.length for each in nest.loaders))
-        is_outermost = level.inner is not None or not has_passes
-        if spent > settings.budget_seconds or (self._jumps and self._jumps.is_at_stop(now)):
+        """The number of turns to skip, or `_STOP`."""
+        progress, settings, jumps = self._progress, self._progress.settings, self._jumps
+        if progress.spent_seconds > settings.budget_seconds or (jumps and jumps.is_at_stop(now)):
             return _STOP
         if progress.is_uncut:
             return 0
-        if self._jumps and (given := self._jumps.follow(level, now)) is not None:
-            return given
-        if settings.is_brief and is_outermost and level.has_seen_all(now):
+        if jumps and (turns := jumps.follow(level, now)) is not None:
+            return turns
+        has_passes = bool(nest.loops[1:] or any(each.length for each in nest.loaders))
+        is_outermost = level.inner is not None or not has_passes
+        if settings.is_brief and is_outermost and has_seen_every_kind(level, now):
             return _STOP
-        if not now.is_watched or any(x in now.values and x.is_busy for x in nest.loops):
+        if not now.is_watched or any(x in now.values and x.is_fetching for x in nest.loops):
             return 0
-        easy = settings.trial and settings.trial.easy_seconds
-        easy = easy or min(settings.budget_seconds / 2, _EASY_SECONDS + _EASY_SHARE * job)
-        pressure = spent / easy
-        if settings.is_brief or spent > _HURRY_SHARE * settings.budget_seconds:
-            pressure = math.inf
-        effort = Effort(_STRIDE * max(1, pressure) ** 3 * job, pressure)
+        policy = self._choose_policy(job_seconds=now.values[progress.clock])
         if settings.whole_span is not None and not progress.is_past_whole_span:
-            turns = 0 if level.inner else level.plan(effort._replace(lands_on_all=True), now)
+            if level.inner is not None:
+                return 0
+            turns = plan_skip(level, policy._replace(lands_on_rare_work=True), now)
             return max(0, min(turns, int(settings.whole_span[0] - progress.iterations)))
         if level.inner is None and not settings.cuts_passes and progress.epochs:
             return 0
-        return level.plan(effort, now)
+        return plan_skip(level, policy, now)
+
+    def _choose_policy(self, job_seconds: float) -> Policy:
+        settings, spent = self._progress.settings, self._progress.spent_seconds
+        if settings.is_brief or spent > _HURRY_SHARE * settings.budget_seconds:
+            pressure = math.inf
+        elif settings.trial and settings.trial.easy_seconds:
+            pressure = spent / settings.trial.easy_seconds
+        else:
+            worth = _WORTH_SECONDS + _WORTH_SHARE * job_seconds
+            pressure = spent / min(settings.budget_seconds / 2, worth)
+        return Policy(_SKIP_SHARE * max(1, pressure) ** 3 * job_seconds, pressure)
 
     def _agree(self, decide: Callable[[], int]) -> int:
         """Ranks must all skip alike, so the first decides for them."""
@@ -226,6 +233,6 @@ class Rehearsal:
         self._is_over = True
         self._side_passes.leave()
         if self._nest is not None:
-            endings.note_rest(self._nest, ended, is_under_way=False)
+            endings.note_rest(self._progress, self._nest, ended, is_mid_turn=False)
         self._progress.note("rehearsed", reached_end=False, iterations=self._progress.iterations)
         self._finish()

@@ -1,4 +1,4 @@
-"""The time as the script sees it, which a skip moves on too. So a limit in time is reached."""
+"""The time as the script sees it, which jumps with each skip so that time limits are met."""
 
 from __future__ import annotations
 
@@ -31,10 +31,6 @@ class ScriptClock(Counter):
     def read(self, running: Frames) -> float:
         elapsed = (time.perf_counter_ns() - self._started) / 1e9
         return elapsed - self.own_seconds + self.skipped_seconds
-
-    def move(self, running: Frames, start: float, amount: float, deadline: float) -> float:
-        self.skipped_seconds += amount
-        return amount
 
     def watch(self, running: Frames, value: float) -> None:
         self.value, self.is_watched = value, True

@@ -1,129 +1,146 @@
-"""What is remembered of a loop: its turns, and how each counter moved with them."""
+"""The records of a loop's turns and steps, and the arithmetic that looks ahead from them."""
 
 from __future__ import annotations
 
+import collections
 import math
-from collections import Counter as Tally
 from dataclasses import dataclass, field
-from typing import Any
 
-from .counters import Counter
-from .watched import Limit, Period, Terms
+from .counters import Terms, Values
+from .watched import Limit, Period
 
-Values = dict[Any, float]  # by counter
-# The periodic tests that pass in a turn, each with how often. Turns that share one cost alike.
-Signature = frozenset[tuple[object, int]]
+Kind = frozenset[tuple[object, int]]  # the key of each period that hits, and how often it does
+PLAIN: Kind = frozenset()  # of a turn in which no period hits
 
-_LEAST_RISES = 8  # for a counter of uneven steps, such as of tokens
-_MOST_PASSES_A_TURN = 4  # A test that passes more often than this is part of every turn's price.
+_LEAST_UNEVEN_RISES = 8  # before a counter with uneven steps, such as of tokens, is trusted
+_MOST_HITS_A_TURN = 4  # A period that hits more often than this is part of every turn's cost.
 _EPSILON = 1e-6
 
 
 @dataclass
 class Turn:
-    """From one boundary of a loop to the next."""
+    """The first fields are as it began. Those with defaults are set when it ends."""
 
     start_ns: int
-    values: Values  # as it began
-    lefts: Values  # how much further each counter that has an end could rise
-    iterations: float  # of the real job, until then
+    values: Values
+    remaining: Values  # how much further each counter that has an end could rise
+    iterations: float  # of the real job, so far
     epochs: float
-    ready: int  # batches in the workers' queues then
-    graphs: int  # that had been compiled
-    is_fair: bool  # whether it may stand for others: it holds no cost that is paid once
+    queued: int  # batches that waited in the workers' queues
+    graphs: int  # that torch.compile had made
+    is_typical: bool
     is_watched: bool
     end_ns: int = 0
-    seconds: float = 0.0  # in the real job, so with what was skipped inside it
-    made: tuple[float, float] = (0, 0)  # iterations and epochs, likewise
-    ready_after: int = 0
-    signature: tuple[int, Signature] = field(default=(-1, frozenset()), repr=False)
+    seconds: float = 0.0  # in the real job, so including what was skipped inside it
+    length: tuple[float, float] = (0, 0)  # in the real job's iterations and epochs
+    queued_at_end: int = 0
+    cached_kind: tuple[int, Kind] = field(default=(-1, PLAIN), repr=False)  # with its version
+
+    def list_ends(self, steps: Values) -> list[int]:
+        """In how many turns each counter that has an end reaches it."""
+        return [
+            int(self.remaining[counter] // step)
+            for counter, step in steps.items()
+            if step > 0 and counter in self.remaining
+        ]
 
 
-class Motion:
+class StepHistory:
     """One counter's steps, from turn to turn."""
 
-    def __init__(self, was_still: bool) -> None:
-        self.last = self.before = 0.0
-        self.even = self.uneven = 0
-        self.turns = 0
+    def __init__(self, has_stood_still: bool) -> None:
+        self.last = self.previous = 0.0
+        self.repeats = self.changes = 0  # how often a step equalled the one before, or did not
+        self.count = 0
         self.total = 0.0
-        self.always_rises = self.is_steady = not was_still
+        # A count of epochs without progress, for one, stands still now and then.
+        self.always_rises = self.always_moves = not has_stood_still
+
+    @property
+    def has_just_moved(self) -> bool:
+        return bool(self.last or self.previous)
 
     def add(self, step: float) -> None:
-        if self.turns and step != self.last:
-            self.uneven += 1
-        elif self.turns and step:
-            self.even += 1
-        self.before, self.last = self.last, step
-        self.turns, self.total = self.turns + 1, self.total + step
+        if self.count and step != self.last:
+            self.changes += 1
+        elif self.count and step:
+            self.repeats += 1
+        self.previous, self.last = self.last, step
+        self.count, self.total = self.count + 1, self.total + step
         self.always_rises &= step > 0
-        self.is_steady &= step != 0  # unlike a count of epochs without progress
+        self.always_moves &= step != 0
 
-    def find_step(self, is_known_counter: bool) -> float | None:
-        """None unless it can be foreseen: small random numbers are often even for a turn or two."""
-        if self.last and self.last == self.before:
-            return self.last if is_known_counter or self.even > self.uneven else None
-        if self.always_rises and self.turns >= (2 if is_known_counter else _LEAST_RISES):
-            return (self.last + self.before) / 2 if is_known_counter else self.total / self.turns
-        return None
+    def predict(self, is_known_counter: bool) -> float | None:
+        """The next step, if it can be foreseen. Small random numbers often repeat once or twice."""
+        if self.last and self.last == self.previous:
+            return self.last if is_known_counter or self.repeats > self.changes else None
+        if not self.always_rises:
+            return None
+        if is_known_counter:
+            return (self.last + self.previous) / 2 if self.count >= 2 else None
+        return self.total / self.count if self.count >= _LEAST_UNEVEN_RISES else None
 
 
 @dataclass(frozen=True)
 class Pace:
-    """How far each counter moves in a turn of one loop, and in a turn of the finest inside it."""
+    """Each method looks ahead from the turn that begins with `values`, which is turn 0."""
 
-    steps: dict[Counter, float]
-    finest: dict[Counter, float]
+    steps: Values  # in a turn of this level
+    inner_steps: Values  # in a turn of the innermost level below it in which each counter moves
 
-    def find_turn(self, limit: Limit, values: Values) -> int | None:
-        """In how many turns the comparison comes out the other way. 0 is the turn under way."""
-        if (line := self._draw(limit.terms, values)) is None:
+    def find_flip(self, limit: Limit, values: Values) -> int | None:
+        """The turn in which the comparison comes out the other way."""
+        if (line := self._fit_line(limit.terms, values)) is None:
             return None
-        highest, slope = line
-        return math.ceil((limit.at - highest) / slope - _EPSILON)
+        furthest, slope = line
+        return math.ceil((limit.at - furthest) / slope - _EPSILON)
 
-    def count_passes(self, period: Period, values: Values) -> int:
-        """In the turn that begins with these values. 0 too if it passes in every turn."""
-        if (line := self._draw_period(period, values)) is None:
+    def count_hits(self, period: Period, values: Values) -> int:
+        """In turn 0. A period that hits in every turn counts as 0 too."""
+        if (line := self._fit_period(period, values)) is None:
             return 0
-        highest, slope, every = line
-        return _floor(highest / every) - _floor((highest - slope) / every)
+        furthest, slope, every = line
+        return _floor(furthest / every) - _floor((furthest - slope) / every)
 
-    def list_passes(self, period: Period, values: Values, turns: int) -> Tally[int]:
-        """For each of the next turns, how often the test passes in it."""
-        if (line := self._draw_period(period, values)) is None:
-            return Tally()
-        highest, slope, every = line
-        first = _floor((highest - slope) / every) + 1
-        last = _floor((highest + (turns - 1) * slope) / every)
-        goals = (number * every for number in range(first, last + 1))
-        return Tally(math.ceil((goal - highest) / slope - _EPSILON) for goal in goals)
+    def list_hits(self, period: Period, values: Values, turns: int) -> collections.Counter[int]:
+        """How often the period hits in each of the next turns."""
+        if (line := self._fit_period(period, values)) is None:
+            return collections.Counter()
+        furthest, slope, every = line
+        first = _floor((furthest - slope) / every) + 1
+        last = _floor((furthest + (turns - 1) * slope) / every)
+        multiples = (number * every for number in range(first, last + 1))
+        return collections.Counter(math.ceil((x - furthest) / slope - _EPSILON) for x in multiples)
 
     def measure_period(self, period: Period, values: Values) -> float:
-        """In turns."""
-        line = self._draw_period(period, values)
-        return line[2] / line[1] if line else math.inf
+        """The turns from one hit to the next."""
+        if (line := self._fit_period(period, values)) is None:
+            return math.inf
+        _, slope, every = line
+        return every / slope
 
-    def _draw(self, terms: Terms, values: Values) -> tuple[float, float] | None:
-        """The furthest that the terms get in this turn, and how far they move in each."""
-        if any(source not in values for source, _ in terms):
+    def _fit_line(self, terms: Terms, values: Values) -> tuple[float, float] | None:
+        """The furthest that the sum gets in turn 0, and how far it moves in each turn."""
+        if any(counter not in values for counter, _ in terms):
             return None
-        steps: Values = self.steps
-        finest: Values = self.finest
-        if abs(slope := sum(steps.get(source, 0) * factor for source, factor in terms)) < _EPSILON:
+        if abs(slope := _add_up(terms, self.steps)) < _EPSILON:
             return None
-        inner = sum(finest.get(source, 0) * factor for source, factor in terms)
-        now = sum(values[source] * factor for source, factor in terms)
-        return now + (slope - inner if inner * slope > 0 else 0), slope
+        inner = _add_up(terms, self.inner_steps)
+        return _add_up(terms, values) + (slope - inner if inner * slope > 0 else 0), slope
 
-    def _draw_period(self, period: Period, values: Values) -> tuple[float, float, float] | None:
-        """Turned so that it rises, and passes at the multiples of its period."""
-        if (line := self._draw(period.terms, values)) is None:
+    def _fit_period(self, period: Period, values: Values) -> tuple[float, float, float] | None:
+        """The line and the period, shifted and flipped so that it rises and hits at multiples."""
+        if (line := self._fit_line(period.terms, values)) is None:
             return None
-        slope, every = abs(line[1]), abs(period.every)
-        if every * _MOST_PASSES_A_TURN < slope or slope % every == 0:
+        furthest, slope = line
+        every = abs(period.every)
+        if every * _MOST_HITS_A_TURN < abs(slope) or abs(slope) % every == 0:
             return None
-        return math.copysign(1, line[1]) * (line[0] - period.at), slope, every
+        return math.copysign(1, slope) * (furthest - period.at), abs(slope), every
+
+
+def _add_up(terms: Terms, values: Values) -> float:
+    return sum(values.get(counter, 0) * factor for counter, factor in terms)
 
 
 def _floor(number: float) -> int:

@@ -11,13 +11,16 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from .. import frames
+from ..probes.shapes import count_graphs
 from . import frame_slots
-from .counters import Counter, Frames
+from .counters import Counter, Frames, Terms, Values
 from .frame_slots import MISSING
-from .watched import Remainder, Terms, WatchedInt, table_keys, terms_of, watch
+from .watched import Remainder, WatchedInt, table_keys, terms_of, watch
 
 _GLOBALS = "<globals>"
-_MOST_DEPTH, _MOST_HOLDERS, _MOST_NAMES, _MOST_TABLE_KEYS = 6, 3000, 2000, 32
+# These bound a scan's time. A holder is a function's variables, an object or a dictionary.
+_MOST_DEPTH, _MOST_HOLDERS, _MOST_NAMES_A_HOLDER = 6, 3000, 2000
+_MOST_TABLE_KEYS = 32  # A dictionary or a set this small may be a schedule, such as of milestones.
 _INTEGERS = (int, WatchedInt, Remainder)
 _TABLES = (dict, set, frozenset, collections.OrderedDict, collections.Counter)
 _PLAIN_HOLDERS = ("argparse", "types", "collections", "torch.optim.lr_scheduler")
@@ -45,7 +48,7 @@ class Variable(Counter):
         if _measure(old) is None:
             return 0
         if type(old) is list:
-            # What a loop collects is there in full, so that the code which reads it finds it so.
+            # The last items are repeated, so that the code which reads the list finds it full.
             if old and (missing := goal - len(old)) > 0:
                 old += itertools.islice(itertools.cycle(old[-min(missing, len(old)) :]), missing)
         elif type(old) is Remainder:
@@ -65,9 +68,8 @@ class Variable(Counter):
         if type(old) is list:
             _watch_length(self, old, running)
         # Compiled code would trace into a watched attribute of its module.
-        if type(old) in _INTEGERS and not (
-            "_forward_hooks" in _names_in(holder) and count_graphs()
-        ):
+        may_be_compiled = "_forward_hooks" in _names_in(holder) and count_graphs()
+        if type(old) in _INTEGERS and not may_be_compiled:
             holder[name] = watch(old.real, ((self, 1),))
 
     def _find_holder(self, running: Frames) -> Any:
@@ -76,15 +78,17 @@ class Variable(Counter):
         first, *rest = self._names
         holder = frame.f_globals if first == _GLOBALS else frame_slots.open_variables(frame)
         for name in (rest if first == _GLOBALS else self._names)[:-1]:
-            holder = _open(holder.get(name))
+            holder = _read_members(holder.get(name))
         return holder
 
 
-def _watch_length(source: Variable, items: list[Any], running: Frames) -> None:
+def _watch_length(variable: Variable, items: list[Any], running: Frames) -> None:
     """For `len(losses) % 10`. Compiled code would have to trace into our `len`."""
-    _lists.pop(source.list_id, None)
-    _lists[id(items)], source.list_id = (source, items), id(items)
-    for code, frame in running.items() if not count_graphs() else ():
+    _lists.pop(variable.list_id, None)
+    _lists[id(items)], variable.list_id = (variable, items), id(items)
+    if count_graphs():
+        return
+    for code, frame in running.items():
         if "len" in code.co_names and frames.is_user_file(code.co_filename):
             frame.f_globals.setdefault("len", _len_wrapper)
 
@@ -97,12 +101,6 @@ def _len_wrapper(sized: Any, /) -> Any:
 
 def _names_in(holder: Any) -> Any:
     return holder if isinstance(holder, dict) else ()
-
-
-def count_graphs() -> int:
-    """The number of graphs that torch.compile has made."""
-    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
-    return int(counters.get("stats", {}).get("unique_graphs", 0))
 
 
 def _measure(value: Any) -> int | None:
@@ -119,7 +117,7 @@ def _measure(value: Any) -> int | None:
     return None
 
 
-def _open(value: Any) -> Any:
+def _read_members(value: Any) -> Any:
     """Its entries or attributes, without running any code of its own."""
     kind = type(value)
     if issubclass(kind, dict) and kind.items in (dict.items, collections.OrderedDict.items):
@@ -137,18 +135,18 @@ class Variables:
     def __init__(self) -> None:
         self._known: dict[tuple[CodeType, tuple[Any, ...]], Variable] = {}
 
-    def scan(self, running: Frames) -> dict[Counter, float]:
+    def scan(self, running: Frames) -> Values:
         packages = {str(x.f_globals.get("__name__")).partition(".")[0] for x in running.values()}
         waiting: deque[tuple[CodeType, tuple[Any, ...], Any]] = deque()
         for code, frame in running.items():
             if frames.is_user_file(code.co_filename):
                 waiting.append((code, (_GLOBALS,), frame.f_globals))
             waiting.append((code, (), frame_slots.open_variables(frame)))
-        values: dict[Counter, float] = {}
+        values: Values = {}
         seen: dict[int, object] = {}  # It holds each, so that no id is used again.
         while waiting and len(seen) < _MOST_HOLDERS:
             code, path, holder = waiting.popleft()
-            if id(holder) in seen or len(_names_in(holder)) > _MOST_NAMES:
+            if id(holder) in seen or len(_names_in(holder)) > _MOST_NAMES_A_HOLDER:
                 continue
             seen[id(holder)] = holder
             for name, value in list(holder.items()):
@@ -158,17 +156,16 @@ class Variables:
                     table_keys.update(key for key in list(value) if type(key) is int)
                 if (number := _measure(value)) is not None:
                     key = code, (*path, name)
-                    values[self._known.get(key) or self._add(*key)] = number
-                elif len(path) < _MOST_DEPTH and _may_count(type(value), packages):
-                    waiting.append((code, (*path, name), _open(value)))
+                    if key not in self._known:
+                        self._known[key] = Variable(*key)
+                    values[self._known[key]] = number
+                elif len(path) < _MOST_DEPTH and _may_hold_counters(type(value), packages):
+                    waiting.append((code, (*path, name), _read_members(value)))
         return values
 
-    def _add(self, code: CodeType, names: tuple[Any, ...]) -> Variable:
-        return self._known.setdefault((code, names), Variable(code, names))
 
-
-def _may_count(kind: type, running_packages: set[str]) -> bool:
-    """The script's own objects, and those of the frameworks that drive it. Not a queue's count."""
+def _may_hold_counters(kind: type, running_packages: set[str]) -> bool:
+    """Only the script's objects and its framework's do. A queue's count must never be moved."""
     module = str(kind.__module__)
     if kind is dict or module in _PLAIN_HOLDERS or module.partition(".")[0] in running_packages:
         return not issubclass(kind, (type, ModuleType))

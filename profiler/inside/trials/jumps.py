@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..rehearsal.level import Level
+from ..rehearsal.planning import can_skip
 from ..rehearsal.settings import Jump, TrialCuts
 from ..rehearsal.turns import Turn
 
@@ -18,7 +19,7 @@ class Jumps:
         return self.is_following and stop is not None and now.iterations >= stop
 
     def follow(self, level: Level, now: Turn) -> int | None:
-        """The turns to skip. None once it has had to leave the earlier trial's way."""
+        """The turns to skip. None once one of the earlier trial's jumps could not be made."""
         given, done = self._cuts.jumps or (), len(self.made)
         if self.is_following and done:
             self.is_following = list(self.made[-1]) == list(given[done - 1])
@@ -28,7 +29,7 @@ class Jumps:
             return 0
         start, goal = given[done]
         turns = round((goal - start) / level.measure_turn()[0])
-        if start == round(now.iterations) and level.has_room(turns, now, self._cuts.may_leave):
+        if start == round(now.iterations) and can_skip(level, turns, now, self._cuts.may_leave):
             return turns
         self.is_following = False
         return None

@@ -1,6 +1,7 @@
-"""Gives each iteration and each batch of a trial its own random numbers.
+"""Keeps randomness from telling two trials apart.
 
-Loader workers or a rarer validation then leave all other draws as they were.
+Each iteration and each batch gets its own seed. A change such as more loader workers or a rarer
+validation then leaves all other draws as they were.
 """
 
 from __future__ import annotations
@@ -12,14 +13,32 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import frames
-from ..patches import Function
+from ..guard.arguments import changing_argument
+from ..patches import Function, Patches
+from ..rehearsal.loaders import LOADER_ITERATOR
 from ..rehearsal.progress import Progress
 
-_LOADING = "torch.utils.data.dataloader:_BaseDataLoaderIter"
 _FETCHERS = ("_MapDatasetFetcher", "_IterableDatasetFetcher")
-_TRAINING, _ORDER, _BATCH = range(3)
+_TRAINING, _ORDER, _BATCH = range(3)  # what a seed is for
 # A rollout that goes on until a draw succeeds must not meet the same draw for ever.
 _MOST_REWINDS = 2
+_MUTED_RATE = 1e-12  # 0 would skip dropout's work, and so change the time.
+
+
+def mute_dropout(patches: Patches) -> None:
+    """Let dropout do its work but drop nothing, on both sides of a proof.
+
+    Its masks depend on a batch's shape. Without this, less padding could not be told from a model
+    that depends on its padding.
+    """
+
+    def mute(rate: float | None) -> float:
+        return 0.0 if rate == 0 else _MUTED_RATE
+
+    # Only `dropout` drops by default.
+    patches.wrap("torch.nn.functional:dropout", changing_argument(1, "p", mute, is_forced=True))
+    attention = "torch.nn.functional:scaled_dot_product_attention"
+    patches.wrap(attention, changing_argument(4, "dropout_p", mute))
 
 
 class SeededIndices(list[Any]):
@@ -38,14 +57,14 @@ class Seeds:
 
     def install(self) -> None:
         patches = self._loop.patches
-        patches.wrap(f"{_LOADING}.__init__", self._wrap_open)
-        patches.wrap(f"{_LOADING}._next_index", self._wrap_indices)
+        patches.wrap(f"{LOADER_ITERATOR}.__init__", self._wrap_open)
+        patches.wrap(f"{LOADER_ITERATOR}._next_index", self._wrap_indices)
         for fetcher in _FETCHERS:
             patches.wrap(f"torch.utils.data._utils.fetch:{fetcher}.fetch", self._wrap_fetch)
         self._loop.after_pass = patches.guard(self._rewind_after_pass)
 
     def on_update(self, loops: list[Any]) -> None:
-        """What the script draws after an update is forgotten when any of its loops goes on."""
+        """Seed now, and again when any of the loops goes on, to undo the draws in between."""
         self._side_forwards = self._rewinds = 0
         self._seed_training()
         for iterator in filter(None, loops):
@@ -57,7 +76,7 @@ class Seeds:
             self._rewind_at_return()
 
     def _rewind_at_return(self) -> None:
-        """A validation ahead of training leaves the numbers as its first forward found them."""
+        """After a validation ahead of training, put the generators back as it found them."""
         callers = frames.walk(sys._getframe())
         caller = next((x for x in callers if frames.is_user_file(x.f_code.co_filename)), None)
         if caller is not None and caller.f_trace is None and caller.f_code.co_name != "<module>":
@@ -65,15 +84,15 @@ class Seeds:
             frames.call_on_return(caller, lambda: None if progress.iterations else restore())
 
     def _save_states(self) -> Callable[[], None]:
-        python, own = random.getstate(), self._torch.get_rng_state()
+        python_state, torch_state = random.getstate(), self._torch.get_rng_state()
         numpy = sys.modules.get("numpy.random")
-        numbers = numpy and numpy.get_state()
+        numpy_state = numpy and numpy.get_state()
 
         def restore() -> None:
-            random.setstate(python)
-            self._torch.set_rng_state(own)
+            random.setstate(python_state)
+            self._torch.set_rng_state(torch_state)
             if numpy:
-                numpy.set_state(numbers)
+                numpy.set_state(numpy_state)
 
         return restore
 
@@ -103,10 +122,10 @@ class Seeds:
         if numpy := sys.modules.get("numpy.random"):
             numpy.seed(shared)
 
-    def _call_apart(self, key: tuple[int, ...] | None, function: Function, *args: Any) -> Any:
-        """With these random numbers, and without using up any of the script's."""
+    def _call_isolated(self, key: tuple[int, ...] | None, function: Function, *args: Any) -> Any:
+        """Call it with this seed, and without using up any of the script's random numbers."""
         if threading.current_thread() is not threading.main_thread():
-            return function(*args)  # It shares the generators with training.
+            return function(*args)  # Restoring would undo what training draws meanwhile.
         clock = self._loop.clock
         is_timed, started_ns = clock.thread is not None, clock.now()
         restore = self._save_states()
@@ -127,7 +146,7 @@ class Seeds:
 
         def wrapper(iterator: Any, loader: Any) -> None:
             state = None if loader.generator is None else loader.generator.get_state()
-            self._call_apart(None, original, iterator, loader)
+            self._call_isolated(None, original, iterator, loader)
             if state is not None:
                 loader.generator.set_state(state)
 
@@ -140,7 +159,7 @@ class Seeds:
             else:
                 place = iterator._trainprof_opened, iterator._trainprof_drawn
             iterator._trainprof_opened = place[0]
-            indices = self._call_apart(self._make_key(_ORDER, *place), original, iterator)
+            indices = self._call_isolated(self._make_key(_ORDER, *place), original, iterator)
             if type(indices) is list:
                 indices = SeededIndices(indices)
                 indices.key = self._make_key(_BATCH, *place)
@@ -152,6 +171,6 @@ class Seeds:
         def wrapper(fetcher: Any, indices: Any) -> Any:
             if type(indices) is not SeededIndices:
                 return original(fetcher, indices)
-            return self._call_apart(indices.key, original, fetcher, list(indices))
+            return self._call_isolated(indices.key, original, fetcher, list(indices))
 
         return wrapper

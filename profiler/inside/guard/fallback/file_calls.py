@@ -12,9 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ...patches import Function
-from ..files import WRITE_FLAGS, as_path
+from ..arguments import WRITE_FLAGS, as_path
 from ..overlay import Overlay
-from .listing import Listing
 
 _READERS = ("stat", "access", "chdir", "statvfs", "listxattr", "getxattr")
 _LINK_READERS = ("lstat", "readlink")
@@ -58,7 +57,7 @@ def divert_file_calls(overlay: Overlay) -> None:
         "symlink": calls.symlink,
         "listdir": calls.listdir,
         "scandir": calls.scandir,
-        "getcwd": lambda original: overlay.disguise(original()),
+        "getcwd": lambda original: overlay.to_script_path(original()),
     }
     pairs = [(getattr(os, name), call) for name, call in table.items() if hasattr(os, name)]
     pairs.append((io.open, calls.open))
@@ -130,13 +129,12 @@ class _Calls:
         return self._overlay.move(source, target) if source and target else original(src, dst)
 
     def link(self, original: Function, src: Any, dst: Any, **kw: Any) -> Any:
-        """A write through a hard link would change the original, so the job gets a copy."""
         source, target = as_path(src, kw.get("src_dir_fd")), as_path(dst, kw.get("dst_dir_fd"))
-        return self._overlay.copy(source, target) if source and target else original(src, dst)
+        return self._overlay.link(source, target) if source and target else original(src, dst)
 
     def symlink(self, original: Function, src: Any, dst: Any, *_: Any, **kw: Any) -> Any:
         target, path = as_path(src), as_path(dst, kw.get("dir_fd"))
-        return self._overlay.make_link(target, path) if target and path else original(src, dst)
+        return self._overlay.symlink(target, path) if target and path else original(src, dst)
 
     def listdir(self, original: Function, path: Any = None) -> Any:
         names = self._list_changed(path)
@@ -144,7 +142,7 @@ class _Calls:
 
     def scandir(self, original: Function, path: Any = None) -> Any:
         names = self._list_changed(path)
-        return original(path) if names is None else Listing(path or ".", names)
+        return original(path) if names is None else _Listing(path or ".", names)
 
     def _list_changed(self, folder: Any) -> list[Any] | None:
         path = "." if folder is None else as_path(folder)
@@ -166,3 +164,54 @@ def _divert(value: Any, find: Callable[[str], str], dir_fd: int | None = None) -
     if found == path and dir_fd is None:
         return value
     return os.fsencode(found) if isinstance(value, bytes) else found
+
+
+class _Entry:
+    """Stands in for `os.DirEntry`."""
+
+    def __init__(self, folder: Any, name: Any) -> None:
+        self.name = name
+        self.path = os.path.join(folder, name)
+
+    def __fspath__(self) -> Any:
+        return self.path
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return os.path.isdir(self.path) and (follow_symlinks or not self.is_symlink())
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return os.path.isfile(self.path) and (follow_symlinks or not self.is_symlink())
+
+    def is_symlink(self) -> bool:
+        return os.path.islink(self.path)
+
+    def is_junction(self) -> bool:
+        return False
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        return os.stat(self.path, follow_symlinks=follow_symlinks)
+
+    def inode(self) -> int:
+        return os.lstat(self.path).st_ino
+
+
+class _Listing:
+    """What `os.scandir` gives for a folder that the job has changed."""
+
+    def __init__(self, folder: Any, names: list[Any]) -> None:
+        self._entries = iter([_Entry(folder, name) for name in names])
+
+    def __iter__(self) -> _Listing:
+        return self
+
+    def __next__(self) -> _Entry:
+        return next(self._entries)
+
+    def __enter__(self) -> _Listing:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._entries = iter(())

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ...patches import Function, Patches
-from ..files import as_path, changing_argument
+from ..arguments import as_path, changing_argument
 from ..overlay import MOST_COPIED_BYTES, Overlay
 
 READ, WRITE, UPDATE = "r", "w", "a"

@@ -11,7 +11,7 @@ from importlib.machinery import SourceFileLoader
 from typing import Any
 
 from ...patches import Function, Patches
-from ..files import changing_argument
+from ..arguments import changing_argument
 from ..overlay import Overlay
 
 

@@ -10,13 +10,13 @@ import stat
 import threading
 from collections.abc import Callable
 
-from ..files import WRITE_FLAGS
+from ..arguments import WRITE_FLAGS
 from ..overlay import MOST_COPIED_BYTES, Overlay
 from ..paths import is_device
 from .seccomp import AT_FDCWD, LATER, Call, Listener, call_kernel
 from .syscalls import ANSWERED
 
-_NO_FOLLOW, _REMOVE_FOLDER, _NO_REPLACE = 0x100, 0x200, 1
+_AT_SYMLINK_NOFOLLOW, _AT_REMOVEDIR, _RENAME_NOREPLACE = 0x100, 0x200, 1
 _TIMES_BYTES, _MOST_PATH_BYTES = 32, 4096
 _NUMBERS = {syscall: number for number, syscall in ANSWERED.items()}
 _THROUGH_PROC = re.compile(r"/proc/(self|thread-self|\d+)/(cwd|root|fd/\d+)(/.+)")
@@ -72,11 +72,12 @@ class FileAnswers:
         follow = not flags & os.O_NOFOLLOW
         if flags & WRITE_FLAGS and path:
             found, flags = self._claim(path, flags, follow)
-        elif (
-            self._is_real(path)
-            or (found := self._overlay.find_listing(path, follow, not flags & os.O_PATH)) == path
-        ):
+        elif self._is_untouched(path):
             return None
+        else:
+            found = self._overlay.find_listing(path, follow, is_read=not flags & os.O_PATH)
+            if found == path:
+                return None
         kind = stat.S_IFMT(os.lstat(found).st_mode) if os.path.lexists(found) else 0
         if is_device(found) or kind in (stat.S_IFCHR, stat.S_IFSOCK):
             return None
@@ -88,13 +89,13 @@ class FileAnswers:
         return LATER
 
     def read(self, call: Call, path: str) -> int | None:
-        if self._is_real(path):
+        if self._is_untouched(path):
             return None
-        found = self._overlay.find_listing(path, _follows(call), is_read=False)
-        return None if found == path or is_device(found) else _repeat(call, found)
+        found = self._overlay.find_listing(path, _follows_links(call), is_read=False)
+        return None if found == path or is_device(found) else _call_on(call, found)
 
     def read_attributes(self, call: Call, path: str) -> int | None:
-        is_real = self._is_real(path) or self._overlay.find(path, _follows(call)) == path
+        is_real = self._is_untouched(path) or self._overlay.find(path, _follows_links(call)) == path
         return None if is_real else -errno.ENOTSUP
 
     def change_attributes(self, call: Call, path: str) -> int | None:
@@ -103,20 +104,21 @@ class FileAnswers:
     def change(self, call: Call, path: str) -> int | None:
         if not path:  # A descriptor that is open for reading is enough to change a file's mode.
             return 0 if self._is_protected(call, path) else None
-        found = self._overlay.claim(path, follow=_follows(call))
+        follow = _follows_links(call)
+        found = self._overlay.claim(path, follow=follow)
         if is_device(found):
             return None
-        return 0 if self._overlay.is_protected(found, _follows(call)) else _repeat(call, found)
+        return 0 if self._overlay.is_protected(found, follow) else _call_on(call, found)
 
     def make(self, call: Call, path: str) -> int | None:
-        return _repeat(call, self._overlay.claim_new(path)) if path else None
+        return _call_on(call, self._overlay.claim_new(path)) if path else None
 
     def remove(self, call: Call, path: str) -> int | None:
         if not path or self._overlay.is_new_shared(path):
             if call.syscall.name != "rmdir" and not call.flags:
                 self._overlay.leftovers.discard(path)
             return None
-        is_folder = call.syscall.name == "rmdir" or bool(call.flags & _REMOVE_FOLDER)
+        is_folder = call.syscall.name == "rmdir" or bool(call.flags & _AT_REMOVEDIR)
         self._overlay.remove(path, is_folder)
         return 0
 
@@ -124,7 +126,7 @@ class FileAnswers:
         target = read_path(call, call.syscall.arguments.rindex("p"))
         if not (path and target):
             return -errno.ENOENT
-        if call.flags & ~_NO_REPLACE:
+        if call.flags & ~_RENAME_NOREPLACE:
             return -errno.EINVAL
         if call.flags and os.path.lexists(self._overlay.find(target, follow=False)):
             return -errno.EEXIST
@@ -135,24 +137,24 @@ class FileAnswers:
         target = read_path(call, call.syscall.arguments.rindex("p"))
         if not (path and target) or is_device(path):
             return -errno.ENOENT
-        self._overlay.copy(path, target)
+        self._overlay.link(path, target)
         return 0
 
     def symlink(self, call: Call, path: str) -> int | None:
         if not path:
             return None
-        self._overlay.make_link(call.string(0), path)
+        self._overlay.symlink(call.string(0), path)
         return 0
 
     def enter(self, call: Call, path: str) -> int | None:
         """Nobody can change another process's folder, so the job's own is made real for it."""
-        if not self._is_real(path):
+        if not self._is_untouched(path):
             if not stat.S_ISDIR(os.stat(self._overlay.find(path)).st_mode):
                 return -errno.ENOTDIR
             self._overlay.make_real(path)
         return None
 
-    def _is_real(self, path: str) -> bool:
+    def _is_untouched(self, path: str) -> bool:
         """The quick test for reads, which asks the disk once for each folder."""
         folder, _, name = path.rpartition("/")
         if not name or name[-1] == ".":
@@ -166,7 +168,7 @@ class FileAnswers:
 
     def _is_protected(self, call: Call, path: str) -> bool:
         if path:
-            return self._overlay.is_protected(path, _follows(call))
+            return self._overlay.is_protected(path, _follows_links(call))
         if call.syscall.arguments[0] != "d":
             return False
         name = _name_descriptor(call, call.integer(0))
@@ -200,21 +202,20 @@ class FileAnswers:
             self._listener.answer(call, -(error.errno or errno.EIO))
 
 
-def _follows(call: Call) -> bool:
-    return call.syscall.follows_links and not call.flags & _NO_FOLLOW
+def _follows_links(call: Call) -> bool:
+    return call.syscall.follows_links and not call.flags & _AT_SYMLINK_NOFOLLOW
 
 
-def _repeat(call: Call, path: str) -> int:
+def _call_on(call: Call, path: str) -> int:
     """Make the same call here on another path, and give the caller its output."""
     syscall, output = call.syscall, ctypes.create_string_buffer(_MOST_PATH_BYTES)
+    replacements = {"d": AT_FDCWD, "p": os.fsencode(path), "o": output}
     arguments: list[object] = []
     for letter, value in zip(syscall.arguments, call.values, strict=False):
         if letter == "t":
             arguments.append(value and call.memory.read(call.thread, value, _TIMES_BYTES))
         else:
-            arguments.append(
-                {"d": AT_FDCWD, "p": os.fsencode(path), "o": output}.get(letter, value)
-            )
+            arguments.append(replacements.get(letter, value))
     result = call_kernel(_NUMBERS[syscall], *arguments)
     if "o" in syscall.arguments:
         address = call.values[syscall.arguments.index("o")]

@@ -1,4 +1,4 @@
-"""A second wall: Linux denies any write that the job makes itself, and not through its supervisor.
+"""A backstop: Linux denies any write that the job makes itself, and not through its supervisor.
 
 See https://docs.kernel.org/userspace-api/landlock.html. It needs no privileges.
 """
@@ -16,7 +16,7 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _GET_VERSION = _PATH_BENEATH = 1
 
 _WRITE_FILE, _MAKE_SOCKET = 1 << 1, 1 << 9
-_REMOVE_AND_MAKE = (1 << 13) - (1 << 4) - _MAKE_SOCKET
+_REMOVE_AND_MAKE = (1 << 13) - (1 << 4) - _MAKE_SOCKET  # the rights in bits 4 to 12
 _TRUNCATE = 1 << 14  # from version 3 on
 
 

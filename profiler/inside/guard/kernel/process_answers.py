@@ -23,10 +23,11 @@ from ..settings import GUARD_VARIABLE, GuardSettings
 from . import messages
 from .seccomp import LATER, Call
 
-_MOST_WORDS, _MOST_ADDRESS_BYTES = 200, 128
+_MOST_WORDS = 200  # of a command, that are read
+_MOST_ADDRESS_BYTES = 128  # the size of `struct sockaddr_storage`
 _SA_RESTART = 0x10000000
-_DUMP_SECONDS = 5
-_IGNORES_VARIABLES = re.compile(r"-[a-zA-Z]*[IE][a-zA-Z]*")
+_MOST_DUMP_SECONDS = 5  # for py-spy
+_IGNORES_VARIABLES = re.compile(r"-[a-zA-Z]*[IE][a-zA-Z]*")  # Python's -I and -E
 _TORCH = "/libtorch_python.so"
 _NO_HOOKS = (
     "it imported torch in a Python that the profiler could not enter, so all of the job would "
@@ -51,6 +52,7 @@ class ProcessAnswers:
         self._overlay = overlay
         self._log = log
         self._hosts = Hosts(settings.allowed)
+        # The threads that have sent each of the `messages`.
         self._hooked: set[int] = set()
         self._checked: set[int] = set()
         self._trainers: set[int] = set()
@@ -121,7 +123,7 @@ class ProcessAnswers:
     def bind(self, call: Call, path: str) -> int | None:
         address = self._read_address(call, 1)
         if isinstance(address, str) and address[:1] == "/":
-            self._overlay.adopt(address)
+            self._overlay.allow_socket(address)
         return None
 
     def kill(self, call: Call, path: str) -> int | None:
@@ -138,7 +140,7 @@ class ProcessAnswers:
         )
 
     def set_handler(self, call: Call, path: str) -> int | None:
-        """A child's end would interrupt a held call, and Python's `stat` would raise for it."""
+        """Add SA_RESTART. Else SIGCHLD would interrupt a held call, and `stat` would raise."""
         if action := call.values[1]:
             with contextlib.suppress(OSError):
                 (flags,) = struct.unpack("=Q", call.memory.read(call.thread, action + 8, 8))
@@ -153,9 +155,10 @@ class ProcessAnswers:
                     continue
                 flags = ["dump", "--json", "--nonblocking", "--full-filenames", "--pid"]
                 command = [self._settings.py_spy, *flags, str(process.pid)]
-                dump = subprocess.run(command, capture_output=True, timeout=_DUMP_SECONDS).stdout
+                dump = subprocess.run(command, capture_output=True, timeout=_MOST_DUMP_SECONDS)
+                traces = json.loads(dump.stdout)
                 order = {thread: 0, process.pid: 1}
-                traces = sorted(json.loads(dump), key=lambda x: order.get(x["os_thread_id"], 2))
+                traces.sort(key=lambda x: order.get(x["os_thread_id"], 2))
                 library = (HOOKS_FOLDER.rpartition("/")[0], *_list_library_folders(traces))
                 for frame in (frame for trace in traces for frame in trace["frames"]):
                     if is_user_file(frame["filename"], library):
@@ -170,7 +173,7 @@ class ProcessAnswers:
             return
         ours = {name: os.environ[name] for name in (VARIABLE, GUARD_VARIABLE) if name in os.environ}
         line = f"import os, sys; os.environ.update({ours!a}); sys.path.insert(0, {HOOKS_FOLDER!a})"
-        self._overlay.plant(packages + "/trainprof-hooks.pth", line.encode())
+        self._overlay.add_file(packages + "/trainprof-hooks.pth", line.encode())
 
     def _read_words(self, call: Call) -> list[str]:
         array, words = call.values[call.syscall.arguments.index("p") + 1], list[str]()

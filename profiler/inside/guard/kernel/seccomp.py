@@ -22,13 +22,14 @@ AT_FDCWD, AT_EMPTY_PATH = -100, 0x1000
 LATER = -(2**16)  # in place of an answer: it is given later, or never
 
 _LEAST_LINUX = (5, 9)
+# From <linux/prctl.h>, <linux/seccomp.h> and <linux/bpf_common.h>.
 _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
 _NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _HOLD, _FAIL = 0x7FFF0000, 0x7FC00000, 0x50000 | errno.ENOSYS
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _CALL, _ANSWER = struct.Struct("=QI4xi12x6Q"), struct.Struct("=QqiI")
-_PAGE = 4096
+_PAGE_BYTES = 4096
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -83,8 +84,8 @@ def install_filter() -> int:
 def _compile_filter() -> list[tuple[int, int, int, int]]:
     """Classic BPF: (operation, steps to skip if true, steps to skip if false, operand)."""
 
-    def load(argument: int, half: int = 0) -> tuple[int, int, int, int]:
-        return _LOAD, 0, 0, 16 + 8 * argument + 4 * half
+    def load(argument: int) -> tuple[int, int, int, int]:
+        return _LOAD, 0, 0, 16 + 8 * argument  # its low half, in `struct seccomp_data`
 
     hold, allow, fail = ((_RETURN, 0, 0, outcome) for outcome in (_HOLD, _ALLOW, _FAIL))
     code = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, syscalls.AUDIT_ARCH or 0), fail, (_LOAD, 0, 0, 0)]
@@ -93,14 +94,10 @@ def _compile_filter() -> list[tuple[int, int, int, int]]:
         code += [(_IF_EQUAL, 0, 1, number), fail]
     for number, call in ANSWERED.items():
         body = [hold]
-        if call.kind == "read" and "f" in call.arguments:  # `fstat` comes this way.
-            body = [
-                load(call.arguments.index("f")),
-                (_IF_ANY_BIT, 1, 0, AT_EMPTY_PATH),
-                hold,
-                allow,
-            ]
-        elif call.name == "sendto":  # So does `send`, with no address.
+        if call.kind == "read" and "f" in call.arguments:  # `fstat` needs no answer.
+            flags = call.arguments.index("f")
+            body = [load(flags), (_IF_ANY_BIT, 1, 0, AT_EMPTY_PATH), hold, allow]
+        elif call.name == "sendto":  # Nor does `send`, which is this with no address.
             body = [load(5), (_IF_EQUAL, 1, 0, 0), hold, allow]
         elif call.name == "rt_sigaction":
             body = [load(0), (_IF_EQUAL, 0, 1, signal.SIGCHLD), hold, allow]
@@ -109,31 +106,31 @@ def _compile_filter() -> list[tuple[int, int, int, int]]:
 
 
 class Memory:
-    """That of other processes."""
+    """Reads and writes the memory of other processes."""
 
     def __init__(self) -> None:
-        self._buffer = ctypes.create_string_buffer(_PAGE)
+        self._buffer = ctypes.create_string_buffer(_PAGE_BYTES)
         self._view = memoryview(self._buffer).cast("B")
-        self._local = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE)
+        self._local = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE_BYTES)
         self._remote = (ctypes.c_size_t * 2)()
         self._one, self._zero = ctypes.c_ulong(1), ctypes.c_ulong(0)
 
     def read(self, pid: int, address: int, size: int) -> bytes:
         """At most a page, and less where the memory ends."""
-        return self._view[: self._move(libc.process_vm_readv, pid, address, size)].tobytes()
+        return self._view[: self._copy(libc.process_vm_readv, pid, address, size)].tobytes()
 
     def read_string(self, pid: int, address: int) -> str:
         text = b""
-        while (end := text.find(b"\0")) < 0 and len(text) < _PAGE:
+        while (end := text.find(b"\0")) < 0 and len(text) < _PAGE_BYTES:
             at = address + len(text)
-            text += self.read(pid, at, min(256, _PAGE - at % _PAGE))
+            text += self.read(pid, at, min(256, _PAGE_BYTES - at % _PAGE_BYTES))
         return os.fsdecode(text if end < 0 else text[:end])
 
     def write(self, pid: int, address: int, data: bytes) -> None:
         self._view[: len(data)] = data
-        self._move(libc.process_vm_writev, pid, address, len(data))
+        self._copy(libc.process_vm_writev, pid, address, len(data))
 
-    def _move(self, function: ctypes._NamedFuncPointer, pid: int, address: int, size: int) -> int:
+    def _copy(self, function: ctypes._NamedFuncPointer, pid: int, address: int, size: int) -> int:
         self._remote[0], self._remote[1] = address, size
         moved: int = function(pid, self._local, self._one, self._remote, self._one, self._zero)
         if moved < 0:

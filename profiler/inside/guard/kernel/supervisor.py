@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from ..log import GuardLog, describe_fault
 from ..overlay import Overlay
+from ..paths import SHARED_MEMORY
 from ..processes import list_descendants
 from ..settings import GuardSettings
 from . import landlock, seccomp
@@ -28,13 +29,14 @@ _RELAYED = {
     *(signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT),
     *(signal.SIGUSR1, signal.SIGUSR2),
 }
-_DRIVER_SECONDS = 30
+_DRIVER_TIMEOUT_SECONDS = 30
 
 
 def supervise(settings: GuardSettings, is_launchers: bool) -> None:
     """Fork. The child returns, confined. The parent is its supervisor, and ends as it does.
 
     It is the parent because Linux lets only a process's ancestors read its memory, by default.
+    `is_launchers` says that the launcher started it, and not a task of srun.
     """
     _load_gpu_driver()
     ours, theirs = socket.socketpair()
@@ -68,7 +70,7 @@ def _load_gpu_driver() -> None:
     if not is_loaded and shutil.which("nvidia-modprobe"):
         for command in (["nvidia-smi", "-L"], ["nvidia-modprobe", "-u", "-c=0"]):
             with contextlib.suppress(OSError, subprocess.SubprocessError):
-                subprocess.run(command, capture_output=True, timeout=_DRIVER_SECONDS)
+                subprocess.run(command, capture_output=True, timeout=_DRIVER_TIMEOUT_SECONDS)
 
 
 class _Supervisor:
@@ -82,6 +84,7 @@ class _Supervisor:
         self._answering = threading.Lock()
         self._processes = ProcessAnswers(settings, self._overlay, self._log, is_launchers)
         files = FileAnswers(self._overlay, listener, is_launchers, self._log.note_denied)
+        # For each call's name, the method that answers it and the position of its first path.
         self._answers = {
             each.name: (
                 getattr(files, each.kind, None) or getattr(self._processes, each.kind),
@@ -159,7 +162,7 @@ def _remove_leftover(path: str) -> None:
     with contextlib.suppress(OSError):
         if not os.path.isdir(path) or os.path.islink(path):
             os.unlink(path)
-        elif path.startswith("/dev/shm/"):
+        elif path.startswith(SHARED_MEMORY):
             shutil.rmtree(path)
         else:
             os.rmdir(path)  # If another program has put something there, it stays.

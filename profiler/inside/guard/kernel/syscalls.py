@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-MACHINE = os.uname().machine
-_COLUMN = int(MACHINE == "aarch64")
-AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}.get(MACHINE)
+_MACHINE = os.uname().machine
+_COLUMN = 1 if _MACHINE == "aarch64" else 0  # in each pair of numbers below
+AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}.get(_MACHINE)
 
 
 class Syscall(NamedTuple):

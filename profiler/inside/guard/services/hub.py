@@ -11,7 +11,7 @@ from typing import Any
 
 from ...disguise import wrap_in_place
 from ...patches import Function, Patches
-from .arguments import name_arguments
+from ..arguments import name_arguments
 
 VARIABLES = {"HF_HUB_DISABLE_XET": "1"}  # Its native downloads cannot be told from uploads.
 _COMMITS = (
@@ -26,13 +26,13 @@ _WITHOUT_RESULT = (
 _NO_COMMIT = "0" * 40
 
 
-def skip_hub_uploads(patches: Patches, tell: Callable[[str], None]) -> None:
+def skip_hub_uploads(patches: Patches, on_skipped: Callable[[str], None]) -> None:
     os.environ.update(VARIABLES)
     created: set[str] = set()
 
     def skip(hub: Any, name: str, original: Function) -> Function:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            tell("an upload to the Hugging Face Hub")
+            on_skipped("an upload to the Hugging Face Hub")
             given = name_arguments(original, args, kwargs)
             if name in _WITHOUT_RESULT:
                 return None

@@ -18,7 +18,7 @@ from importlib import import_module
 from typing import Any
 
 from ...patches import Function, Patches
-from .arguments import name_arguments
+from ..arguments import name_arguments
 
 # Wrappers, such as a cache or an archive, are left out: they end up in the file system beneath.
 _REMOTE = {
@@ -38,14 +38,14 @@ _CONTENT, _FOLDER, _REMOVED = "content", "folder", "removed"
 _CHILD = "_"  # It starts each child's name, which may be one of the above, or "..".
 
 
-def divert_object_stores(patches: Patches, folder: str, tell: Callable[[str], None]) -> None:
+def divert_object_stores(patches: Patches, folder: str, on_skipped: Callable[[str], None]) -> None:
     def wrap_init(original: Function) -> Function:
         def wrapper(fs: Any, *args: Any, **kwargs: Any) -> None:
             original(fs, *args, **kwargs)
             names = type(fs).protocol
             name = names[0] if isinstance(names, (tuple, list)) else names
             if name in _REMOTE and not hasattr(fs, "_trainprof_changes"):
-                changes = _Changes(fs, f"{folder}/{name}", partial(tell, f"writes to {name}"))
+                changes = _Changes(fs, f"{folder}/{name}", partial(on_skipped, f"writes to {name}"))
                 fs._trainprof_changes = changes
 
         return wrapper
@@ -72,7 +72,7 @@ def _wrap_parquet_path(original: Function) -> Function:
 
 
 class _Changes:
-    """Takes over one file system's methods. Its own, in fsspec's names, are the primitives."""
+    """Takes over one file system's methods. Those defined here are the primitive ones."""
 
     def __init__(self, fs: Any, folder: str, on_write: Callable[[], None]) -> None:
         self._fs, self._folder, self._on_write = fs, folder, on_write

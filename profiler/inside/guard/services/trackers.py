@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from ...patches import Function, Patches
-from ..files import changing_argument
+from ..arguments import changing_argument
 
 _VARIABLES = {
     "CLEARML_OFFLINE_MODE": "1",
@@ -33,13 +33,13 @@ _STARTS = (
 _QUIET_MODES = ("offline", "dryrun", "disabled", "debug", "local", "read-only")
 
 
-def keep_trackers_offline(patches: Patches, tell: Callable[[str], None]) -> None:
+def keep_trackers_offline(patches: Patches, on_skipped: Callable[[str], None]) -> None:
     os.environ.update(_VARIABLES)
 
     def choose_mode(tracker: str, variable: str, mode: Any) -> Any:
         mode = mode or os.environ.get(variable)
         if mode == "offline" or mode not in _QUIET_MODES:
-            tell(f"logging to {tracker}")
+            on_skipped(f"logging to {tracker}")
         return mode if mode in _QUIET_MODES else "offline"
 
     for tracker, variable, function in _STARTS:

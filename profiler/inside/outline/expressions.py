@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MemberDescriptorType
 from typing import Any
 
@@ -28,6 +28,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 _PASS_ITEMS_ON = ("enumerate", "tqdm", "track", "zip")  # or those of the first argument, for `zip`
 _CONTAINERS = (list, tuple, dict, set, range)
+_ENDLESS = 2**62  # A limit such as `sys.maxsize` is no limit.
 _MAP_STYLE = 0  # torch's `_DatasetKind.Map`
 
 
@@ -44,16 +45,15 @@ def evaluate_number(node: ast.expr, names: Mapping[str, Any]) -> float | None:
     kind = type(value)
     if kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint")):
         return int(value)
-    return value if kind in (int, float) and abs(value) < 2**62 else None
+    return value if kind in (int, float) and abs(value) < _ENDLESS else None
 
 
 def evaluate_items(node: ast.expr, names: Mapping[str, Any]) -> Any:
     """What a `for` goes through. A list stands as a range of its length."""
     if isinstance(node, ast.Call) and node.args and name_call(node) in _PASS_ITEMS_ON:
         items = evaluate_items(node.args[0], names)
-        return (
-            range(len(items)) if name_call(node) == "enumerate" and type(items) is range else items
-        )
+        is_numbered = name_call(node) == "enumerate" and type(items) is range
+        return range(len(items)) if is_numbered else items
     if isinstance(node, (ast.List, ast.Tuple)):
         return range(len(node.elts))
     items = evaluate(node, names)
@@ -78,6 +78,14 @@ def is_switched_off(test: ast.expr, names: Mapping[str, Any]) -> bool:
         return any(is_switched_off(each, names) for each in test.values)
     value = evaluate(test, names) if isinstance(test, (ast.Name, ast.Attribute)) else UNKNOWN
     return value is None or (type(value) in (bool, int, str) and not value)
+
+
+def list_names(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+
+
+def list_calls(roots: Sequence[ast.AST]) -> list[ast.Call]:
+    return [node for root in roots for node in ast.walk(root) if isinstance(node, ast.Call)]
 
 
 def name_call(call: ast.Call) -> str:

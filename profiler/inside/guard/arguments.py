@@ -1,7 +1,8 @@
-"""Reads and changes the arguments of calls that name files."""
+"""Reads and changes the arguments of wrapped calls, above all those that name files."""
 
 from __future__ import annotations
 
+import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -28,6 +29,13 @@ def changing_argument(
         return wrapper
 
     return make_wrapper
+
+
+def name_arguments(
+    function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """Unlike `Signature.bind`, this accepts the old keywords that a decorator would take out."""
+    return {**dict(zip(inspect.signature(function).parameters, args, strict=False)), **kwargs}
 
 
 def as_path(value: object, dir_fd: int | None = None) -> str | None:

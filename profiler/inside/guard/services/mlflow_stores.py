@@ -1,4 +1,4 @@
-"""Keeps what a run logs to MLflow in a store of its own, laid over the store that it names."""
+"""Keeps a run's MLflow logs and artifacts in scratch space, laid over the real ones."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from ...patches import Function, Patches
-from .arguments import name_arguments
-from .mlflow_artifacts import divert_artifacts
+from ..arguments import name_arguments
 
 # The searches that show both stores, and what makes a result of one the same as one of the other.
 _IDENTITIES: dict[str, Function] = {
@@ -20,11 +19,12 @@ _IDENTITIES: dict[str, Function] = {
     "search_logged_models": lambda model: model.model_id,
     "get_metric_history": lambda metric: (metric.timestamp, metric.step),
 }
+_INDIRECT_SCHEMES = ("runs:", "models:")  # They pass each call on to another repository.
 
 
-def divert_mlflow(patches: Patches, folder: str, tell: Callable[[str], None]) -> None:
+def divert_mlflow(patches: Patches, folder: str, on_skipped: Callable[[str], None]) -> None:
     os.environ["MLFLOW_ALLOW_FILE_STORE"] = "true"  # The one kind that needs no other package.
-    on_write = functools.partial(tell, "logging to MLflow")
+    on_write = functools.partial(on_skipped, "logging to MLflow")
 
     def wrap_get_store(original: Function) -> Function:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -36,7 +36,7 @@ def divert_mlflow(patches: Patches, folder: str, tell: Callable[[str], None]) ->
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             given = name_arguments(original, args, kwargs)
             if run_id := given.get("run_id") or os.environ.get("MLFLOW_RUN_ID"):
-                import_module("mlflow.tracking.fluent")._get_store().adopt_run(run_id)
+                import_module("mlflow.tracking.fluent")._get_store().copy_run_to_scratch(run_id)
             return original(*args, **kwargs)
 
         return wrapper
@@ -44,7 +44,7 @@ def divert_mlflow(patches: Patches, folder: str, tell: Callable[[str], None]) ->
     registry = "mlflow.tracking._tracking_service.registry"
     patches.wrap(f"{registry}:TrackingStoreRegistry.get_store", wrap_get_store)
     patches.wrap("mlflow.tracking.fluent:start_run", wrap_start_run)
-    divert_artifacts(patches, folder, on_write)
+    _divert_artifacts(patches, folder, on_write)
 
 
 class _Store:
@@ -67,13 +67,13 @@ class _Store:
         return functools.partial(self._write, found) if callable(found) else found
 
     def _get(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        found = _ask(self._scratch, name, *args, **kwargs)
+        found = _call_or_none(self._scratch, name, *args, **kwargs)
         return getattr(self._open_real(), name)(*args, **kwargs) if found is None else found
 
     def _search(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """The run's own results join the first page."""
         given = name_arguments(getattr(self._scratch, name), args, kwargs)
-        own = _ask(self._scratch, name, **{**given, "page_token": None})
+        own = _call_or_none(self._scratch, name, **{**given, "page_token": None})
         page = import_module("mlflow.store.entities").PagedList
         try:
             real = getattr(self._open_real(), name)(*args, **kwargs)
@@ -95,16 +95,16 @@ class _Store:
         self._on_write()
         given = name_arguments(method, args, kwargs)
         if run_id := given.get("run_id"):
-            self.adopt_run(run_id)
+            self.copy_run_to_scratch(run_id)
         if experiment_id := given.get("experiment_id"):
-            self._adopt_experiment(str(experiment_id))
+            self._copy_experiment_to_scratch(str(experiment_id))
         model_id = given.get("model_id")
-        if model_id and not _ask(self._scratch, "get_logged_model", model_id):
+        if model_id and not _call_or_none(self._scratch, "get_logged_model", model_id):
             return None  # A change to a model of the real store is dropped.
         return method(*args, **kwargs)
 
-    def adopt_run(self, run_id: str) -> None:
-        """Copy a run into scratch space, so that it can be logged to. Make it if it is nowhere."""
+    def copy_run_to_scratch(self, run_id: str) -> None:
+        """So that it can be logged to. A run that is in neither store is made."""
         if self._scratch._find_run_root(run_id)[1]:
             return
         real = None
@@ -112,14 +112,14 @@ class _Store:
             real = self._open_real().get_run(run_id)
         fluent = import_module("mlflow.tracking.fluent")
         experiment_id = real.info.experiment_id if real else fluent._get_experiment_id()
-        self._adopt_experiment(experiment_id)
+        self._copy_experiment_to_scratch(experiment_id)
         with _locked(self._folder):
             if not self._scratch._find_run_root(run_id)[1]:
                 _copy_run(self._scratch, real, run_id, experiment_id)
 
-    def _adopt_experiment(self, experiment_id: str) -> None:
+    def _copy_experiment_to_scratch(self, experiment_id: str) -> None:
         with _locked(self._folder):
-            if not _ask(self._scratch, "get_experiment", experiment_id):
+            if not _call_or_none(self._scratch, "get_experiment", experiment_id):
                 real = self._open_real().get_experiment(experiment_id)
                 tag = import_module("mlflow.entities").ExperimentTag
                 tags = [tag(*pair) for pair in real.tags.items()]
@@ -149,7 +149,7 @@ def _copy_run(scratch: Any, real: Any, run_id: str, experiment_id: str) -> None:
     os.rename(draft, os.path.join(os.path.dirname(draft), run_id))
 
 
-def _ask(scratch: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def _call_or_none(scratch: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """None if the store has no answer, which it says with errors of many types."""
     with contextlib.suppress(Exception):
         return getattr(scratch, name)(*args, **kwargs)
@@ -175,3 +175,50 @@ def _locked(folder: str) -> Iterator[None]:
     with open(os.path.join(folder, "lock"), "w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
+
+
+def _divert_artifacts(patches: Patches, folder: str, on_write: Callable[[], None]) -> None:
+    def wrap_get_repository(original: Function) -> Function:
+        def wrapper(registry: Any, artifact_uri: str, *args: Any, **kwargs: Any) -> Any:
+            repository = original(registry, artifact_uri, *args, **kwargs)
+            path = import_module("urllib.parse").unquote(artifact_uri).removeprefix("file://")
+            if not path.startswith((*_INDIRECT_SCHEMES, folder + os.sep)):
+                # Made absolute first, so that no ".." leads out of the folder.
+                inner = os.path.normpath("/" + path.replace(":", "").lstrip("/"))
+                _overlay_repository(repository, f"{folder}/files{inner}", on_write)
+            return repository
+
+        return wrapper
+
+    registry = "mlflow.store.artifact.artifact_repository_registry:ArtifactRepositoryRegistry"
+    patches.wrap(f"{registry}.get_artifact_repository", wrap_get_repository)
+
+
+def _overlay_repository(repository: Any, folder: str, on_write: Callable[[], None]) -> None:
+    own = import_module("mlflow.store.artifact.local_artifact_repo").LocalArtifactRepository(folder)
+    list_real, download_real = repository.list_artifacts, repository.download_artifacts
+
+    def divert(method: Function) -> Function:
+        def write(*args: Any, **kwargs: Any) -> Any:
+            on_write()
+            return method(*args, **kwargs)
+
+        return write
+
+    def list_artifacts(path: str | None = None) -> list[Any]:
+        found = {entry.path: entry for entry in (*list_real(path), *own.list_artifacts(path))}
+        return [found[name] for name in sorted(found)]
+
+    def download_artifacts(artifact_path: str, dst_path: str | None = None) -> Any:
+        if not os.path.exists(logged := os.path.join(folder, artifact_path)):
+            return download_real(artifact_path, dst_path)
+        dst_path = dst_path or import_module("tempfile").mkdtemp()
+        if not os.path.isdir(logged):
+            return own.download_artifacts(artifact_path, dst_path)
+        for entry in list_artifacts(artifact_path):
+            download_artifacts(entry.path, dst_path)
+        return os.path.abspath(os.path.join(dst_path, artifact_path))
+
+    for name in ("log_artifact", "log_artifacts", "delete_artifacts"):
+        setattr(repository, name, divert(getattr(own, name)))
+    repository.list_artifacts, repository.download_artifacts = list_artifacts, download_artifacts

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ..files import WRITE_FLAGS, as_path
+from ..arguments import WRITE_FLAGS, as_path
 from ..log import GuardLog
 from ..overlay import Overlay
 from ..paths import make_folders
@@ -34,6 +34,7 @@ _CHANGES: dict[str, tuple[str, bool, dict[int, int | None]]] = {
 _PROGRAMS = {"os.system": 0, "subprocess.Popen": 1, "os.exec": 1, "os.posix_spawn": 1}
 _WATCHED = frozenset({"open", "sqlite3.connect", *_CHANGES, *_PROGRAMS})
 
+# One command, with no pipe, substitution or redirection to a file.
 _PLAIN_LINE = re.compile(r"[\w./=+@%:,' -]+( [12]?> ?(/dev/null|&1))*")
 
 

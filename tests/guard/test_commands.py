@@ -16,15 +16,16 @@ from trainprof.profiler.launch.guard import write_sandbox_profile
 
 STOP = [*QUICK, "--stop"]
 EARLIER = ("saved.pt", "opened.pt", "replaced.pt", "copied.pt", "rotated/old.pt", "metrics.csv")
-LOOP = f"""\
-import os, sys
-sys.path.append({str(SCRIPTS)!r})
-import toy
-learner = toy.Learner()
-for step, batch in enumerate(toy.make_loader(400), 1):
-    learner.update(batch)
+# It updates by hand, since an optimizer would take seconds to import dynamo.
+LOOP = """\
+import os, sys, torch
+model = torch.nn.Linear(2, 1)
+for step, batch in enumerate(torch.utils.data.DataLoader(torch.ones(400, 2)), 1):
+    model(batch).sum().backward()
+    for weight in model.parameters():
+        weight.data, weight.grad = weight.data - 0.01 * weight.grad, None
     if step == 6:
-        {{}}
+        {}
 """
 # As slurmstepd does, it starts a task that is no descendant of the one who asked.
 DAEMON = """
@@ -70,10 +71,12 @@ def start_unconfinable(folder, *words):
     )
 
 
-def test_stop_changes_no_file_and_keeps_no_copy(project):
+def test_stop_changes_no_file_and_keeps_no_copy_though_a_wrapper_replaces_pythonpath(project):
     before = list_files(project)
-    run = profile_command(project, python("saver.py"), STOP)
+    line = f"export PYTHONPATH=.; {sys.executable} {SCRIPTS / 'saver.py'}; echo went on"
+    run = profile_command(project, ["--", "sh", "-c", line], STOP)
 
+    assert (run.report["iterations"] < 20, run.stdout) == (True, "")
     assert list_files(project) == before
     assert not any(b"a week of" in x[0] for x in read_tree(run.folder).values() if x[0])
     assert run.strays == []
@@ -116,13 +119,6 @@ def test_a_task_that_is_no_descendant_confines_itself(project, tmp_path_factory)
 
     assert list_files(project) == before
     assert run.report["window"]["stop"] == 8
-
-
-def test_a_wrapper_that_replaces_pythonpath_is_profiled_all_the_same(tmp_path):
-    line = f"export PYTHONPATH=.; {' '.join(write_loop(tmp_path, 'pass'))}; echo went on"
-    run = profile_command(tmp_path, ["--", "sh", "-c", line], STOP)
-
-    assert (run.report["iterations"] < 20, run.stdout) == (True, "")
 
 
 def test_env_keeps_the_hooks_in_a_whole_run_too(tmp_path):

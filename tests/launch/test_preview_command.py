@@ -10,12 +10,12 @@ def train(rank):
     dist.init_process_group("gloo", "file:///dev/shm/" + name, rank=rank, world_size=2)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
     optimizer, step = torch.optim.SGD(model.parameters(), 0.01), 0
-    for epoch in range(3):
-        for batch in torch.utils.data.DataLoader(torch.ones(10_000, 2)):
+    for epoch in range(2):
+        for batch in torch.utils.data.DataLoader(torch.ones(6000, 2)):
             model(batch).sum().backward()
             optimizer.step()
             step += 1
-            if rank == 0 and step % 3000 == 0:
+            if rank == 0 and step % 2000 == 0:
                 torch.save(model.state_dict(), "last.pt")
         with torch.no_grad():
             for batch in torch.utils.data.DataLoader(torch.ones(5000, 2)):
@@ -29,7 +29,7 @@ torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
 def test_a_script_that_minds_the_cuts_is_rehearsed_again_and_not_accused(tmp_path):
     (tmp_path / "last.pt").write_text("three days of training")
     options = [*QUICK, "--preview", "--budget", "20s"]
-    run = profile_command(tmp_path, python("late_trouble.py", "minds-cuts"), options)
+    run = profile_command(tmp_path, python("late_trouble.py", "minds-cuts", 2000), options)
     forecast = run.report["forecast"]
 
     assert sorted(path.name for path in tmp_path.iterdir()) == ["last.pt", "run"]
@@ -41,19 +41,20 @@ def test_a_script_that_minds_the_cuts_is_rehearsed_again_and_not_accused(tmp_pat
     # Its output is its own, and nothing has seeded its generators.
     first, second = run.stdout.splitlines()
     assert (first.startswith("drew"), first != second) == (True, True)
-    assert (forecast["epoch_iterations"], forecast["total_iterations"]) == (20_000, 240_000)
+    assert (forecast["epoch_iterations"], forecast["total_iterations"]) == (2000, 10_000)
     assert forecast["phases"]["validation"]["seconds"]
     assert forecast["phases"]["checkpoint"]["share"]
 
 
 def test_a_failure_late_in_the_job_is_found_and_confirmed(tmp_path):
-    options = [*QUICK, "--preview", "--budget", "20s"]
-    run = profile_command(tmp_path, python("late_trouble.py", "fails"), options, exit_code=1)
+    options = [*QUICK, "--preview", "--budget", "8s"]
+    script = python("late_trouble.py", "fails", 10_000)
+    run = profile_command(tmp_path, script, options, exit_code=1)
     failure = run.report["rehearsal"]["failure"]
 
-    assert (failure["epoch"], failure["where"].endswith("late_trouble.py:28")) == (10, True)
+    assert (failure["epoch"], failure["where"].endswith("late_trouble.py:28")) == (4, True)
     assert failure["message"].startswith("RuntimeError")
-    assert "Your job will fail in epoch 10, after about" in " ".join(run.stderr.split())
+    assert "Your job will fail in epoch 4, after about" in " ".join(run.stderr.split())
 
 
 def test_ranks_skip_alike_and_a_wrapper_ends_with_its_training(tmp_path):
@@ -65,10 +66,10 @@ def test_ranks_skip_alike_and_a_wrapper_ends_with_its_training(tmp_path):
     assert report["rehearsal"]["not_seen"] == [
         "what the command does after training, starting with sync"
     ]
-    assert report["forecast"]["total_iterations"] == 30_000
-    assert report["occasions"]["checkpoint"]["times"] == 10
+    assert report["forecast"]["total_iterations"] == 12_000
+    assert report["occasions"]["checkpoint"]["times"] == 6
     first, second = (each["iterations"] for each in report["ranks"])
-    assert first == second < 10_000
+    assert first == second < 4000
 
 
 def test_a_preview_that_can_record_no_more_ends_and_leaves_a_readable_run(tmp_path):

@@ -1,4 +1,4 @@
-"""A job of 12 long epochs, with the trouble that its argument names."""
+"""A job of 5 epochs, with the trouble that its argument names."""
 
 import random
 import sys
@@ -7,11 +7,11 @@ import time
 import torch
 from torch.utils.data import DataLoader
 
-trouble = sys.argv[1]
+trouble, batches = sys.argv[1], int(sys.argv[2])
 print("drew", random.getrandbits(64), flush=True)
 model = torch.nn.Linear(2, 1)
-for epoch in range(12):
-    for batch in DataLoader(torch.ones(20_000, 2)):
+for epoch in range(5):
+    for batch in DataLoader(torch.ones(batches, 2)):
         model(batch).sum().backward()
         with torch.no_grad():
             for weight in model.parameters():
@@ -24,6 +24,6 @@ for epoch in range(12):
             time.sleep(0.01)
     if trouble == "minds-cuts" and epoch == 1:
         assert len(scores) == 60
-    if trouble == "fails" and epoch == 9:
+    if trouble == "fails" and epoch == 3:
         model(torch.ones(3))
     torch.save(model.state_dict(), "last.pt")

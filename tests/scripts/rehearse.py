@@ -3,6 +3,9 @@
 For each name it writes the run folder NAME, and what the whole job did to NAME.json.
 """
 
+# ruff: noqa: E402 (All is imported once, ahead of the forks, and the order matters.)
+
+import gc
 import json
 import multiprocessing
 import os
@@ -41,7 +44,6 @@ def finish():
 
 
 def run_in_full(name):
-    use_fake_time()
     started_ns = FakeTime.now_ns
     getattr(loops, name)()
     seconds = (FakeTime.now_ns - started_ns) / 1e9
@@ -49,16 +51,6 @@ def run_in_full(name):
 
 
 def rehearse(name):
-    use_fake_time()
-    import torch
-    from fake_trainer import start_launch
-
-    from trainprof.profiler.inside.rehearsal.settings import RehearsalSettings
-    from trainprof.profiler.inside.session import Session
-    from trainprof.profiler.inside.settings import CaptureSettings
-    from trainprof.profiler.store import folder as layout
-    from trainprof.profiler.store.records import Launch
-
     folder = start_launch(Path(name), preview=True, rehearsed=True, started_ns=FakeTime.now_ns)
     (folder / f"{os.getpid()}.attached").touch()
     rehearsal = RehearsalSettings(**loops.SETTINGS.get(name, {}))
@@ -84,10 +76,22 @@ def run_apart(function, name):
 
 
 sys.path.append(str(Path(__file__).parents[1]))
-import rehearsed_loops as loops  # noqa: E402
+import rehearsed_loops as loops
+import torch
 
 loops.spend = FakeTime.spend
 loops.import_frameworks(sys.argv[1:])
+use_fake_time()  # The profiler's clock takes its function at import.
+
+from fake_trainer import start_launch
+
+from trainprof.profiler.inside.rehearsal.settings import RehearsalSettings
+from trainprof.profiler.inside.session import Session
+from trainprof.profiler.inside.settings import CaptureSettings
+from trainprof.profiler.store import folder as layout
+from trainprof.profiler.store.records import Launch
+
+gc.freeze()  # Else each fork would walk, and so copy, all that was imported.
 for each in sys.argv[1:]:
     run_apart(run_in_full, each)
     run_apart(rehearse, each)

@@ -24,7 +24,7 @@ __all__ = [
 
 # Imported on first use, so that the command starts without pandas.
 _MODULE_OF = {
-    "Comparison": "verdict.comparison.records",
+    "Comparison": "verdict.comparison.comparison_result",
     "Profile": "api",
     "ProfilerHook": "api",
     "Report": "analysis.schema",

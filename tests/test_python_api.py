@@ -79,6 +79,11 @@ def test_the_folder_stays_put_when_the_script_changes_directory(
     assert folder.is_relative_to(tmp_path)
 
 
+@pytest.mark.parametrize("name", trainprof.profiler.__all__)
+def test_every_public_name_can_be_imported(name):
+    assert getattr(trainprof.profiler, name).__name__ == name
+
+
 def test_an_optimizer_made_inside_the_block_is_left_unwrapped(notes):
     package = Path(trainprof.profiler.__file__).parent
     assert [name for name in notes["callers"] if Path(name).is_relative_to(package)] == []

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from .analysis.schema import Report
 
 
-class _Captured(BaseException):
-    """Leaves the block. Like KeyboardInterrupt, it passes through `except Exception`."""
+class _StopBlock(BaseException):
+    """Leaves the `with` block. Like KeyboardInterrupt, it passes through `except Exception`."""
 
 
 class Profile:
@@ -42,7 +42,7 @@ class Profile:
         self._session: Session | None = None
         self._monitor: Monitor | None = None
         self._is_over = threading.Event()
-        self._watcher = threading.Thread(target=self._watch, name="trainprof", daemon=True)
+        self._poller = threading.Thread(target=self._poll_until_over, name="trainprof", daemon=True)
 
     def step(self) -> None:
         """End an iteration here. Once this is called, updates no longer divide the run."""
@@ -74,7 +74,7 @@ class Profile:
             self._monitor = Monitor(self.folder, sys.argv, self._options)
             allow_ptrace(os.getpid())
             self._monitor.sample_setup(os.getpid())
-            self._watcher.start()
+            self._poller.start()
             self._session = Session(torch, self._monitor.settings, self._on_captured)
             self._session.install()
             self._session.loop.owns_thread(trains=True)
@@ -91,12 +91,12 @@ class Profile:
             return False
         session.close()
         session.restore()
-        self._watcher.join()
+        self._poller.join()
         exit_code = _exit_code_after(error)
         self._monitor.finish(exit_code, self._is_stopping, isinstance(error, KeyboardInterrupt))
         allow_ptrace(0)
         self._write_reports()
-        return isinstance(error, _Captured)
+        return isinstance(error, _StopBlock)
 
     def _repr_html_(self) -> str | None:
         from trainprof.reports.pages.html import embed
@@ -106,9 +106,9 @@ class Profile:
     def _on_captured(self) -> None:
         self._is_stopping = self._options.stop
         if self._is_stopping and self._leaves_block:
-            raise _Captured
+            raise _StopBlock
 
-    def _watch(self) -> None:
+    def _poll_until_over(self) -> None:
         assert self._monitor is not None
         while not self._is_over.wait(self._monitor.poll_seconds):
             self._monitor.poll()
@@ -123,7 +123,7 @@ class Profile:
             self.report = analysis.report
             write_page = functools.partial(write_reports, self.folder, analysis)
             print_summary(analysis.report, self.folder, sys.stderr, write_page)
-        except Exception as error:  # The script may have its model still to save.
+        except Exception as error:  # The script must go on: it may still have to save its model.
             notify(str(error))
 
 
@@ -181,8 +181,8 @@ class ProfilerHook:
 
 
 def _exit_code_after(error: BaseException | None) -> int:
-    """What the process would exit with, were the block the whole script."""
-    if error is None or isinstance(error, _Captured):
+    """The exit code that the process would have if the block were the whole script."""
+    if error is None or isinstance(error, _StopBlock):
         return 0
     if isinstance(error, SystemExit):
         return error.code if isinstance(error.code, int) else int(error.code is not None)

@@ -2,4 +2,4 @@
 
 
 class ProfilerError(Exception):
-    """Something the user can mend. The message is one line that names the cause and the remedy."""
+    """Something the user can fix. The message is one line that names the cause and the remedy."""

@@ -49,7 +49,7 @@ def count(number: int, noun: str) -> str:
 
 
 def plain(text: str) -> str:
-    """Text from a run, with nothing left that a terminal would obey."""
+    """Text from a run, without the control characters that a terminal would act on."""
     return _CONTROLS.sub(" ", text)
 
 

@@ -10,7 +10,6 @@ from .changes.patches import apply_to_command, write_diff
 from .errors import ProfilerError
 from .fixes.plan import advise, review_run
 from .store import folder as layout
-from .store.folder import write_whole
 from .store.records import CAPTURED
 from .store.run import open_run
 from .verdict.comparison.assemble import Compared, assemble
@@ -39,7 +38,7 @@ def make_patch(folder: Path) -> tuple[str, list[str]]:
             f"{changed[0]} is not here as it was when the run was made, so no patch can be made "
             "for it. Profile it again, or follow the findings by hand."
         )
-    notices = [f"Apply the patch in {project.directory}, with git apply -p0."] * bool(patch)
+    notices = [f"Apply the patch in {project.directory}, with git apply -p0."] if patch else []
     if (command := apply_to_command(edit, project.command)) != project.command:
         notices.append(f"Then run: {shlex.join(project.launched.show(command))}")
     withheld: dict[str, list[str]] = {}
@@ -51,7 +50,8 @@ def make_patch(folder: Path) -> tuple[str, list[str]]:
         notices = ["No edit is safe without a proof." if withheld else "There is no edit to make."]
     notices += [each.message for each in clashes]
     for proof, lines in withheld.items():
-        notices += [*lines, f"Prove {'them' if lines[1:] else 'it'}, and get the patch: {proof}"]
+        pronoun = "them" if len(lines) > 1 else "it"
+        notices += [*lines, f"Prove {pronoun}, and get the patch: {proof}"]
     left = [each.finding for each in review.planned if not each.change.edit]
     return patch or "", notices + [f"Left to you: {each.action} ({each.id})" for each in left]
 
@@ -82,10 +82,10 @@ def are_reports_current(folder: Path) -> bool:
 
 
 def compare_folders(before: Path, after: Path) -> Compared:
-    return assemble(analyse_repeats(before), analyse_repeats(after), (str(before), str(after)))
+    return assemble(_analyse_repeats(before), _analyse_repeats(after), (str(before), str(after)))
 
 
-def analyse_repeats(folder: Path) -> list[Analysis]:
+def _analyse_repeats(folder: Path) -> list[Analysis]:
     analyses = []
     for repeat in open_run(folder).repeats:
         try:
@@ -114,7 +114,7 @@ def _write(path: Path, text: str) -> None:
         if path.is_symlink() or (path.exists() and not path.is_file()):
             path.write_bytes(data)  # Such as /dev/stdout, which must not be replaced by a file.
         else:
-            write_whole(path, data)
+            layout.write_whole(path, data)
     except OSError as error:
         raise ProfilerError(f"Cannot write {path}: {error.strerror}. Name another file.") from error
 

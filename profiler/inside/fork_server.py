@@ -33,7 +33,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def list_imported() -> list[str]:
-    """Those that may be imported ahead, in their order."""
+    """The imported modules that are safe to preload, in the order of their import."""
     return [
         name
         for name, module in list(sys.modules.items())
@@ -43,7 +43,7 @@ def list_imported() -> list[str]:
 
 
 def serve() -> None:
-    """Its input has a line with the modules, then one for each trial. It answers with pids."""
+    """Read a line with the modules, then one for each trial. Answer with its pid and exit code."""
     try:
         requests, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
         for number in (0, 1):
@@ -55,7 +55,7 @@ def serve() -> None:
         gc.freeze()
         gc.enable()
         sys.stdout.flush()
-        # Ctrl-C is for the trial, whose end this must still report.
+        # Ctrl-C is meant for the trial. The server must survive it, to report the exit code.
         interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
         for line in requests:
             if not (child := os.fork()):
@@ -73,7 +73,7 @@ def serve() -> None:
 
 
 def _import_all(names: list[str]) -> set[bytes]:
-    """It returns the names of the variables that Python looked up meanwhile."""
+    """Return the names of the environment variables that the imports looked up."""
     read, patches = set(), Patches(lambda _: None)
 
     def note_names(original: Function) -> Function:
@@ -107,9 +107,9 @@ def _become_trial(arguments: list[str], variables: dict[str, str], log: str) -> 
 
 
 def _watch_variables(read: set[bytes]) -> None:
-    """A variable that the script sets may be meant for a library, which has read its own by now.
+    """Ask for a fresh start if the script sets a variable that a preloaded library may have read.
 
-    Native code reads unseen, but hardly the name of a folder, such as the project's root.
+    Lookups by native code cannot be seen, so any variable counts, unless its value is a folder.
     """
     original, pid = os.putenv, os.getpid()
 
@@ -117,9 +117,9 @@ def _watch_variables(read: set[bytes]) -> None:
         names = (str(each.f_globals.get("__name__")) for each in frames.walk(sys._getframe(1)))
         packages = (each.partition(".")[0] for each in names)
         setter = next((x for x in packages if x not in sys.stdlib_module_names), __package__)
-        is_known = setter in _LIBRARIES or setter == __package__
-        is_known |= name not in read and os.path.isabs(value) and os.path.isdir(value)
-        if not is_known and os.environb.get(name) != value and os.getpid() == pid:
+        is_harmless = setter in _LIBRARIES or setter == __package__
+        is_harmless |= name not in read and os.path.isabs(value) and os.path.isdir(value)
+        if not is_harmless and os.environb.get(name) != value and os.getpid() == pid:
             os._exit(NEEDS_FRESH_START)
         original(name, value)
 

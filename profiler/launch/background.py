@@ -1,4 +1,4 @@
-"""Writes the window's report while training goes on, in a process that yields to everything."""
+"""Writes the window's report while training goes on, in a process of the lowest priority."""
 
 import contextlib
 import os

@@ -5,7 +5,8 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping
-from itertools import islice, takewhile
+from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 
 from ..errors import ProfilerError
@@ -34,20 +35,21 @@ def environment_for(settings: CaptureSettings, variables: Mapping[str, str]) -> 
 
 def keep_hooks(command: list[str]) -> list[str]:
     """The command, changed so that `env PYTHONPATH=...` in it does not drop the hooks."""
-    count, start = count_settings(command), "PYTHONPATH="
-    hooked = (re.sub(f"^{start}", lambda _: start + HOOKS_FOLDER + os.pathsep, x) for x in command)
-    return [*islice(hooked, count), *command[count:]]
+    count, start = count_env_words(command), "PYTHONPATH="
+    hooked = [
+        start + HOOKS_FOLDER + os.pathsep + word[len(start) :] if word.startswith(start) else word
+        for word in command[:count]
+    ]
+    return hooked + command[count:]
 
 
-def count_settings(command: list[str]) -> int:
+def count_env_words(command: list[str]) -> int:
     """The leading words that only set variables, as in `env A=1 python`."""
     return len([*takewhile(lambda word: "=" in word or Path(word).name == "env", command)])
 
 
 def _users_python() -> str:
-    """That of the active environment, else our own if it has torch, else the one on PATH."""
-    from importlib.util import find_spec
-
+    """The active environment's Python, else our own if it has torch, else the one on PATH."""
     is_active = "VIRTUAL_ENV" in os.environ or "CONDA_PREFIX" in os.environ
     on_path = shutil.which("python") or shutil.which("python3")
     return on_path if on_path and (is_active or not find_spec("torch")) else sys.executable

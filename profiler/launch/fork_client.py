@@ -14,10 +14,10 @@ from ..inside.guard.processes import PYTHON
 from ..inside.guard.settings import GUARD_VARIABLE
 from ..inside.settings import VARIABLE as CAPTURE_VARIABLE
 from . import processes
-from .command import count_settings
+from .command import count_env_words
 
 _MOST_SERVERS = 3  # one for each set of variables
-_OF_ONE_TRIAL = (GUARD_VARIABLE, CAPTURE_VARIABLE)
+_PER_TRIAL_VARIABLES = (GUARD_VARIABLE, CAPTURE_VARIABLE)
 
 
 class Fork:
@@ -39,7 +39,7 @@ class Fork:
         return self.returncode
 
     def send_signal(self, number: int) -> None:
-        """A supervisor passes on only what its own parent sends, so the command gets it."""
+        """Signal the command itself, since its supervisor relays only its own parent's signals."""
         for each in processes.family_of(self.pid)[1:2]:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(each.pid, number)
@@ -51,17 +51,19 @@ class Preloader:
         self._servers: dict[tuple[str, ...], subprocess.Popen[bytes]] = {}
 
     def fork(self, command: list[str], environment: Mapping[str, str], log: str) -> Fork | None:
-        """None if this command cannot be started so."""
-        if (count := count_program(command)) is None:
+        """Start the command as a fork of a server. None if it has to be started afresh."""
+        if (count := count_program_words(command)) is None:
             return None
         program = tuple(command[:count])
         if program not in self._servers:
             if not _has_hooks(program, environment):
                 return None
             if len(self._servers) == _MOST_SERVERS:
-                _end(self._servers.pop(list(self._servers)[1]))
+                # The first server is the unchanged command's, which is needed again.
+                _kill_server(self._servers.pop(list(self._servers)[1]))
             self._servers[program] = self._start(program, environment)
-        server, variables = self._servers[program], {x: environment[x] for x in _OF_ONE_TRIAL}
+        server = self._servers[program]
+        variables = {name: environment[name] for name in _PER_TRIAL_VARIABLES}
         try:
             _send(server, {"arguments": command[count:], "variables": variables, "log": log})
             return Fork(server)
@@ -70,7 +72,7 @@ class Preloader:
 
     def close(self) -> None:
         while self._servers:
-            _end(self._servers.popitem()[1])
+            _kill_server(self._servers.popitem()[1])
 
     def _start(
         self, program: tuple[str, ...], environment: Mapping[str, str]
@@ -90,25 +92,29 @@ class Preloader:
         return server
 
 
-def count_program(command: list[str]) -> int | None:
-    """The words ahead of the script's arguments. None unless it is plainly a Python with hooks.
+def count_program_words(command: list[str]) -> int | None:
+    """The number of words before the script's arguments.
 
-    Any other program would run the job unguarded.
+    None unless the command is plainly Python: any other program would run the job unguarded.
     """
-    start = count_settings(command)
+    start = count_env_words(command)
     settings, words = command[:start], command[start:]
     if not words or any(each.startswith("PYTHON") for each in settings):
         return None
-    if PYTHON.fullmatch(Path(words[0]).name):
-        rest = words[1 + (words[1:2] == ["-u"]) :]
-        count = 2 if rest[:1] == ["-m"] else int("".join(rest[:1]).endswith(".py"))
-        return len(command) - len(rest) + count if count else None
-    return start + 1 if _find_python(words[0]) else None
+    if not PYTHON.fullmatch(Path(words[0]).name):
+        return start + 1 if _find_python(words[0]) else None
+    start += 2 if words[1:2] == ["-u"] else 1
+    match command[start:]:
+        case ["-m", _, *_]:
+            return start + 2
+        case [script, *_] if script.endswith(".py"):
+            return start + 1
+    return None
 
 
 def _has_hooks(program: tuple[str, ...], environment: Mapping[str, str]) -> bool:
-    """A `python` may be a wrapper that drops them."""
-    start = count_settings(list(program))
+    """Whether our sitecustomize runs there. A `python` may be a wrapper that drops PYTHONPATH."""
+    start = count_env_words(list(program))
     python = _find_python(program[start])
     probe = [*program[:start], python or "false", "-c", "raise SystemExit(1)"]
     variables = {**environment, VARIABLE: "1"}
@@ -116,7 +122,7 @@ def _has_hooks(program: tuple[str, ...], environment: Mapping[str, str]) -> bool
 
 
 def _find_python(program: str) -> str | None:
-    """The program itself, or the one that its first line names."""
+    """The program if it is Python, or else the Python that its `#!` line names."""
     if not PYTHON.fullmatch(Path(program).name):
         with contextlib.suppress(OSError), open(shutil.which(program) or "", "rb") as script:
             program = os.fsdecode(script.readline(256).strip()).removeprefix("#!")
@@ -130,6 +136,6 @@ def _send(server: "subprocess.Popen[bytes]", message: object) -> None:
         line = line[server.stdin.write(line) :]
 
 
-def _end(server: "subprocess.Popen[bytes]") -> None:
+def _kill_server(server: "subprocess.Popen[bytes]") -> None:
     server.kill()
     server.communicate()

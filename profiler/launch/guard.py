@@ -25,7 +25,7 @@ from ..inside.guard.overlay import Overlay
 from ..inside.guard.processes import PYTHON
 from ..inside.guard.settings import GUARD_VARIABLE, NATIVE, UNCONFINED, GuardSettings
 from ..store.notes import read_trial_notes
-from .command import count_settings
+from .command import count_env_words
 from .samplers.py_spy import find_py_spy
 
 STARTER = Path(__file__).parents[1] / "inside" / "guard" / "kernel" / "start.py"
@@ -43,7 +43,7 @@ _INDUCTOR_ENTRY = r"(fxgraph|aotautograd|locks|precompiled_headers|triton|../c[a
 
 @dataclass(frozen=True)
 class Guard:
-    """What the user lets a run do that is cut short."""
+    """What the user allows a run that is cut short to do."""
 
     writable: tuple[Path, ...] = ()
     allowed: tuple[str, ...] = ()  # hosts, programs and `native`
@@ -53,19 +53,19 @@ class Guard:
         if _can_supervise():
             return
         if not os.path.exists(_SANDBOX_EXEC) and NATIVE not in self.allowed:
-            raise ProfilerError(f"Nothing was run: {UNCONFINED}.")
-        command = command[count_settings(command) :] or command
+            _refuse(UNCONFINED)
+        command = command[count_env_words(command) :] or command
         program = shutil.which(command[0]) or command[0]
         if not programs.runs_python(program) and (
             reason := programs.find_objection(program, command, None, self.allowed)
         ):
-            raise ProfilerError(f"Nothing was run: {reason}.")
+            _refuse(reason)
 
     @contextlib.contextmanager
     def around(
         self, command: list[str], launch: Path, sources: Mapping[str, bytes | None]
     ) -> Iterator[tuple[list[str], dict[str, str]]]:
-        """The command to start and its added variables, with fresh scratch space meanwhile.
+        """Make scratch space, and yield the command to start and the variables to add.
 
         `sources` maps the user's files to what is to stand in their place. None hides a file.
         """
@@ -112,7 +112,7 @@ class Guard:
             patched=tuple(file for file, code in patched.items() if code is not None),
             py_spy=find_py_spy(),
         )
-        # Whatever may be written for real, these go to scratch space.
+        # The patched files go to scratch space, even if their folders are writable.
         overlay = Overlay(settings._replace(writable=[], caches=[]), _refuse)
         for file, code in patched.items():
             _replace_file(overlay, Path(file), code)
@@ -138,7 +138,7 @@ def _refuse(reason: str) -> NoReturn:
 
 
 def refuse_unhooked(job: list[psutil.Process], launch: Path) -> None:
-    """With no supervisor to bring the hooks back, a Python without them would run the whole job."""
+    """End a run in which a Python lacks our hooks. Only a supervisor could have put them back."""
     for process in job:
         with contextlib.suppress(psutil.Error):
             is_python = PYTHON.fullmatch(os.path.basename(process.exe()))
@@ -157,7 +157,7 @@ def explain_guard(launch: Path, has_failed: bool) -> list[str]:
 
 
 def show_path(path: str | Path) -> str:
-    """From the current folder, if it lies there."""
+    """The path relative to the current folder, if it lies inside it."""
     return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else str(path)
 
 
@@ -165,7 +165,7 @@ def write_sandbox_profile(settings: GuardSettings) -> str:
     """For macOS. A profile that denies by default would break Metal."""
     folders = ["/dev", settings.scratch, settings.notes, settings.temporary, *settings.writable]
     rules = [f"(subpath {json.dumps(folder, ensure_ascii=False)})" for folder in folders]
-    # Its patterns have no counts.
+    # The sandbox's regular expressions have no `{n}`.
     patterns = (re.sub(r"\{[\d,]+\}", "+", pattern) for pattern in settings.caches)
     rules += [f"(regex {json.dumps('^' + each, ensure_ascii=False)})" for each in patterns]
     return (
@@ -183,9 +183,9 @@ def _can_supervise() -> bool:
 
 
 def _list_cache_entries() -> Iterator[str]:
-    """Downloads and compiled code are kept, so that no later run pays for them again.
+    """Patterns of the downloads and compiled code that are kept, so that later runs reuse them.
 
-    A variable may name a folder that holds the user's work too, so only a cache's own entries are.
+    A cache's folder may hold the user's work too, so the patterns match only its own entries.
     """
     cache = _find_folder("XDG_CACHE_HOME", Path.home() / ".cache")
     hugging_face = _find_folder("HF_HOME", cache / "huggingface")

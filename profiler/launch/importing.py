@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,7 +23,7 @@ from ..store.records import (
 )
 from ..traces import Timeline, Trace, read_trace, split_steps
 from ..traces.files import read_blocks
-from .resources.machine import describe_launch
+from .resources.machine import describe_launch, printable
 
 _STEP_WARNINGS = {
     "Optimizer.step": "The trace has no ProfilerStep, so iterations were told from its updates.",
@@ -49,7 +48,7 @@ def find_traces(paths: Sequence[Path]) -> list[Path]:
 def import_traces(files: Sequence[Path], run: Path, keep_text: bool = False) -> None:
     """Each file becomes one rank of one launch."""
     launch = describe_launch([], keep_text)
-    launch.command = [os.fsencode(file.name).decode(errors="replace") for file in files]
+    launch.command = [printable(file.name) for file in files]
     launch.origin, launch.directory, launch.started_ns = IMPORTED, "", 0
     launch.machine = Machine()  # A trace does not say where it was recorded.
     folder = layout.create_launch(run, launch)
@@ -79,7 +78,7 @@ def _copy_trace(file: Path, copy: Path, keep_text: bool) -> Trace:
             output.writelines(hide_trace(read_blocks(file)))
         return read_trace(copy)
     except (ValueError, RecursionError, ProfilerError) as error:
-        read_trace(file)  # It says best what is wrong with the file.
+        read_trace(file)  # If the file itself is bad, this raises the clearer error.
         raise ProfilerError(
             f"The labels of {file} cannot be hidden ({error}). Import it with --keep-text."
         ) from error
@@ -94,12 +93,9 @@ def _store_trace(trace: Trace, about: ProcessNote, stem: Path) -> None:
     if len(trace.device):
         notes.append(Fact("devices", [trace.backend]))
     if trace.unread or (len(trace.runtime) and not len(trace.device)):
-        kinds = f" Events of these kinds were not read: {', '.join(trace.unread)}." * bool(
-            trace.unread
-        )
-        message = (
-            f"The trace may lack some or all of a device's work, so times may be the host's.{kinds}"
-        )
+        message = "The trace may lack some or all of a device's work, so times may be the host's."
+        if trace.unread:
+            message += f" Events of these kinds were not read: {', '.join(trace.unread)}."
         notes.append(WarningNote("unread-device", message))
     layout.write_notes(stem.with_suffix(".notes"), notes)
     layout.write_whole(stem.with_suffix(".marks"), pack_marks(marks))

@@ -11,41 +11,43 @@ from pathlib import Path
 
 from ..inside.hiding.known import is_number
 from ..store.folder import list_launches
-from ..store.records import Job
+from ..store.records import ClusterJob
 
 _MOST_WAIT_SECONDS = 20.0
-# In YAML or JSON.
+# An entry of Accelerate's config file, in YAML or JSON.
 _CONFIG_ENTRY = re.compile(
     r"""\b(num_machines|machine_rank|main_process_port)["']?\s*:\s*["']?(\d+)"""
 )
 
 
-def find_job(command: list[str], variables: Mapping[str, str] = os.environ) -> Job | None:
+def find_job(command: list[str], variables: Mapping[str, str] = os.environ) -> ClusterJob | None:
     line = " ".join(command)
     # The command may set some itself, as `env PET_NNODES=2 torchrun` does.
     variables = {**variables, **dict(re.findall(r"(?<!\S)([A-Z_]+)=(\S+)", line))}
     settings = _read_settings(line, variables)
-    node = _choose(settings, "node_rank", "machine_rank")
-    mpi_rank = _choose(variables, "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
+    node = _read_first(settings, "node_rank", "machine_rank")
+    mpi_rank = _read_first(variables, "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 
     if slurm := variables.get("SLURM_JOB_ID"):
         # Under mpirun, the ranks of a node share one SLURM_PROCID.
         member = ".".join(filter(None, [variables.get("SLURM_PROCID", "0"), node, mpi_rank]))
-        return Job(f"slurm-{slurm}", variables.get("SLURM_RESTART_COUNT", "0"), member)
-    nodes = _choose(settings, "nnodes", "nnode", "num_machines")
+        return ClusterJob(f"slurm-{slurm}", variables.get("SLURM_RESTART_COUNT", "0"), member)
+    nodes = _read_first(settings, "nnodes", "nnode", "num_machines")
     # To a script of its own, --num_nodes may be the size of a graph.
     if "deepspeed" in line or "NODE_RANK" in variables:
         nodes = nodes or settings.get("num_nodes", "")
     # With --no_ssh, DeepSpeed is started on each node, and may count them in its hostfile.
     if nodes not in ("", "1", "1:1") or re.search(r"--no_ssh\b", line):
-        name = _choose(settings, "rdzv_id", "master_port", "main_process_port")
-        member = mpi_rank or _choose(variables, "RANK", "NODE_RANK")
-        return Job(f"nodes-{name}", "", ".".join(filter(None, [node, member])) or platform.node())
+        name = _read_first(settings, "rdzv_id", "master_port", "main_process_port")
+        member = mpi_rank or _read_first(variables, "RANK", "NODE_RANK")
+        return ClusterJob(
+            f"nodes-{name}", "", ".".join(filter(None, [node, member])) or platform.node()
+        )
     if variables.get("WORLD_SIZE", "1") != "1":
-        member = _choose(variables, "RANK", "NODE_RANK") or mpi_rank or platform.node()
-        return Job(f"ranks-{variables.get('MASTER_PORT', '')}", "", member)
-    if mpi_rank and _choose(variables, "OMPI_COMM_WORLD_SIZE", "PMI_SIZE") != "1":
-        return Job(f"mpi-{variables.get('PMIX_NAMESPACE', '')}", "", mpi_rank)
+        member = _read_first(variables, "RANK", "NODE_RANK") or mpi_rank or platform.node()
+        return ClusterJob(f"ranks-{variables.get('MASTER_PORT', '')}", "", member)
+    if mpi_rank and _read_first(variables, "OMPI_COMM_WORLD_SIZE", "PMI_SIZE") != "1":
+        return ClusterJob(f"mpi-{variables.get('PMIX_NAMESPACE', '')}", "", mpi_rank)
     return None
 
 
@@ -65,8 +67,8 @@ def _read_settings(line: str, variables: Mapping[str, str]) -> dict[str, str]:
     return settings | flags
 
 
-def _choose(values: Mapping[str, str], *names: str) -> str:
-    """It is stored, and the nodes share no key. So text becomes a sum too short to give it away."""
+def _read_first(values: Mapping[str, str], *names: str) -> str:
+    """The first value that is set. It gets stored, so text is replaced by a short checksum."""
     value = next(filter(None, map(values.get, names)), "")
     is_plain = all(not part or is_number(part) for part in value.split(":"))
     return value if is_plain else f"#{zlib.crc32(os.fsencode(value)) & 0xFFFF:04x}"
@@ -84,14 +86,10 @@ def await_siblings(run: Path, own: Path) -> bool:
     deadline = time.monotonic() + _MOST_WAIT_SECONDS
     while True:
         launches = {path.name: launch for path, launch in list_launches(run).items()}
-        siblings = {
-            n: each for n, each in launches.items() if each.repeat == launches[own.name].repeat
-        }
-        if own.name != min(siblings):
+        repeat = launches.pop(own.name).repeat
+        siblings = {name: each for name, each in launches.items() if each.repeat == repeat}
+        if any(name < own.name for name in siblings):
             return False
-        if (
-            all(each.ended_ns for n, each in siblings.items() if n != own.name)
-            or time.monotonic() > deadline
-        ):
+        if all(each.ended_ns for each in siblings.values()) or time.monotonic() > deadline:
             return True
         time.sleep(0.2)

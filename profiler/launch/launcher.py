@@ -16,8 +16,8 @@ import psutil
 from ..errors import ProfilerError
 from ..inside import protocol
 from ..inside.guard.settings import GUARD_VARIABLE, GuardSettings
-from ..store.notes import read_notes
-from ..store.records import Failure, ReportWarning
+from ..store.notes import find_first_failure
+from ..store.records import ReportWarning
 from . import processes
 from .command import environment_for, keep_hooks
 from .fork_client import Fork, Preloader
@@ -27,6 +27,7 @@ from .monitor import Monitor
 from .options import Options
 from .signals import SignalRelay
 
+# Time for the command to become a Python that py-spy recognises.
 _START_SECONDS = 0.1
 # Time for a job that the guard has stopped to write what it has measured.
 _FLUSH_SECONDS = 0.4
@@ -73,18 +74,18 @@ def launch(
             variables["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED", "0")
         environment = environment_for(monitor.settings, variables)
         has_supervisor = str(STARTER) in started
-        child: subprocess.Popen[bytes] | Fork | None = None
+        fork = None
         if preloader is not None and log is not None and has_supervisor:
-            child = preloader.fork(command, environment, log.name)
-        child = child or _start(started, environment, log, command[0])
-        job = _Job(child, has_supervisor)
-        monitor.sample_setup(job.await_start())
+            fork = preloader.fork(command, environment, log.name)
+        child = _Child(fork or _start(started, environment, log, command[0]), has_supervisor)
+        monitor.sample_setup(child.await_start())
         helper = threading.Thread(target=meanwhile, daemon=True)
         helper.start()
         deadline = time.monotonic() + limit_seconds
-        stopped = _follow(job, monitor, signals, None if options.stop else on_captured, deadline)
-        return_code = 1 if monitor.is_refused else 0 if stopped else child.wait()
-        if monitor.is_finished and read_notes(monitor.folder, Failure):
+        on_continuing = None if options.stop else on_captured
+        stopped = _await_end(child, monitor, signals, on_continuing, deadline)
+        return_code = 0 if stopped else child.process.wait()
+        if monitor.is_refused or (monitor.is_finished and find_first_failure(monitor.folder)):
             return_code = 1
         # Workers whose trainer was killed would linger for some seconds.
         for pid, workers in monitor.workers.items():
@@ -118,23 +119,24 @@ def _start(
 
 
 @dataclass(frozen=True)
-class _Job:
-    child: "subprocess.Popen[bytes] | Fork"
-    has_supervisor: bool  # The child is that, and cleans up once the command has ended.
+class _Child:
+    process: "subprocess.Popen[bytes] | Fork"
+    is_supervisor: bool  # It is the command's parent, and cleans up once the command has ended.
 
-    def list_processes(self) -> list[psutil.Process]:
-        return processes.family_of(self.child.pid)[self.has_supervisor :]
+    def list_command_processes(self) -> list[psutil.Process]:
+        family = processes.family_of(self.process.pid)
+        return family[1:] if self.is_supervisor else family
 
     def await_start(self) -> int:
-        """The command's pid, once it has had time to become a Python that py-spy recognises."""
-        while not (found := self.list_processes()) and self.child.poll() is None:
+        """Return the command's pid."""
+        while not (found := self.list_command_processes()) and self.process.poll() is None:
             time.sleep(_START_SECONDS / 10)
         time.sleep(_START_SECONDS)
-        return found[0].pid if found else self.child.pid
+        return found[0].pid if found else self.process.pid
 
 
-def _follow(
-    job: _Job,
+def _await_end(
+    child: _Child,
     monitor: Monitor,
     signals: SignalRelay,
     on_captured: Callable[[], None] | None,
@@ -142,48 +144,47 @@ def _follow(
 ) -> bool:
     """Wait for the command's end, and return whether `--stop` brought it about."""
     first_halt: float | None = None
-    while job.child.poll() is None:
-        signals.relay(job.child.send_signal)
+    while child.process.poll() is None:
+        signals.relay(child.process.send_signal)
         monitor.poll()
         if on_captured is not None and monitor.is_captured and monitor.training:
             monitor.store_sources()
             on_captured()
             on_captured = None
-        if _has_halted(monitor):
+        if monitor.has_halted:
             first_halt = first_halt or time.monotonic()
-            all_halted = all(trainer.stage == protocol.HALTED for trainer in monitor.training)
-            least_seconds = _REMOTE_HALT_SECONDS if monitor.has_remote_ranks else 0
-            if time.monotonic() - first_halt >= (
-                least_seconds if all_halted else _MOST_HALT_SECONDS
-            ):
-                _end(job, monitor)
+            if time.monotonic() >= first_halt + _choose_halt_seconds(monitor):
+                _kill(child, monitor)
                 break
         if monitor.is_finished or time.monotonic() > monitor.rehearsal_deadline:
-            _end(job, monitor)
+            _kill(child, monitor)
             return True
-        if monitor.options.guard and not (job.has_supervisor or monitor.trainers):
-            refuse_unhooked(job.list_processes(), monitor.folder)
+        if monitor.options.guard and not (child.is_supervisor or monitor.trainers):
+            refuse_unhooked(child.list_command_processes(), monitor.folder)
         if monitor.is_refused:
             deadline = min(deadline, time.monotonic() + _FLUSH_SECONDS)
         if time.monotonic() > deadline:
-            _end(job, monitor)
+            _kill(child, monitor)
         time.sleep(monitor.poll_seconds)
     monitor.poll()
-    return _has_halted(monitor) and not monitor.is_refused
+    return monitor.has_halted and not monitor.is_refused
 
 
-def _end(job: _Job, monitor: Monitor) -> None:
+def _choose_halt_seconds(monitor: Monitor) -> float:
+    """How long after the first rank has halted the job is killed."""
+    if any(trainer.stage != protocol.HALTED for trainer in monitor.training):
+        return _MOST_HALT_SECONDS
+    return _REMOTE_HALT_SECONDS if monitor.has_remote_ranks else 0
+
+
+def _kill(child: _Child, monitor: Monitor) -> None:
     def list_all() -> list[psutil.Process]:
-        """Under srun, those that train are no descendants of the command."""
+        """Under srun, the processes that train are not descendants of the command."""
         trainers = (each for x in monitor.training for each in processes.family_of(x.pid))
-        return [*job.list_processes(), *trainers]
+        return [*child.list_command_processes(), *trainers]
 
     guard = monitor.options.guard
     if guard and guard.writable and not processes.await_writes(list_all()):
         monitor.launch.warnings.append(ReportWarning("unfinished-save", protocol.UNFINISHED))
     processes.kill(list_all())
-    job.child.wait()
-
-
-def _has_halted(monitor: Monitor) -> bool:
-    return any(trainer.stage == protocol.HALTED for trainer in monitor.trainers.values())
+    child.process.wait()

@@ -19,8 +19,8 @@ from ..store import folder as layout
 from ..store.notes import NoteReader
 from ..store.records import (
     AnyNote,
+    ClusterJob,
     Fact,
-    Job,
     ProcessNote,
     Progress,
     ReportWarning,
@@ -29,32 +29,32 @@ from ..store.records import (
     TrialNote,
     Workers,
 )
+from ..units import duration
 from .guard import explain_guard
 from .options import Options
 from .processes import is_alive
-from .progress import ProgressMeter
 from .resources.machine import describe_launch, list_gpus
 from .resources.machine_rates import store_peak
 from .resources.recorder import UsageRecorder
 from .resources.system import count_usable_cores
-from .samplers.sampling import Sampling
-from .samplers.sampling_rate import Crowd, choose_job_rate, choose_rate
+from .samplers.sampling import CoreUse, Sampling, choose_rehearsal_rate, choose_window_rate
 from .sources import store_sources
 
-_ALERT_POLL_SECONDS = 0.02
+# Between polls: while py-spy has to start or stop on time, and once nothing is urgent.
+_FAST_POLL_SECONDS, _SLOW_POLL_SECONDS = 0.02, 0.1
 # A poll costs about as much as a sample, and a full reading of usage as much again.
 _SAMPLES_PER_POLL = 4
 _POLLS_PER_READING = 2.5
-# A window that opens with the run is sampled after the next flush, which tells of the workers.
-_FLUSH_NS = 3 * 10**8
+_FLUSH_NS = 3 * 10**8  # By then a trainer's notes are on disk.
+_SECONDS_BETWEEN_NOTICES = 15.0
 _DISK_CHECK_SECONDS = 1.0
-_MOST_OVERRUN_SECONDS = 10.0
+_MOST_OVERRUN_SECONDS = 10.0  # of a rehearsal, beyond its budget
 _DISK_FULL = "The disk that holds the run folder was full"
 _DISK_REMEDY = "Free some space, or give -o a folder on another disk."
 
 
 @dataclass
-class Trainer:
+class TrainingProcess:
     """A process that writes records."""
 
     pid: int
@@ -68,13 +68,35 @@ class Trainer:
     is_gone: bool = False
 
 
+class ProgressMeter:
+    """Tells the user how long capture will take, when iterations are slow."""
+
+    def __init__(self) -> None:
+        self._since: tuple[int, float] | None = None  # iterations and time at the last notice
+
+    def describe(self, iterations: int, goal: int | None, now: float) -> str | None:
+        """A notice, if one is due."""
+        if self._since is None:
+            self._since = iterations, now
+        done, seconds = iterations - self._since[0], now - self._since[1]
+        if done <= 0 or seconds < _SECONDS_BETWEEN_NOTICES:
+            return None
+        self._since = iterations, now
+        if goal is None:
+            return f"Iteration {iterations}; capturing until the first epoch ends."
+        if iterations > goal:
+            return f"Iteration {iterations}; going on to the work that comes now and then."
+        left = (goal - iterations) * seconds / done
+        return f"Iteration {iterations} of {goal} to capture, about {duration(left)} left."
+
+
 class Monitor:
-    """One launch's folder and its outside instruments. No fault of its own reaches the caller."""
+    """Runs py-spy and the usage recorder for one launch. Their errors never reach the caller."""
 
     def __init__(
-        self, run: Path, command: list[str], options: Options, job: Job | None = None
+        self, run: Path, command: list[str], options: Options, job: ClusterJob | None = None
     ) -> None:
-        self.trainers: dict[int, Trainer] = {}
+        self.trainers: dict[int, TrainingProcess] = {}
         self.workers: dict[int, list[psutil.Process]] = {}  # by trainer
         self.has_trained = False
         self.is_refused = False  # The guard wants the job ended.
@@ -113,7 +135,7 @@ class Monitor:
         )
 
     @property
-    def training(self) -> list[Trainer]:
+    def training(self) -> list[TrainingProcess]:
         """The live processes that have made an update."""
         return [
             trainer
@@ -128,6 +150,10 @@ class Monitor:
         return bool(trainers) and all(t.is_captured for t in trainers) and self._sampling.is_idle
 
     @property
+    def has_halted(self) -> bool:
+        return any(trainer.stage == protocol.HALTED for trainer in self.trainers.values())
+
+    @property
     def has_remote_ranks(self) -> bool:
         ranks = [each.about for each in self.trainers.values() if each.about and each.stage]
         return any((about.world_size or 1) > len(ranks) for about in ranks)
@@ -135,41 +161,43 @@ class Monitor:
     @property
     def poll_seconds(self) -> float:
         if self.is_captured or self._has_failed or self.rehearsal_deadline < math.inf:
-            return 0.1
+            return _SLOW_POLL_SECONDS
         per_second = self._sampling.steady_per_second
-        return _SAMPLES_PER_POLL / per_second if per_second else _ALERT_POLL_SECONDS
+        return _SAMPLES_PER_POLL / per_second if per_second else _FAST_POLL_SECONDS
 
     def sample_setup(self, pid: int) -> None:
-        self._attempt(lambda: self._sampling.start_setup(pid))
+        self._call_safely(lambda: self._sampling.start_setup(pid))
 
     def poll(self) -> None:
-        self._attempt(self._follow_notes)
-        self._attempt(self._check_disk)
-        self._attempt(self._sample_loops)
-        self._attempt(self._sampling.poll)
+        self._call_safely(self._read_new_notes)
+        self._call_safely(self._check_disk)
+        self._call_safely(self._sample_loops)
+        self._call_safely(self._sampling.poll)
         families = {pid: self.workers.get(pid, []) for pid in self.trainers}
         least_seconds = _POLLS_PER_READING * self.poll_seconds
-        self._attempt(lambda: self._usage.poll(families, self.is_captured, least_seconds))
+        self._call_safely(lambda: self._usage.poll(families, self.is_captured, least_seconds))
 
     def store_sources(self) -> None:
-        """Hiding the libraries' text takes a core for a while, so they wait for the end."""
+        """Libraries' sources are stored only at the end, since hiding their text takes a core."""
         about = next((each.about for each in self.trainers.values() if each.about), None)
         rehearsal = self.options.rehearsal
         libraries = self.launch.ended_ns is not None and not (rehearsal and rehearsal.trial)
         if self.options.source and about is not None:
             files, keep_text = self._files, self.options.keep_text
-            self._attempt(lambda: store_sources(self.folder, files, about, libraries, keep_text))
+            self._call_safely(
+                lambda: store_sources(self.folder, files, about, libraries, keep_text)
+            )
 
     def finish(self, exit_code: int, stopped: bool, interrupted: bool) -> None:
         launch = self.launch
         launch.ended_ns = time.perf_counter_ns()
         launch.exit_code, launch.stopped, launch.interrupted = exit_code, stopped, interrupted
-        self._attempt(self._follow_notes)
-        self._attempt(self._sampling.finish)
-        self._attempt(self._usage.finish)
+        self._call_safely(self._read_new_notes)
+        self._call_safely(self._sampling.finish)
+        self._call_safely(self._usage.finish)
         self.store_sources()
         if self.options.trace is not False:
-            self._attempt(lambda: store_peak(self.folder))
+            self._call_safely(lambda: store_peak(self.folder))
         if self._is_on_cpu:
             launch.machine.gpus = list_gpus()
         launch.warnings += self._sampling.warnings
@@ -178,15 +206,15 @@ class Monitor:
             if not self.has_trained and not self.options.is_seeded:  # No report will say it.
                 notify(message)
         if not self._has_filled_disk:
-            self._attempt(lambda: layout.write_json(self.folder / layout.LAUNCH, launch))
+            self._call_safely(lambda: layout.write_json(self.folder / layout.LAUNCH, launch))
         if self._has_filled_disk:
             # py-spy fails on a full disk too, and its own remedy would mislead.
             message = f"{_DISK_FULL}, so records were lost. {_DISK_REMEDY}"
             launch.warnings = [x for x in launch.warnings if x not in self._sampling.warnings]
             launch.warnings.append(ReportWarning("incomplete", message))
-            self._attempt(lambda: layout.overwrite_launch(self.folder, launch))
+            self._call_safely(lambda: layout.overwrite_launch(self.folder, launch))
 
-    def _attempt(self, action: Callable[[], None]) -> None:
+    def _call_safely(self, action: Callable[[], None]) -> None:
         try:
             action()
         except Exception as error:
@@ -207,20 +235,20 @@ class Monitor:
                 with tempfile.TemporaryFile(dir=self.folder) as probe:
                     probe.write(bytes(4096))
 
-    def _follow_notes(self) -> None:
+    def _read_new_notes(self) -> None:
         for name in os.listdir(self.folder):
             if name.endswith(".notes"):
                 pid = int(name.removesuffix(".notes"))
                 if pid not in self.trainers:
-                    self.trainers[pid] = Trainer(pid, NoteReader(self.folder / name))
+                    self.trainers[pid] = TrainingProcess(pid, NoteReader(self.folder / name))
                 trainer = self.trainers[pid]
-                # A script may go through thousands of children, so those that are gone are let be.
+                # A script may go through thousands of children, so ended ones are not read again.
                 if not trainer.is_gone:
                     trainer.is_gone = trainer.stage == protocol.ENDED and not is_alive(pid)
                     for note in trainer.reader.read_new():
                         self._act_on(note, trainer)
 
-    def _act_on(self, note: AnyNote, trainer: Trainer) -> None:
+    def _act_on(self, note: AnyNote, trainer: TrainingProcess) -> None:
         match note:
             case ProcessNote():
                 trainer.about = note
@@ -248,7 +276,7 @@ class Monitor:
             case Stage():
                 self._enter_stage(note, trainer)
 
-    def _enter_stage(self, note: Stage, trainer: Trainer) -> None:
+    def _enter_stage(self, note: Stage, trainer: TrainingProcess) -> None:
         is_first, stage = not trainer.stage, note.name
         trainer.stage, trainer.expected_ns, trainer.sample_from_ns = stage, note.expected_ns, None
         if stage in (protocol.TRAINING, protocol.WINDOW_OPEN):
@@ -260,6 +288,7 @@ class Monitor:
             self.rehearsal_deadline = time.monotonic() + seconds
         self._sampling.stop_loop(trainer.pid)
         if stage == protocol.WINDOW_OPEN:
+            # If the window opens with the run, the notes do not yet say how many workers it has.
             trainer.sample_from_ns = time.perf_counter_ns() + (_FLUSH_NS if is_first else 0)
         elif stage in protocol.SAMPLED_PERIODS and self.settings.samples_whole_job:
             trainer.sample_from_ns = time.perf_counter_ns()
@@ -271,18 +300,18 @@ class Monitor:
             if trainer.sample_from_ns is not None and trainer.sample_from_ns <= now_ns:
                 trainer.sample_from_ns = None
                 is_compared = self.options.is_seeded and not self.options.trace
-                period, crowd = protocol.SAMPLED_PERIODS[trainer.stage], self._count_crowd()
+                period, core_use = protocol.SAMPLED_PERIODS[trainer.stage], self._measure_core_use()
                 if period == protocol.WINDOW:
-                    rate = choose_rate(trainer.expected_ns, crowd, is_compared)
+                    rate = choose_window_rate(trainer.expected_ns, core_use, is_compared)
                 else:
-                    rate = choose_job_rate(crowd)
+                    rate = choose_rehearsal_rate(core_use)
                 self._sampling.start_loop(trainer.pid, period, rate)
 
-    def _count_crowd(self) -> Crowd:
+    def _measure_core_use(self) -> CoreUse:
         """On a device, or before a model is seen, torch's threads are taken to be idle."""
         training = self.training
         threads = sum(each.about.torch_threads or 1 for each in training if each.about)
-        return Crowd(
+        return CoreUse(
             cores=count_usable_cores(psutil.Process()),
             trainers=max(1, len(training)),
             workers=sum(max(t.most_workers, len(self.workers.get(t.pid, ()))) for t in training),

@@ -20,7 +20,7 @@ _SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 @dataclass(frozen=True)
 class Options:
-    window: tuple[int, int | None] = (10, 50)  # a stop of None is the end of the first epoch
+    window: tuple[int, int | None] = (10, 50)  # A stop of None is the end of the first epoch.
     stop: bool = False
     trace: bool | None = None
     source: bool = True
@@ -58,7 +58,7 @@ def parse_assignments(texts: Iterable[str]) -> tuple[tuple[str, str], ...]:
 
 
 def parse_arguments(option: str, texts: Iterable[str]) -> tuple[tuple[str, ...], ...]:
-    """The words of each."""
+    """Split each text into words, as a shell would."""
     parsed = []
     for text in texts:
         try:

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..errors import ProfilerError
 from ..inside.rehearsal.settings import RehearsalSettings
 from ..store import folder as layout
-from ..store.notes import read_notes
+from ..store.notes import find_first_failure, read_notes
 from ..store.records import CUTS, SCRIPT, UNSURE, Failure, Launch, Rehearsed
 from .launcher import Outcome, launch
 from .monitor import notify
@@ -18,8 +18,9 @@ _AGAIN = (
     "The script failed in the rehearsal, and our cuts may be why. Starting again, with that part "
     "left whole."
 )
-_BRIEF_SECONDS = 10.0  # of the job: this much is always run whole
-_MOST_SHARE = 0.5  # of the budget
+# How much of the job before the failure is run uncut: usually, and at most.
+_UNCUT_SECONDS, _MOST_UNCUT_SHARE = 10.0, 0.5  # The share is of the budget.
+_SAME_PLACE_ITERATIONS = 2  # Failures this close are at the same point of the job.
 
 
 def launch_preview(command: list[str], run: Path, options: Options) -> Outcome:
@@ -27,9 +28,9 @@ def launch_preview(command: list[str], run: Path, options: Options) -> Outcome:
     if (failure := find_failure(outcome)) is None or options.rehearsal is None:
         return outcome
     if not (failure.follows_cut or failure.follows_watching):
-        return _blame(outcome, SCRIPT)
+        return _record_blame(outcome, SCRIPT)
     notify(_AGAIN)
-    gentler = spare(options.rehearsal, failure)
+    gentler = _cut_less(options.rehearsal, failure)
     span = choose_whole_span(failure, gentler.budget_seconds)
     # The part that is left whole comes on top of a rehearsal that gets that far.
     gentler = gentler._replace(whole_span=span, budget_seconds=2 * gentler.budget_seconds)
@@ -37,25 +38,25 @@ def launch_preview(command: list[str], run: Path, options: Options) -> Outcome:
         again = launch(command, run, replace(options, rehearsal=gentler))
     except ProfilerError as error:  # As on a full disk. The first try can still be read.
         notify(str(error))
-        return _blame(outcome, UNSURE)
+        return _record_blame(outcome, UNSURE)
     second = find_failure(again)
-    reached = max((each.iterations for each in read_notes(again.folder, Rehearsed)), default=0)
-    has_ended = any(each.reached_end for each in read_notes(again.folder, Rehearsed))
-    if second is None and not has_ended and reached <= failure.iterations:
+    endings = read_notes(again.folder, Rehearsed)
+    has_got_further = any(x.reached_end or x.iterations > failure.iterations for x in endings)
+    if second is None and not has_got_further:
         shutil.rmtree(again.folder, ignore_errors=True)
-        return replace(_blame(outcome, UNSURE), interrupted=again.interrupted)
+        return replace(_record_blame(outcome, UNSURE), interrupted=again.interrupted)
     shutil.rmtree(outcome.folder, ignore_errors=True)
-    return again if second is None else _blame(again, judge_failures(failure, second))
+    return again if second is None else _record_blame(again, judge_failures(failure, second))
 
 
 def find_failure(outcome: Outcome) -> Failure | None:
-    """Of several ranks' the earliest, since the others fail on losing it."""
+    """The script's error, if that is what ended the launch."""
     if outcome.return_code <= 0 or outcome.interrupted or outcome.is_refused:
         return None
-    return min(read_notes(outcome.folder, Failure), key=lambda each: each.time_ns, default=None)
+    return find_first_failure(outcome.folder)
 
 
-def spare(settings: RehearsalSettings, failure: Failure) -> RehearsalSettings:
+def _cut_less(settings: RehearsalSettings, failure: Failure) -> RehearsalSettings:
     """The settings that leave whole what was cut last before the failure."""
     if failure.follows_side_cut:
         return settings._replace(cuts_side_passes=False)
@@ -63,20 +64,20 @@ def spare(settings: RehearsalSettings, failure: Failure) -> RehearsalSettings:
 
 
 def choose_whole_span(failure: Failure, budget_seconds: float) -> tuple[float, float]:
-    """The last seconds before the failure. If it is in doubt, all that there is time for."""
-    most_seconds = _MOST_SHARE * budget_seconds
+    """The iterations to run uncut. If a cut is a likely cause, as many as there is time for."""
+    most_seconds = _MOST_UNCUT_SHARE * budget_seconds
     pace = failure.seconds / max(1, failure.iterations)
-    seconds = most_seconds if _is_doubtful(failure) else min(most_seconds, _BRIEF_SECONDS)
-    return max(0, failure.iterations - seconds / pace), failure.iterations + 2
+    seconds = most_seconds if _is_doubtful(failure) else min(most_seconds, _UNCUT_SECONDS)
+    return max(0, failure.iterations - seconds / pace), failure.iterations + _SAME_PLACE_ITERATIONS
 
 
 def judge_failures(first: Failure, second: Failure) -> str:
-    """A failure that other cuts leave as it was is the script's own."""
+    """Whose fault it was. A failure that stays the same under other cuts is the script's own."""
 
     def identify(failure: Failure) -> object:
         return failure.place, failure.message.partition(":")[0], re.findall(r"\d+", failure.message)
 
-    if second.iterations > first.iterations + 2 or second.is_ours:
+    if second.iterations > first.iterations + _SAME_PLACE_ITERATIONS or second.is_ours:
         return CUTS
     is_same = identify(first) == identify(second)
     return SCRIPT if not second.follows_cut or (is_same and not _is_doubtful(second)) else UNSURE
@@ -86,8 +87,8 @@ def _is_doubtful(failure: Failure) -> bool:
     return failure.looks_like_a_gap and (failure.is_first_chance or failure.follows_side_cut)
 
 
-def _blame(outcome: Outcome, blame: str) -> Outcome:
-    """A script that only minds being cut has not failed."""
+def _record_blame(outcome: Outcome, blame: str) -> Outcome:
+    """A script that fails only because it was cut counts as stopped, and not as failed."""
     record = layout.read_json(outcome.folder / layout.LAUNCH, Launch)
     record.blame = blame
     if blame == CUTS:

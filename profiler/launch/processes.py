@@ -14,8 +14,8 @@ import psutil
 from ..inside.protocol import MOST_SAVE_SECONDS
 
 _PR_SET_PDEATHSIG = 1
-_QUIET_SECONDS = 0.15
-_LOG_BYTES = 16 * 1024  # A log may grow by this much in that time, and never stop.
+# A file that grows by less than this in this time is a log, which may never stop growing.
+_LOG_BYTES, _QUIET_SECONDS = 16 * 1024, 0.15
 
 
 def is_alive(pid: int) -> bool:
@@ -35,7 +35,7 @@ def family_of(pid: int) -> list[psutil.Process]:
 
 
 def await_writes(processes: list[psutil.Process]) -> bool:
-    """Wait while any of them fills a file, as a saver's process does. False if that never ended."""
+    """Wait while any process is writing a large file, such as a checkpoint. False on a timeout."""
     deadline = time.monotonic() + MOST_SAVE_SECONDS
     before = _measure_open_files(processes)
     while before and time.monotonic() < deadline:
@@ -47,7 +47,7 @@ def await_writes(processes: list[psutil.Process]) -> bool:
 
 
 def _measure_open_files(processes: list[psutil.Process]) -> dict[str, int]:
-    """The size of each that is open for writing."""
+    """The size of each file that the processes have open for writing."""
     sizes = {}
     for process in processes:
         with contextlib.suppress(psutil.Error, OSError):
@@ -64,7 +64,7 @@ def kill(processes: Iterable[psutil.Process]) -> None:
     """
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            # This one frees the others' shared memory once they are gone, and then exits.
+            # The resource tracker frees the others' shared memory, and then exits by itself.
             if "resource_tracker import main" not in " ".join(process.cmdline()):
                 process.kill()
 

@@ -2,15 +2,16 @@
 
 import contextlib
 import os
+import resource
 import signal
 import subprocess
 from collections.abc import Callable
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import Any, NoReturn
 
-_ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
-_FORWARDED = (*_ENDING, "SIGUSR1", "SIGUSR2")
-_WITNESS_SECONDS = 0.05
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_FORWARDED = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2)
+_WITNESS_SECONDS = 0.05  # for the witness to die of a signal that the whole group got
 
 
 class SignalRelay:
@@ -27,20 +28,17 @@ class SignalRelay:
         self._witness: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> "SignalRelay":
-        for name in _FORWARDED:
-            number = getattr(signal, name, None)
+        for number in _FORWARDED:
             # One that is ignored, as under nohup, must stay so for the command to inherit.
-            if number is not None and signal.getsignal(number) != signal.SIG_IGN:
+            if signal.getsignal(number) != signal.SIG_IGN:
                 self._previous[number] = signal.signal(number, self._receive)
         self._replace_witness()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
-        self._dismiss_witness()
+        self._kill_witness()
 
     def relay(self, send: Callable[[int], None]) -> None:
         while self._pending:
@@ -49,7 +47,7 @@ class SignalRelay:
                 send(number)
 
     def _receive(self, number: int, _: FrameType | None) -> None:
-        self.interrupted |= signal.Signals(number).name in _ENDING
+        self.interrupted |= number in _ENDING
         self._pending.append(number)
 
     def _witness_died_of(self) -> int | None:
@@ -63,13 +61,13 @@ class SignalRelay:
         return -code
 
     def _replace_witness(self) -> None:
-        self._dismiss_witness()
+        self._kill_witness()
         with contextlib.suppress(OSError):
             self._witness = subprocess.Popen(
                 ["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
             )
 
-    def _dismiss_witness(self) -> None:
+    def _kill_witness(self) -> None:
         if self._witness is not None:
             self._witness.kill()
             self._witness.communicate()
@@ -80,8 +78,6 @@ def exit_as(return_code: int) -> NoReturn:
     """Leave as the command did. A shell's loop ends on Ctrl-C only if its child died of SIGINT."""
     if return_code >= 0:
         raise SystemExit(return_code)
-    import resource
-
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(OSError):  # SIGKILL has no handler to reset.
         signal.signal(-return_code, signal.SIG_DFL)

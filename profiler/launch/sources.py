@@ -8,15 +8,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ..store import folder as layout
-from ..store.facts import Call, convert_fact
+from ..store.facts import Call
 from ..store.hiding import hide_literals, hide_source
-from ..store.notes import NoteReader, read_given
+from ..store.notes import read_facts, read_given
 from ..store.private import tag
-from ..store.records import Fact, ProcessNote, Samples
+from ..store.records import ProcessNote, Samples
 
 _MOST_LINES = 10_000
 _MOST_COLUMNS = 400
-_AROUND = 3
+_CONTEXT_LINES = 3
 _MOST_SETTINGS_BYTES = 2**17
 
 
@@ -32,10 +32,10 @@ def store_sources(
     A user's file is kept whole, and its first copy stays. Of a library's, only the sampled lines
     and their neighbours are.
     """
-    path = folder / layout.SOURCES
-    sources = layout.read_json(path, dict[str, list[str]]) if path.exists() else {}
-    hashes = layout.read_hashes(folder)
-    sampled: dict[str, set[int]] = {file: set() for file in (*files, *_list_callers(folder))}
+    sources, hashes = layout.read_sources(folder), layout.read_hashes(folder)
+    # These files set training up, so the window's stacks may never pass through them.
+    callers = (call.frame[0] for call in read_facts(folder, "calls", Call))
+    sampled: dict[str, set[int]] = {file: set() for file in (*files, *callers)}
     for samples in folder.glob(f"*{layout.WINDOW_SAMPLES_SUFFIX}"):
         for file, line, _ in layout.read_json(samples, Samples).frames:
             sampled.setdefault(file, set()).add(line)
@@ -47,7 +47,8 @@ def store_sources(
         linecache.checkcache(file)
         # Through linecache, a notebook's cells are found too.
         lines = linecache.getlines(file)
-        near = {line + step for line in sampled[file] for step in range(-_AROUND, _AROUND + 1)}
+        steps = range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)
+        near = {line + step for line in sampled[file] for step in steps}
         every = range(1, min(len(lines), _MOST_LINES) + 1)
         if kept := every if is_users else sorted(line for line in near if line in every):
             # Parsing every library would take seconds, and its modules are surely Python.
@@ -62,32 +63,23 @@ def store_sources(
     for file in (each for each in read_given(folder).files if each not in hashes):
         with contextlib.suppress(OSError):
             if os.path.getsize(file) <= _MOST_SETTINGS_BYTES:
-                # A small file may be all secret, so no guess at it must be checkable.
+                # A plain hash would let anyone check a guess at a small file of secrets.
                 hashes[file] = tag(hashlib.sha256(Path(file).read_bytes()).hexdigest())
-    layout.write_json(path, sources)
+    layout.write_json(folder / layout.SOURCES, sources)
     layout.write_json(folder / layout.HASHES, hashes)
 
 
 def store_patched(folder: Path, patched: Mapping[str, bytes | None], keep_text: bool) -> None:
-    """A trial ran this code in place of the user's files, so its line numbers count in it."""
-    path = folder / layout.SOURCES
-    sources = layout.read_json(path, dict[str, list[str]]) if path.exists() else {}
+    """Store the code that a trial ran in place of the user's files, since its lines are those."""
+    sources, hashes = layout.read_sources(folder), layout.read_hashes(folder)
     for file in sources.keys() & patched.keys():
         text = (patched[file] or b"").decode("utf-8-sig", "replace").removesuffix("\n")
         every = range(1, text.count("\n") + 2)
         sources[file] = _choose_lines(text if keep_text else hide_source(text), every)
-    layout.write_json(path, sources)
-    hashes = {
-        file: each for file, each in layout.read_hashes(folder).items() if file not in patched
-    }
+    for file in patched:
+        hashes.pop(file, None)
+    layout.write_json(folder / layout.SOURCES, sources)
     layout.write_json(folder / layout.HASHES, hashes)
-
-
-def _list_callers(folder: Path) -> set[str]:
-    """The files that set training up, which no stack of the window need pass through."""
-    notes = (note for path in folder.glob("*.notes") for note in NoteReader(path).read_new())
-    facts = (note.value for note in notes if isinstance(note, Fact) and note.name == "calls")
-    return {call.frame[0] for value in facts if (call := convert_fact(value, Call))}
 
 
 def _choose_lines(text: str, kept: Sequence[int]) -> list[str]:

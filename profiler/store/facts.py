@@ -146,7 +146,7 @@ class AuditOperator(Struct, frozen=True, array_like=True):
     site: int  # -1 for a reader that was not watched
     start_ns: int
     net_ns: int
-    role: str  # `inside/audit/roles.py` has them
+    role: str  # `inside/audit/roles.py` lists them
     value_share: float  # of its input, that it reads
     row_share: float
     inputs: list[tuple[int, int, int]]  # the maker's number, its position, its number of values

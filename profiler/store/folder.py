@@ -13,12 +13,12 @@ import msgspec
 
 from ..errors import ProfilerError
 from ..inside.protocol import WINDOW
-from .records import FORMAT, AnyNote, Header, Job, Launch
+from .records import FORMAT, AnyNote, ClusterJob, Header, Launch
 
 T = TypeVar("T")
 
 _RUNS = "trainprof-runs"
-_ENDING_BYTES = 2048
+_RESERVED_BYTES = 2048  # in launch.json, so that the ending can be recorded on a full disk
 
 HEADER = "run.json"
 LAUNCHES = "launches"
@@ -36,7 +36,7 @@ OPERATORS_SUFFIX = ".operators.json"
 
 
 def samples_suffix(period: str) -> str:
-    """Of a process's file of py-spy's samples."""
+    """The suffix of the file that holds py-spy's samples of one process in that period."""
     return WINDOW_SAMPLES_SUFFIX if period == WINDOW else f".{period}{WINDOW_SAMPLES_SUFFIX}"
 
 
@@ -51,10 +51,14 @@ def default_folder(name: str | None = None) -> Path:
     return folder
 
 
-def create_run(folder: Path, append: bool = False, job: Job | None = None) -> None:
+def is_in_use(folder: Path) -> bool:
+    return folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+
+
+def create_run(folder: Path, append: bool = False, job: ClusterJob | None = None) -> None:
     """Make a run folder. One in use is refused, except to `append` and to the job that uses it."""
-    with _writing_in(folder):
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    with writing_in(folder):
+        if is_in_use(folder):
             is_run = (folder / HEADER).is_file()
             if is_run:
                 check_format(folder)
@@ -67,11 +71,11 @@ def create_run(folder: Path, append: bool = False, job: Job | None = None) -> No
 
 @contextmanager
 def filling_run(folder: Path) -> Iterator[None]:
-    """Make a run folder, and take it back if filling it fails, so that its name stays free."""
+    """Make a run folder, and remove it if filling it fails, so that its name stays free."""
     was_there = folder.exists()
     create_run(folder)
     try:
-        with _writing_in(folder):
+        with writing_in(folder):
             yield
     except BaseException:
         shutil.rmtree(folder / LAUNCHES, ignore_errors=True)
@@ -84,9 +88,9 @@ def filling_run(folder: Path) -> Iterator[None]:
 def create_launch(run: Path, launch: Launch) -> Path:
     """Number the launch, and make its folder.
 
-    The members of a job start at once and never confer, so each counts only what came before them.
+    A job's nodes start at once and cannot agree on a number, so each counts only other jobs' runs.
     """
-    with _writing_in(run):
+    with writing_in(run):
         earlier = [
             each for each in list_launches(run).values() if not _is_sibling(each, launch.job)
         ]
@@ -94,7 +98,7 @@ def create_launch(run: Path, launch: Launch) -> Path:
         host = launch.machine.host or "unknown"
         folder = run.resolve() / LAUNCHES / f"{launch.repeat}-{host}-{os.getpid()}"
         folder.mkdir()
-        write_whole(folder / LAUNCH, msgspec.json.encode(launch) + b" " * _ENDING_BYTES)
+        write_whole(folder / LAUNCH, msgspec.json.encode(launch) + b" " * _RESERVED_BYTES)
     return folder
 
 
@@ -105,18 +109,17 @@ def overwrite_launch(folder: Path, launch: Launch) -> None:
 
 
 def list_launches(run: Path) -> dict[Path, Launch]:
-    """By folder."""
     paths = sorted((run / LAUNCHES).glob(f"*/{LAUNCH}"))
     return {path.parent: read_json(path, Launch) for path in paths}
 
 
-def _is_sibling(launch: Launch, job: Job | None) -> bool:
+def _is_sibling(launch: Launch, job: ClusterJob | None) -> bool:
     if job is None or launch.job is None or (launch.job == job and launch.ended_ns is not None):
         return False
     return (launch.job.name, launch.job.attempt) == (job.name, job.attempt)
 
 
-def _is_open_to(job: Job, folder: Path) -> bool:
+def _is_open_to(job: ClusterJob, folder: Path) -> bool:
     if not (folder / LAUNCHES).is_dir():
         return False
     return all(
@@ -128,7 +131,7 @@ def _is_open_to(job: Job, folder: Path) -> bool:
 
 
 @contextmanager
-def _writing_in(folder: Path) -> Iterator[None]:
+def writing_in(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -158,8 +161,16 @@ def read_json(path: Path, kind: type[T]) -> T:
         raise ProfilerError(f"Cannot read {path} ({error}). Copy the run folder again.") from error
 
 
+def read_optional(path: Path, kind: type[T]) -> T | None:
+    return read_json(path, kind) if path.is_file() else None
+
+
+def read_sources(launch: Path) -> dict[str, list[str]]:
+    return read_optional(launch / SOURCES, dict[str, list[str]]) or {}
+
+
 def read_hashes(launch: Path) -> dict[str, str]:
-    return read_json(launch / HASHES, dict[str, str]) if (launch / HASHES).is_file() else {}
+    return read_optional(launch / HASHES, dict[str, str]) or {}
 
 
 def write_json(path: Path, record: object) -> None:
@@ -171,7 +182,7 @@ def write_notes(path: Path, notes: Iterable[AnyNote]) -> None:
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """Replace the file in one move, so that no reader meets half of it."""
+    """Replace the file atomically, so that no reader sees half of it."""
     partial = path.with_name(f".{path.name}.{platform.node()}.{os.getpid()}")
     try:
         partial.write_bytes(data)

@@ -4,15 +4,14 @@ import contextlib
 import time
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from ..inside import protocol
 from . import folder as layout
 from .notes import NoteReader
 from .records import AuditEnd, AuditStart, Launch, ProcessNote, Site, Stage, TraceEnd, TraceStart
-from .resource_log import SUFFIX, AnyRow, Reading
-from .run import Marks, unpack_blocks
+from .resource_log import SUFFIX, Reading, decode_rows
+from .run import Marks, unpack_marks
 
 RECENT_ITERATIONS = 100
 _MOST_MARKS = 400_000
@@ -31,7 +30,7 @@ class GrowingProcess:
         self._stem = notes.with_suffix("")
         self._notes = NoteReader(notes)
         self._offsets = dict.fromkeys((".marks", ".lags", SUFFIX), 0)
-        self._ending = protocol.UPDATE  # the mark that counts iterations
+        self._counted_mark = protocol.UPDATE  # the one that ends an iteration
 
     def read_new(self) -> bool:
         """Whether there were new marks."""
@@ -41,7 +40,7 @@ class GrowingProcess:
         self._read_usage()
         self._count(marks)
         marks, lags = _join(self.marks, marks), _join(self.lags, lags)
-        ends = np.flatnonzero(marks.codes == self._ending)
+        ends = np.flatnonzero(marks.codes == self._counted_mark)
         first = int(ends[-RECENT_ITERATIONS - 1]) + 1 if len(ends) > RECENT_ITERATIONS else 0
         first = max(first, len(marks.codes) - _MOST_MARKS)
         has_grown = len(marks.codes) > len(self.marks.codes)
@@ -52,12 +51,12 @@ class GrowingProcess:
 
     def _count(self, marks: Marks) -> None:
         codes = marks.codes
-        if self._ending == protocol.UPDATE and (codes == protocol.STEP).any():
-            self._ending, self.iterations = protocol.STEP, 0
+        if self._counted_mark == protocol.UPDATE and (codes == protocol.STEP).any():
+            self._counted_mark, self.iterations = protocol.STEP, 0
         recounts = np.flatnonzero(codes == protocol.RECOUNT)
-        if self._ending == protocol.UPDATE and len(recounts):
+        if self._counted_mark == protocol.UPDATE and len(recounts):
             codes, self.iterations = codes[recounts[-1] :], 0
-        self.iterations += int((codes == self._ending).sum())
+        self.iterations += int((codes == self._counted_mark).sum())
 
     def _read_notes(self) -> None:
         for note in self._notes.read_new():
@@ -76,7 +75,7 @@ class GrowingProcess:
                     self.traced = range(self.traced.start, note.last + 1)
 
     def _read_marks(self, suffix: str) -> Marks:
-        marks, used = unpack_blocks(self._read_tail(suffix))
+        marks, used = unpack_marks(self._read_tail(suffix))
         self._offsets[suffix] += used
         return marks
 
@@ -84,11 +83,8 @@ class GrowingProcess:
         data = self._read_tail(SUFFIX)
         data = data[: data.rfind(b"\n") + 1]
         self._offsets[SUFFIX] += len(data)
-        for line in reversed(data.splitlines()):
-            with contextlib.suppress(ValueError, msgspec.MsgspecError):
-                if isinstance(row := msgspec.json.decode(line, type=AnyRow), Reading):
-                    self.memory = row
-                    return
+        readings = (row for row in decode_rows(data.splitlines()[::-1]) if isinstance(row, Reading))
+        self.memory = next(readings, self.memory)
 
     def _read_tail(self, suffix: str) -> bytes:
         with contextlib.suppress(FileNotFoundError), open(f"{self._stem}{suffix}", "rb") as file:
@@ -105,7 +101,6 @@ class GrowingRun:
         self.folder = folder
         self.launches: dict[Path, Launch] = {}
         self.processes: dict[Path, GrowingProcess] = {}
-        self._known: dict[Path, tuple[int, Launch]] = {}  # by file, with the time it was changed
 
     def read_new(self) -> list[GrowingProcess]:
         """The processes that have new marks, among the launches that were last read."""
@@ -114,7 +109,8 @@ class GrowingRun:
         grown = []
         for process in self.processes.values():
             with contextlib.suppress(FileNotFoundError):  # A preview that starts again removes it.
-                grown += [process] if process.read_new() else []
+                if process.read_new():
+                    grown.append(process)
         return grown
 
     def measure_silence(self) -> float:
@@ -126,16 +122,9 @@ class GrowingRun:
         return max(0.0, time.time() - max(changed, default=time.time()))
 
     def read_launches(self) -> dict[Path, Launch]:
-        known = {}
-        for file in sorted((self.folder / layout.LAUNCHES).glob(f"*/{layout.LAUNCH}")):
-            changed, before = file.stat().st_mtime_ns, self._known.get(file)
-            is_same = before is not None and before[0] == changed
-            known[file] = (
-                before if before and is_same else (changed, layout.read_json(file, Launch))
-            )
-        self._known = known
-        latest = max((launch.repeat for _, launch in known.values()), default=0)
-        self.launches = {file.parent: x for file, (_, x) in known.items() if x.repeat == latest}
+        launches = layout.list_launches(self.folder)
+        latest = max((launch.repeat for launch in launches.values()), default=0)
+        self.launches = {path: each for path, each in launches.items() if each.repeat == latest}
         return self.launches
 
 

@@ -9,7 +9,7 @@ from ..inside.hiding.known import MASK, is_known, is_number, is_ordinary
 
 NUMBER_MASK = "___"
 
-# Python's own tokenizer reads an f-string as one token before 3.12, and gives up at any fault.
+# Python's own tokenizer reads an f-string as one token before 3.12, and gives up at any error.
 _TOKEN = re.compile(
     r"""(?P<comment>[ \t]*\#[^\r\n]*)"""
     r"""|(?P<prefix>(?<!\w)(?i:[bfrtu]{1,2}))?(?P<quote>"{3}|'{3}|["'])"""
@@ -19,22 +19,22 @@ _IN_FIELD = re.compile(_TOKEN.pattern + r"|(?P<bracket>[(\[{}\]):])")
 _FORMAT = re.compile(r"(.?[<>=^])?[-+ ]?#?\d{0,3}[,_]?\.?\d{0,2}[a-zA-Z%]?")
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
 _BEFORE_FLAG = re.compile(r"""\b(add_argument|option)\(\s*(["']-[\w.-]+["'],\s*)*$""")
-_MOST_FAULTS = 50
+_MOST_SYNTAX_ERRORS = 50  # After so many, every line is hidden.
 
-Judge = Callable[[str], bool]
+ShouldHide = Callable[[str], bool]
 
 
-def hide_source(source: str, hides: Judge = lambda _: True) -> str:
+def hide_source(source: str, hides: ShouldHide = lambda _: True) -> str:
     """The result is valid Python: a line that is not, such as a notebook's magic, is hidden whole.
 
     `hides` is asked about each text that is not known to be harmless.
     """
     lines = hide_literals(source, hides).split("\n")
     # Below a cell magic, what reads as Python may be another language.
-    for _ in range(0 if source.lstrip().startswith("%%") else _MOST_FAULTS):
-        if (fault := _find_fault("\n".join(lines))) is None:
+    for _ in range(0 if source.lstrip().startswith("%%") else _MOST_SYNTAX_ERRORS):
+        if (error_line := _find_error_line("\n".join(lines))) is None:
             return "\n".join(lines)
-        line = lines[(at := min(max(fault, 1), len(lines)) - 1)]
+        line = lines[(at := min(max(error_line, 1), len(lines)) - 1)]
         hidden = f'if "{MASK}":' if line.rstrip().endswith(":") else f'"{MASK}"'
         lines[at] = line[: len(line) - len(line.lstrip(" \t"))] + hidden
         if lines[at] == line:
@@ -42,8 +42,8 @@ def hide_source(source: str, hides: Judge = lambda _: True) -> str:
     return "\n".join(f'"{MASK}"' if line.strip() else "" for line in lines)
 
 
-def hide_literals(source: str, hides: Judge = lambda _: True) -> str:
-    """For text that is known to be Python, from its start. It need not be whole."""
+def hide_literals(source: str, hides: ShouldHide = lambda _: True) -> str:
+    """Hide without checking the syntax. The source must be Python, but its end may be cut off."""
     scanner = _Scanner(source, hides)
     scanner.copy_code()
     return "".join(scanner.parts)
@@ -62,11 +62,11 @@ def list_hidden(source: str) -> set[str]:
 
 
 def split_text(text: str) -> set[str]:
-    """A text that an edit copies to another depth still has these."""
+    """The text's stripped lines, which stay the same if an edit indents it."""
     return {line.strip() for line in text.splitlines()} - {""}
 
 
-def _find_fault(source: str) -> int | None:
+def _find_error_line(source: str) -> int | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -77,12 +77,12 @@ def _find_fault(source: str) -> int | None:
 
 
 class _Scanner:
-    def __init__(self, source: str, hides: Judge) -> None:
+    def __init__(self, source: str, hides: ShouldHide) -> None:
         self.parts: list[str] = []
         self._source, self._at, self._hides = source, 0, hides
 
     def copy_code(self, is_field: bool = False) -> str:
-        """To the end, or in an f-string's field to the `}` or `:` that it returns."""
+        """Copy up to the end, or in an f-string's field up to the `}` or `:` that is returned."""
         depth, source = 0, self._source
         while token := (_IN_FIELD if is_field else _TOKEN).search(source, self._at):
             self.parts.append(source[self._at : token.start()])
@@ -114,8 +114,9 @@ class _Scanner:
     def _copy_string(self, opening: re.Match[str]) -> None:
         prefix, quote = (opening["prefix"] or "").lower(), opening["quote"]
         has_fields = "f" in prefix or "t" in prefix
-        # One that is never closed ends with its line, or in triple quotes with the file.
-        plain = rf"(?!{quote})[^\\{'' if len(quote) == 3 else chr(10)}{'{' * has_fields}]"
+        # A string that is never closed ends with its line, or in triple quotes with the file.
+        stops = ("" if len(quote) == 3 else "\n") + ("{" if has_fields else "")
+        plain = rf"(?!{quote})[^\\{stops}]"
         escape = r"\\\r\n|\\[\s\S]?"
         if has_fields:
             named = "" if "r" in prefix else r"\\N\{[^}\n]*\}|"

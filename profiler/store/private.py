@@ -18,21 +18,17 @@ from pathlib import Path
 from ..errors import ProfilerError
 from ..inside.hiding.known import MASK
 
-VERB = "unhide"
-
 
 def tag(text: str) -> str:
-    """Tells texts apart. Without the user's key, no guess at the text can be checked against it."""
+    """A short keyed hash. Without the user's key, no guess at the text can be checked with it."""
     return hmac.new(_read_key(find_folder()), os.fsencode(text), "sha256").hexdigest()[:12]
 
 
 def keep_words(shown: Sequence[str], real: Sequence[str]) -> str | None:
-    """The name that the hidden words are kept under, if there are any."""
-    pairs = [
-        pair for pair in zip(shown, real, strict=True) if pair[0] != pair[1] or MASK in pair[0]
-    ]
+    """Store the words that `shown` hides. Return the name that they are kept under, if any."""
     if list(shown) == list(real):
         return None
+    pairs = [(a, b) for a, b in zip(shown, real, strict=True) if a != b or MASK in a]
     name = tag(text := json.dumps(pairs))
     with contextlib.suppress(OSError):  # The run goes on, and `unhide` will say what is missing.
         _create(find_folder() / f"{name}.json", text.encode())
@@ -49,9 +45,9 @@ def restore_words(name: str, shown: Sequence[str]) -> list[str]:
             f"The hidden words {name} are not in {find_folder()}: only the user and machine that "
             f"made the run have them. Run what follows `--` yourself, with each {MASK} filled in."
         ) from None
-    masks = sum(MASK in word for word in shown) - sum(MASK in word for word, _ in pairs)
+    extra_masks = sum(MASK in word for word in shown) - sum(MASK in word for word, _ in pairs)
     words = [pairs.pop(0)[1] if pairs and word == pairs[0][0] else word for word in shown]
-    if pairs or masks:
+    if pairs or extra_masks:
         raise ProfilerError(
             f"The command's {MASK} are not those of {name}. Leave each of them as it was printed."
         )
@@ -63,22 +59,19 @@ def make_runnable(name: str | None, shown: Sequence[str]) -> list[str]:
         return list(shown)
     installed = Path(sys.executable).with_name("trainprof")
     program = "trainprof" if shutil.which("trainprof") or not installed.exists() else installed
-    return [str(program), VERB, name, "--", *shown]
+    return [str(program), "unhide", name, "--", *shown]
 
 
 def unwrap(command: Sequence[str]) -> list[str]:
     """The command that this one stands for, if `make_runnable` made it."""
     match command:
-        case [program, verb, name, "--", *words] if words and (Path(program).name, verb) == (
-            "trainprof",
-            VERB,
-        ):
+        case [program, "unhide", name, "--", *words] if words and Path(program).name == "trainprof":
             return restore_words(name, words)
     return list(command)
 
 
 def find_folder() -> Path:
-    """It is no cache: those get uploaded by CI, and baked into images."""
+    """The private folder. It is not under a cache, since those end up in CI uploads and images."""
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return Path(state, "trainprof")
 
@@ -93,7 +86,7 @@ def _read_key(folder: Path) -> bytes:
 
 
 def _create(path: Path, data: bytes) -> None:
-    """With mode 600. Of a job's tasks that start at once, the first one's file stays."""
+    """Write the file with mode 600, unless it exists. If several tasks race, the first wins."""
     if not path.exists():
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent) as file:

@@ -38,7 +38,7 @@ class Machine(Struct):
     gpus: list[str] = []  # looked for only when training was on the CPU
 
 
-class Job(Struct, frozen=True):
+class ClusterJob(Struct, frozen=True):
     """A job whose nodes or tasks each have a launch."""
 
     name: str
@@ -51,7 +51,7 @@ class Launch(Struct, kw_only=True):
 
     repeat: int = 1  # launches with the same number are the nodes of one job
     origin: str = CAPTURED
-    job: Job | None = None
+    job: ClusterJob | None = None
     command: list[str]  # with words hidden
     hidden: str | None = None  # the name that its user's private folder keeps those under
     tags: list[str] = []  # one for each real word, made with that user's key
@@ -66,8 +66,8 @@ class Launch(Struct, kw_only=True):
     assignments: list[tuple[str, str]] = []
     will_stop: bool = False  # `--stop` or `--preview` was given
     preview: bool = False
-    rehearsed: bool = False  # If not, a preview has `Cut` notes, and did not go on to the end.
-    blame: str | None = None  # for a rehearsal's failure: one of the three above
+    rehearsed: bool = False  # False in a preview by an earlier release, which has `Cut` notes
+    blame: str | None = None  # for a rehearsal's failure: SCRIPT, CUTS or UNSURE
     started_ns: int
     ended_ns: int | None = None
     exit_code: int | None = None  # as a shell gives it: 128 + N after signal N
@@ -184,7 +184,7 @@ class OwnSamples(Note, tag="samples"):
 
 
 class Cut(Note, tag="cut"):
-    """A preview that did not rehearse ended a pass early, other than training's."""
+    """Only in previews by earlier releases: a pass other than training's was ended early."""
 
     batches: int  # that it had read
     length: int | None  # that it would have read
@@ -227,12 +227,12 @@ class Failure(Note, tag="failure"):
     iterations: float
     epochs: float
     seconds: float
-    follows_watching: bool
+    follows_watching: bool  # The rehearsal had begun to watch the loops' counters.
     follows_cut: bool
-    follows_side_cut: bool  # since the last update
+    follows_side_cut: bool  # A pass such as validation was cut since the last update.
     is_first_chance: bool  # It came at the end of the first pass that was cut, or of the job.
-    looks_like_a_gap: bool
-    is_ours: bool
+    looks_like_a_gap: bool  # Skipped turns could cause such an error, as an IndexError.
+    is_ours: bool  # Its traceback names the rehearsal's own stand-ins for numbers.
 
 
 class Rehearsed(Note, tag="rehearsed"):

@@ -1,5 +1,7 @@
 """`PID.usage`: what the launcher saw of a trainer from outside, as one JSON array a line."""
 
+import contextlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -68,10 +70,10 @@ def append_rows(path: Path, rows: list[AnyRow]) -> None:
 
 
 def read_rows(path: Path) -> list[AnyRow]:
-    rows = []
-    for line in path.read_bytes().splitlines() if path.is_file() else ():
-        try:
-            rows.append(_DECODER.decode(line))
-        except (ValueError, msgspec.MsgspecError):
-            continue
-    return rows
+    return list(decode_rows(path.read_bytes().splitlines())) if path.is_file() else []
+
+
+def decode_rows(lines: Iterable[bytes]) -> Iterator[AnyRow]:
+    for line in lines:
+        with contextlib.suppress(ValueError, msgspec.MsgspecError):
+            yield _DECODER.decode(line)

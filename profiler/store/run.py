@@ -17,7 +17,7 @@ from .notes import NoteReader
 from .records import AnyNote, Fact, Launch, ProcessNote, Samples, Site, Stage
 
 N = TypeVar("N")
-_MARK_BYTES = 12
+_MARK_BYTES = 8 + 4  # its time and its code
 
 
 @dataclass(frozen=True)
@@ -55,15 +55,15 @@ class Process:
 
     def read_marks(self, suffix: str = ".marks") -> Marks:
         path = self.file(suffix)
-        return unpack_marks(path.read_bytes() if path.is_file() else b"")
+        return unpack_marks(path.read_bytes() if path.is_file() else b"")[0]
 
     def read_samples(self, period: str) -> Samples | None:
         if period == SETUP:
-            return _read_optional(self.stem.with_name(layout.SETUP_SAMPLES), Samples)
-        return _read_optional(self.file(layout.samples_suffix(period)), Samples)
+            return layout.read_optional(self.stem.with_name(layout.SETUP_SAMPLES), Samples)
+        return layout.read_optional(self.file(layout.samples_suffix(period)), Samples)
 
     def read_sources(self) -> dict[str, list[str]]:
-        return _read_optional(self.stem.with_name(layout.SOURCES), dict[str, list[str]]) or {}
+        return layout.read_sources(self.stem.parent)
 
 
 @dataclass(frozen=True)
@@ -109,13 +109,8 @@ def _is_of_several_nodes(run: Path) -> bool:
     return any(launch.job is not None for launch in layout.list_launches(run).values())
 
 
-def unpack_marks(data: bytes) -> Marks:
-    """The marks up to the first block that is cut off or damaged."""
-    return unpack_blocks(data)[0]
-
-
-def unpack_blocks(data: bytes) -> tuple[Marks, int]:
-    """And how many bytes they took."""
+def unpack_marks(data: bytes) -> tuple[Marks, int]:
+    """The marks up to the first block that is cut off or damaged, and the bytes that they took."""
     times, codes = bytearray(), bytearray()
     offset = used = 0
     while offset + 4 <= len(data):
@@ -132,7 +127,3 @@ def unpack_blocks(data: bytes) -> tuple[Marks, int]:
         codes += block[8 * count :]
         used = offset
     return Marks(np.frombuffer(times, "<i8"), np.frombuffer(codes, "<u4")), used
-
-
-def _read_optional(path: Path, kind: type[N]) -> N | None:
-    return layout.read_json(path, kind) if path.is_file() else None

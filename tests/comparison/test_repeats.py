@@ -61,7 +61,7 @@ def test_the_total_is_no_surer_than_the_phase_that_holds_all_of_its_change(compa
     assert comparison.speedup.low <= 1 < 1.5 < comparison.speedup.value
 
 
-def compare_on_a_moody_machine(scratch, after, **common):
+def compare_on_a_noisy_machine(scratch, after, **common):
     for luck in ((1, 1.25), (1.3, 0.8), (0.8, 1), (1.2, 0.85), (0.85, 1.15)):
         record(scratch / "before", slowed=luck[0], **common)
         record(scratch / "after", slowed=luck[1], **{**common, **after})
@@ -69,7 +69,7 @@ def compare_on_a_moody_machine(scratch, after, **common):
 
 
 def test_a_phase_that_moved_is_measured_by_the_others_where_runs_vary(tmp_path):
-    comparison = compare_on_a_moody_machine(tmp_path, {"data": 35})
+    comparison = compare_on_a_noisy_machine(tmp_path, {"data": 35})
 
     assert (comparison.verdict, comparison.cause) == ("slower", "data")
     assert comparison.speedup.value == pytest.approx(50 / 65)
@@ -85,7 +85,7 @@ def test_a_phase_that_moved_is_measured_by_the_others_where_runs_vary(tmp_path):
     ],
 )
 def test_shares_give_no_verdict_where_they_could_mislead(tmp_path, after):
-    comparison = compare_on_a_moody_machine(tmp_path, after, plotting=20)
+    comparison = compare_on_a_noisy_machine(tmp_path, after, plotting=20)
     assert (comparison.verdict, comparison.judged_on) == ("inconclusive", None)
 
 

@@ -4,11 +4,11 @@ import random
 import pytest
 
 from trainprof.profiler.analysis.schema import Ratio
-from trainprof.profiler.verdict.comparison.rounds import find_rounds
 from trainprof.profiler.verdict.comparison.shares import estimate_by_shares
 from trainprof.profiler.verdict.comparison.statistics import (
     estimate_change,
     estimate_speedup,
+    find_rounds,
     judge_speedup,
     t_quantile,
 )
@@ -73,18 +73,20 @@ def test_verdicts(ratio, verdict):
     assert judge_speedup(ratio) == verdict
 
 
-def test_pairs_show_a_gain_that_the_machines_moods_hide():
+def in_turn(pairs):
+    return find_rounds([False, True] * pairs)
+
+
+def test_pairs_show_a_gain_that_the_machines_changing_speed_hides():
     before, after = [266, 342, 411], [239, 323, 387]
-    unpaired, paired = (estimate_speedup(before, after, is_paired=x) for x in (False, True))
+    unpaired, paired = (estimate_speedup(before, after, rounds=x) for x in ((), in_turn(3)))
     assert (unpaired.low, unpaired.high) == pytest.approx((0.63, 1.83), abs=0.01)
     assert (paired.low, paired.high) == pytest.approx((1.00, 1.16), abs=0.01)
     assert judge_speedup(paired) == "faster"
 
 
-def test_two_pairs_are_too_few_and_unequal_lists_are_no_pairs():
-    assert estimate_speedup([2, 3], [1, 2], is_paired=True) == estimate_speedup([2, 3], [1, 2])
-    with pytest.raises(ValueError, match="3 runs with 2"):
-        estimate_speedup([1, 1, 1], [1, 1], is_paired=True)
+def test_two_pairs_are_too_few():
+    assert estimate_speedup([2, 3], [1, 2], rounds=in_turn(2)) == estimate_speedup([2, 3], [1, 2])
 
 
 @pytest.mark.parametrize(
@@ -104,18 +106,18 @@ def test_every_run_joins_a_round_with_its_neighbours(order, expected):
     assert spelled == expected.split()
 
 
-def count_verdicts(order, *, noise, mood=0.0, trend=0.0, gain=1.0, trials=2000):
+def count_verdicts(order, *, noise, shared_noise=0.0, trend=0.0, gain=1.0, trials=2000):
     """The share of trials called faster or slower: without the pairing, and with it.
 
-    `mood` is the luck that two neighbours share, and `trend` what each run adds to the next.
+    `shared_noise` is common to two neighbours, and `trend` what each run adds to the next.
     """
     chance, called = random.Random(0), [0, 0]
     rounds = find_rounds([letter == "b" for letter in order])
     for _ in range(trials):
-        moods = [chance.gauss(0, mood) for _ in order]
+        shared = [chance.gauss(0, shared_noise) for _ in order]
         sides = {"a": [], "b": []}
         for n, letter in enumerate(order):
-            seconds = chance.lognormvariate(moods[n // 2] + trend * n, noise)
+            seconds = chance.lognormvariate(shared[n // 2] + trend * n, noise)
             sides[letter].append(seconds / gain if letter == "b" else seconds)
         for index, used in enumerate(((), rounds)):
             speedup = estimate_speedup(sides["a"], sides["b"], rounds=used)
@@ -127,25 +129,24 @@ ORDERS = ["ab" * 3, "ab" * 5, "abba" * 2, "abaababab", "abababbb"]
 
 
 @pytest.mark.parametrize("order", ORDERS)
-def test_pairing_runs_that_share_no_luck_adds_no_false_alarms(order):
+def test_pairing_runs_that_share_no_noise_adds_no_false_alarms(order):
     unpaired, paired = count_verdicts(order, noise=0.08)
     assert paired <= unpaired + 0.005
 
 
 @pytest.mark.parametrize("order", ORDERS)
-@pytest.mark.parametrize("machine", [{"mood": 0.15}, {"trend": 0.03}], ids=str)
-def test_moods_and_trends_are_not_taken_for_a_change(order, machine):
+@pytest.mark.parametrize("machine", [{"shared_noise": 0.15}, {"trend": 0.03}], ids=str)
+def test_shared_noise_and_trends_are_not_taken_for_a_change(order, machine):
     assert count_verdicts(order, noise=0.02, trials=500, **machine)[1] <= 0.05
 
 
-def test_five_pairs_find_a_tenth_on_a_moody_machine():
-    unpaired, paired = count_verdicts("ab" * 5, noise=0.03, mood=0.15, gain=1.1, trials=500)
+def test_five_pairs_find_a_tenth_on_a_noisy_machine():
+    unpaired, paired = count_verdicts("ab" * 5, noise=0.03, shared_noise=0.15, gain=1.1, trials=500)
     assert unpaired < 0.1
     assert paired > 0.8
 
 
-@pytest.mark.parametrize("is_paired", [False, True])
-def test_shares_allow_for_a_clock_that_the_change_touched_too(is_paired):
+def test_shares_allow_for_other_phases_that_the_change_touched_too():
     # A phase grows from 20 to 50 of 100 ms, and the 80 beside it grow by 1.5% in every run.
-    speedup = estimate_by_shares([20 / 100] * 5, [50 / 131.2] * 5, is_paired=is_paired)
+    speedup = estimate_by_shares([20 / 100] * 5, [50 / 131.2] * 5)
     assert speedup.low < 100 / 131.2 < speedup.high < 0.8

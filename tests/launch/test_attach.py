@@ -9,19 +9,16 @@ import pytest
 from helpers import LOOPS, list_warnings, load_report, trainprof
 
 from trainprof.profiler.analysis.estimate import estimate_phase
-from trainprof.profiler.launch.samplers.py_spy import remedy
-from trainprof.profiler.launch.samplers.sampling import Sampling
-from trainprof.profiler.launch.samplers.sampling_rate import SamplingRate
+from trainprof.profiler.launch.samplers.py_spy import find_remedy
+from trainprof.profiler.launch.samplers.sampling import Sampling, SamplingRate
 
 JOB = """
 import torch
 from common import evaluate, make_loader, make_model
 model = make_model()
-optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 held_out = make_loader(2)
 for step, (x, y) in enumerate(make_loader(10**5, takes=16, num_workers=1)):
     torch.nn.functional.cross_entropy(model(x), y).backward()
-    optimizer.step()
     evaluate(model, held_out)
     if step == 0:
         print(flush=True)
@@ -100,16 +97,19 @@ def test_a_window_that_is_refused_names_the_permission(tmp_path, has_setup):
 def test_a_new_python_is_told_the_py_spy_that_it_needs(tmp_path, python, least):
     program = shutil.copy(shutil.which("cat"), tmp_path / f"python{python}")
     with subprocess.Popen(["cat"], executable=program, stdin=subprocess.PIPE) as job:
-        assert f"Python {python} needs py-spy {least}" in remedy("false", job.pid)
+        assert f"Python {python} needs py-spy {least}" in find_remedy("false", job.pid)
+
+
+MODULE = "/torch/nn/modules/module.py:_call_impl"
 
 
 @pytest.mark.parametrize(
     ("frames", "phase"),
     [
-        (["a.py:train", "/torch/utils/data/dataloader.py:__next__", "/torch/nn/m.py:f"], "data"),
-        (["a.py:train", "a.py:run_validation", "/torch/nn/m.py:f"], "validation"),
+        (["a.py:train", "/torch/utils/data/dataloader.py:__next__", MODULE], "data"),
+        (["a.py:train", "a.py:run_validation", MODULE], "validation"),
         (["a.py:evaluate", "/matplotlib/pyplot.py:plot"], "plotting"),
-        (["a.py:interval", "a.py:value_loss", "/torch/nn/m.py:f"], "compute"),
+        (["a.py:interval", "a.py:value_loss", MODULE], "compute"),
         (["a.py:test", "/torch/autograd/__init__.py:backward"], "compute"),
         (["a.py:train", "/torch/serialization.py:_save"], "checkpoint"),
         (["a.py:train"], "other"),

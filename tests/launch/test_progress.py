@@ -1,4 +1,4 @@
-from trainprof.profiler.launch.progress import ProgressMeter
+from trainprof.profiler.launch.monitor import ProgressMeter
 
 
 def test_slow_iterations_show_the_time_left():

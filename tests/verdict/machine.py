@@ -3,11 +3,17 @@
 import random
 from pathlib import Path
 
-from verdict.conducts import conduct
+from verdict.trial_records import trial
 
 from trainprof.profiler.changes.patches import apply_to_command
-from trainprof.profiler.verdict.trials.judge import NO_TIME, Budget, OutOfRunsError, Run, Side
-from trainprof.profiler.verdict.trials.timing import Timing
+from trainprof.profiler.verdict.trials.judge import (
+    NO_TIME,
+    Budget,
+    OutOfRunsError,
+    TrialRun,
+    Variant,
+)
+from trainprof.profiler.verdict.trials.speed import Timing
 
 PHASES = {"data": 1.7, "compute": 3.3, "validation": 2.8, "plotting": 1.2}
 ITERATIONS = 12
@@ -23,10 +29,10 @@ class Machine:
         self.budget = Budget(budget, budget, lambda: self.now)
         self._effects, self._noise, self._chance = effects, noise, random.Random(seed)
 
-    def make_side(self, change):
-        return Side(change, Path())
+    def make_variant(self, change):
+        return Variant(change, Path())
 
-    def lead(self, side):
+    def run_baseline(self, side):
         self.run(side, None)
 
     def run(self, side, like, may_leave=False):
@@ -45,6 +51,6 @@ class Machine:
             raise OutOfRunsError(NO_TIME)
         self.now += seconds + 1
         self.order.append(" ".join(words))
-        done = conduct(loss=lambda _: shift, length=ITERATIONS)
+        done = trial(loss=lambda _: shift, length=ITERATIONS)
         timing = Timing(False, ITERATIONS, seconds, 1.0)
-        side.runs.append(Run(len(self.order), timing, phases, done, seconds + 1, None))
+        side.runs.append(TrialRun(len(self.order), timing, phases, done, seconds + 1, None))

@@ -18,7 +18,7 @@ from trainprof.profiler.verdict.tuning.choices import (
     group_candidates,
 )
 from trainprof.profiler.verdict.tuning.copies import point_at_copies, prepare_copies
-from trainprof.profiler.verdict.tuning.steps import list_steps
+from trainprof.profiler.verdict.tuning.write_up import list_steps
 
 COMMAND = ["python", "train.py", "--fast"]
 COPY = Edit(copies=(Copy("photos", "photos-64", 64, False),))

@@ -1,5 +1,6 @@
 """The search of `tune`, and the rule by which `try` stops, on a simulated machine."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -9,11 +10,11 @@ from trainprof.profiler.changes.edits import NO_EDIT, Edit
 from trainprof.profiler.fixes.fix import Change, Fix, Order
 from trainprof.profiler.verdict.trials.judge import Duel
 from trainprof.profiler.verdict.trials.runner import TrialFailedError
-from trainprof.profiler.verdict.trials.timing import Timing, measure_speed
+from trainprof.profiler.verdict.trials.speed import Timing, measure_speed
 from trainprof.profiler.verdict.trying.attempt import collect_runs
 from trainprof.profiler.verdict.tuning.choices import Candidate, describe_tries
 from trainprof.profiler.verdict.tuning.search import Search
-from trainprof.profiler.verdict.tuning.summary import summarise
+from trainprof.profiler.verdict.tuning.write_up import summarise
 
 WINNERS = {"validation": {"validation": 0.2}, "plotting": {"plotting": 0.0}}
 
@@ -34,15 +35,15 @@ def experiment(name):
 def search(effects, candidates=None, keep_changed=False, ask_again=None, **options):
     machine = Machine(effects, **options)
     candidates = candidates or [finding(name) for name in effects]
-    found = Search(machine, candidates, machine.make_side, keep_changed, ask_again)
+    found = Search(machine, candidates, machine.make_variant, keep_changed, ask_again)
     found.run()
     found.machine, found.outcomes = machine, {each.id: each.outcome for each in candidates}
     found.words = summarise(found, [], SimpleNamespace(verdict=None))
     return found
 
 
-def fail(_):
-    raise TrialFailedError("It crashed.")
+def fail(_, why="It crashed."):
+    raise TrialFailedError(why)
 
 
 def test_findings_share_a_trial_and_the_total_takes_three_runs_a_side():
@@ -122,6 +123,7 @@ def test_ctrl_c_keeps_the_results_so_far():
 
 def test_the_headline_tells_failure_from_nothing_to_gain():
     assert "Every trial failed" in search({"data": fail}).words[1]
+    assert "Every trial failed" in search({"data": partial(fail, why="It was not tried.")}).words[1]
     assert search({"data": {}}).words[0] == "nothing-to-gain"
 
 
@@ -133,7 +135,7 @@ def ask(factor, seed, asks=1):
     )
     for number in range(1, asks + 1):
         machine = Machine(effects, noise=0.12, seed=seed * 100 + number)
-        sides = [machine.make_side(Change(title="", edit=x)) for x in (NO_EDIT, switch("x"))]
+        sides = [machine.make_variant(Change(title="", edit=x)) for x in (NO_EDIT, switch("x"))]
         duel = Duel(machine, *sides, sides[1].change, earlier)
         collect_runs(machine, duel, number, keep_changed=False)
         if duel.speed.is_surely_faster(number):

@@ -1,48 +1,59 @@
 """Real trials of a long job: they are cut alike, and their proof is exact."""
 
 import contextlib
+import math
 import shutil
 import sys
-import time
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from trainprof.profiler.changes.edits import Edit
 from trainprof.profiler.fixes.fix import Allowance, Change
-from trainprof.profiler.launch.fork_client import count_program
-from trainprof.profiler.verdict.trials.judge import Duel, Side, Trials, start_budget
+from trainprof.profiler.launch.fork_client import count_program_words
+from trainprof.profiler.verdict.proof import proof
+from trainprof.profiler.verdict.trials import judge
+from trainprof.profiler.verdict.trials.judge import Budget, Duel, Trials, Variant
 from trainprof.profiler.verdict.trials.runner import Job, Runner
 
 pytestmark = pytest.mark.xdist_group("trials")
 
 SCRIPT = Path(__file__).with_name("scripts") / "long_job.py"
 ITERATIONS = 12 * 5000
+# No speed is measured here, so the trials need not dwell on anything.
+HASTE = {"_WINDOW_SECONDS": 0.05, "_SIDE_SECONDS": 0, "_EASY_SECONDS": 0.1, "_EASY_SHARE": 0}
 
 
 @pytest.fixture(scope="module")
-def prove(tmp_path_factory):
+def settle(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trials")
     script = shutil.copy(SCRIPT, folder)
     job = Job([sys.executable, script], folder / "out")
     job.prepare()
     with contextlib.closing(Runner(job, SimpleNamespace(say=print, begin=print))) as runner:
-        baseline = Side(Change(title="before"), job.folder / "before")
+        baseline = Variant(Change(title="before"), job.folder / "before")
         profile = runner.profile(baseline.change, (2, 8), 300)
         runner.preload()
-        trials = Trials(runner, profile, start_budget(None, time.monotonic(), 3600))
-        trials.lead(baseline)
+        with mock.patch.multiple(judge, **HASTE):
+            trials = Trials(runner, profile, Budget(300, deadline=math.inf))
+        trials.run_baseline(baseline)
 
-        def prove(arguments="", *allows, code=None):
+        def settle(arguments="", code=None):
             files = ((script, (code + SCRIPT.read_text()).encode()),) if code else ()
             edit = Edit(arguments=(tuple(arguments.split()),), files=files)
-            change = Change(title=arguments, edit=edit, allows=frozenset(allows))
-            duel = Duel(trials, baseline, Side(change, job.folder / str(runner.runs)), change)
+            change = Change(title=arguments, edit=edit)
+            duel = Duel(trials, baseline, Variant(change, job.folder / str(runner.runs)), change)
             duel.settle_proof()
-            return duel.proof.learning
+            return duel
 
-        yield prove
+        yield settle
+
+
+@pytest.fixture
+def prove(settle):
+    return lambda *arguments, **options: settle(*arguments, **options).proof.learning
 
 
 def test_workers_shift_no_random_number(prove):
@@ -51,9 +62,11 @@ def test_workers_shift_no_random_number(prove):
     assert learning.iterations < learning.job_iterations / 10 == ITERATIONS / 10
 
 
-def test_a_rarer_validation_is_identical_but_for_its_trade_off(prove):
-    assert prove("--validate-every 3", Allowance.VALIDATION).verdict == "identical"
-    [difference] = prove("--validate-every 3").differences
+def test_a_rarer_validation_is_identical_but_for_its_trade_off(settle):
+    duel = settle("--validate-every 3")
+    records = [[run.record for run in variant.runs] for variant in (duel.before, duel.after)]
+    assert proof.prove(*records, [Allowance.VALIDATION], [3]).learning.verdict == "identical"
+    [difference] = duel.proof.learning.differences
     assert (difference.what, "`epoch` comes" in difference.detail) == ("figures", True)
 
 
@@ -96,4 +109,4 @@ def test_a_variable_that_the_script_sets_reaches_its_libraries(prove):
     ],
 )
 def test_only_a_plain_python_is_started_ahead(command, count):
-    assert count_program(command.split()) == count
+    assert count_program_words(command.split()) == count

@@ -54,17 +54,17 @@ def _examine(site: int, dataset: Dataset, resizes: list[Resize]) -> Iterator[Any
     size = max(each.size for each in resizes)
     keep_aspect = any(each.keep_aspect for each in resizes)
     files = dataset.files or list(itertools.islice(_list_images(dataset.root), MOST_FILES))
-    if trial := try_images(site, files, dataset.resize, size, keep_aspect):
+    if trial := _time_images(site, files, dataset.resize, size, keep_aspect):
         yield trial
 
 
-def try_images(
+def _time_images(
     site: int, files: list[str], resize: Resize, size: int, keep_aspect: bool
 ) -> ImageTrial | None:
     """Load a few images as the loader does, and again from a small copy held in memory."""
     rows: list[tuple[float, ...]] = []
     deadline = time.thread_time() + _TRIAL_SECONDS
-    for file in [*files[:1], *files]:  # The first turn imports the decoder.
+    for file in [*files[:1], *files]:  # The first load imports the decoder, and is not counted.
         if len(rows) > _LEAST_IMAGES and time.thread_time() > deadline:
             break
         with contextlib.suppress(Exception):  # Pillow's decoders raise many types on a bad file.

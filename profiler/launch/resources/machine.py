@@ -23,14 +23,14 @@ def describe_launch(
     command: list[str], keep_text: bool = False, directory: str | None = None
 ) -> Launch:
     directory = os.getcwd() if directory is None else directory
-    shown = [_printable(x) for x in (command if keep_text else hide_command(command, directory))]
+    shown = [printable(x) for x in (command if keep_text else hide_command(command, directory))]
     return Launch(
         command=shown,
         hidden=private.keep_words(shown, command),
         tags=[private.tag(word) for word in command],
         key=private.tag(""),
         keep_text=keep_text,
-        directory=_printable(directory),
+        directory=printable(directory),
         created=datetime.now().astimezone().isoformat(timespec="seconds"),
         version=VERSION,
         machine=_describe_machine(),
@@ -39,7 +39,7 @@ def describe_launch(
 
 
 def list_gpus() -> list[str]:
-    """Asked of the driver from outside: starting CUDA in a trainer would break its forks."""
+    """Ask nvidia-smi, since starting CUDA in a trainer would break its forks."""
     program = shutil.which("nvidia-smi")
     if program is None or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return []
@@ -53,7 +53,7 @@ def list_gpus() -> list[str]:
     return [name.strip() for name in names.splitlines() if name.strip()]
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return os.fsencode(text).decode(errors="replace")
 
 

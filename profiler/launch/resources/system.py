@@ -61,7 +61,7 @@ def read_storage_bytes(process: psutil.Process) -> int | None:
 
 
 def read_queued_seconds(pid: int) -> float | None:
-    """Summed over the process's threads."""
+    """The time that the process's threads were ready to run, but waited for a core."""
     rows = [_read(path).split() for path in glob.glob(f"/proc/{pid}/task/*/schedstat")]
     return sum(int(row[1]) for row in rows if len(row) > 1) / 1e9 if any(rows) else None
 

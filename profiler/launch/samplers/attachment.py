@@ -13,11 +13,10 @@ from ...store.records import ATTACHED, ProcessNote, Samples
 from ..resources.machine import describe_launch
 from ..resources.system import count_usable_cores
 from ..sources import store_sources
-from .py_spy import PySpy, find_py_spy, remedy
-from .sampling_rate import Crowd
+from .py_spy import FINISH_SECONDS, PySpy, find_py_spy, find_remedy
+from .sampling import CoreUse
 
 _POLL_SECONDS = 0.02
-_FINISH_SECONDS = 5.0
 
 
 def check_attachable(pid: int) -> None:
@@ -29,15 +28,15 @@ def check_attachable(pid: int) -> None:
 
 def attach(pid: int, seconds: float, run: Path, source: bool, keep_text: bool = False) -> None:
     """Add a launch with the job's samples. Ctrl-C ends the sampling early and keeps it."""
-    launch, crowd = describe_launch([], keep_text), Crowd(cores=1)
+    launch, core_use = describe_launch([], keep_text), CoreUse(cores=1)
     with contextlib.suppress(psutil.Error):
         target = psutil.Process(pid)
-        crowd = Crowd(count_usable_cores(target), workers=len(target.children(recursive=True)))
+        core_use = CoreUse(count_usable_cores(target), workers=len(target.children(recursive=True)))
         launch = describe_launch(target.cmdline(), keep_text, target.cwd())
     launch.origin = ATTACHED
     folder = layout.create_launch(run, launch)
     output = folder / f"{pid}{layout.WINDOW_SAMPLES_SUFFIX}"
-    spy = PySpy(find_py_spy() or "py-spy", pid, output, crowd.most_per_second)
+    spy = PySpy(find_py_spy() or "py-spy", pid, output, core_use.most_per_second)
     try:
         with contextlib.suppress(KeyboardInterrupt):
             while not spy.is_attached and not spy.has_exited:
@@ -46,11 +45,11 @@ def attach(pid: int, seconds: float, run: Path, source: bool, keep_text: bool = 
             _wait(spy, seconds)
         launch.ended_ns = time.perf_counter_ns()
         spy.stop()
-        _wait(spy, _FINISH_SECONDS)
+        _wait(spy, FINISH_SECONDS)
     finally:
         spy.kill()
     if not output.exists():
-        advice = remedy(spy.program, pid) or "Give the id of the job's Python process."
+        advice = find_remedy(spy.program, pid) or "Give the id of the job's Python process."
         raise ProfilerError(f"py-spy could not read process {pid}. {advice}")
 
     files = {file for file, _, _ in layout.read_json(output, Samples).frames}
@@ -69,7 +68,7 @@ def _wait(spy: PySpy, seconds: float) -> None:
 
 
 def _standard_libraries(files: set[str]) -> list[str]:
-    """The job's Python cannot be asked, so its library is known by what lies beside a file."""
+    """The job's Python cannot be asked, so a folder with `lib-dynload` is taken to be one."""
     folders = {
         str(parent) for file in files if os.path.isabs(file) for parent in Path(file).parents
     }

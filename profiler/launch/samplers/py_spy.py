@@ -24,7 +24,9 @@ REFUSAL_REMEDY = (
     else "It lacks the permission to ptrace: in a container add --cap-add SYS_PTRACE; elsewhere "
     "use sudo, or set kernel.yama.ptrace_scope to 0."
 )
-# By the profiled Python, which may be newer than the one that pip chose a py-spy for.
+FINISH_SECONDS = 5.0  # for py-spy to write its file, once it is told to stop
+
+# The py-spy that each Python needs. The profiled one may be newer than ours.
 _LEAST_VERSIONS = {"3.13": "0.4.1", "3.14": "0.4.2"}
 _DUMP_SECONDS = 3.0
 
@@ -52,7 +54,7 @@ def is_refusal(log: str) -> bool:
     return re.search("permission denied|not permitted|requires root", log, re.I) is not None
 
 
-def remedy(program: str, pid: int) -> str | None:
+def find_remedy(program: str, pid: int) -> str | None:
     """What to do about a recording that failed. None if the process does not look like Python.
 
     With --subprocesses, py-spy gives every failure as "No python processes found". So it is asked
@@ -83,7 +85,7 @@ def _find_python(pid: int) -> psutil.Process | None:
 
 
 def _name_program(process: psutil.Process) -> str:
-    """That of the interpreter, even where the process is named after a script, as torchrun is."""
+    """The executable's name. The process itself may be named after a script, as torchrun is."""
     try:
         return os.path.basename(process.exe()).lower()
     except psutil.Error:
@@ -136,7 +138,7 @@ class PySpy:
         self.is_wanted = False
 
     def poll(self) -> bool | None:
-        """None while it runs. Then, whether it left samples to save."""
+        """None while py-spy runs. After that, whether it left samples to save."""
         if self._process.poll() is not None:
             return self._collect()
         if not self.is_wanted and not self._is_signalled and self.is_attached:

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from statistics import fmean
+from statistics import fmean, median_high
 
 from ...analysis.timeline.recurrence import Recurrence
 from ...inside.phases import PHASES
 from ...store.records import CAPTURED
-from .rounds import Round, find_rounds
 from .runs import RunFigures
-from .statistics import ENOUGH_RUNS
+from .statistics import ENOUGH_RUNS, Round, find_rounds
 
 _SAME_WORK_WITHIN = 0.03  # A batch fetched ahead can fall on either side of a window's edge.
+_ROUNDING = 0.001
 # Reading less than this an iteration is a library being loaded, not a data set.
 _LEAST_STORAGE_BYTES = 32 * 1024
-_CACHED_SHARE = 0.1  # of what the other side read
+_CACHED_SHARE = 0.1  # A side that reads under this share of the other's is served by the cache.
 
 
 @dataclass
@@ -37,16 +37,16 @@ class AlignedRuns:
     before: list[AlignedRun]
     after: list[AlignedRun]
     is_per_sample: bool
-    left_out: list[str]  # occasional phases that some run was too short to meet
-    from_storage: list[AlignedRun] | None  # the side that did so, if the other read from the cache
+    left_out: list[str]  # occasional phases that some run was too short to show
+    from_storage: list[AlignedRun] | None  # the side that read the disk, if only one did
     rounds: list[Round]  # empty unless enough runs were made in turn
 
 
 def align_runs(before: list[RunFigures], after: list[RunFigures]) -> AlignedRuns:
     scales = _find_scales(before, after)
     runs = [
-        AlignedRun(costs, scale, dict(costs.recurring))
-        for costs, scale in zip(
+        AlignedRun(figures, scale, dict(figures.recurring))
+        for figures, scale in zip(
             [*before, *after], scales or [1.0] * len(before + after), strict=True
         )
     ]
@@ -78,8 +78,8 @@ def _pair_runs(before: list[RunFigures], after: list[RunFigures]) -> list[Round]
 
 
 def _find_scales(before: list[RunFigures], after: list[RunFigures]) -> list[float] | None:
-    """None if the iterations of all runs do the same work, or it is not known."""
-    workloads = [costs.workload for costs in (*before, *after)]
+    """Each run's factor to the same number of samples. None if they agree, or are not known."""
+    workloads = [figures.workload for figures in (*before, *after)]
     nominal = [each.nominal_samples or 0 for each in workloads]
     if not min(nominal) or max(nominal) <= min(nominal) * (1 + _SAME_WORK_WITHIN):
         return None
@@ -88,15 +88,15 @@ def _find_scales(before: list[RunFigures], after: list[RunFigures]) -> list[floa
 
 
 def _align_recurring(runs: list[AlignedRun], phase: str) -> bool:
-    """Settle an occasional phase, and return whether it can be counted."""
+    """Make an occasional phase comparable across the runs, and return whether that worked."""
     seen = [run for run in runs if run.recurring[phase].seconds is not None]
     without = [run for run in runs if run.recurring[phase].seconds is None]
     if any(_could_miss(run, other, phase) for run in without for other in seen):
         return False
-    dearest = max((run.recurring[phase].seconds or 0 for run in seen), default=0)
+    longest = max((run.recurring[phase].seconds or 0 for run in seen), default=0)
     for run in without:
-        if dearest and run.recurring[phase].may_come:
-            run.unseen[phase] = dearest / run.recurring[phase].period * run.scale
+        if longest and run.recurring[phase].may_come:
+            run.unseen[phase] = longest / run.recurring[phase].period * run.scale
 
     # What every run did just once has no period of its own, and must not favour the longer run.
     once = [run.recurring[phase] for run in seen]
@@ -114,7 +114,7 @@ def _could_miss(run: AlignedRun, other: AlignedRun, phase: str) -> bool:
     """Whether the run would have shown nothing even if it kept the other's schedule."""
     own, schedule = run.recurring[phase], other.recurring[phase]
     # A schedule may count samples, as epochs do, or iterations.
-    too_few_samples = own.period / run.scale < schedule.period / other.scale * 0.999
+    too_few_samples = own.period / run.scale < schedule.period / other.scale * (1 - _ROUNDING)
     if run.figures.has_finished or not own.may_come:
         return too_few_samples
     return too_few_samples or own.period < schedule.period or schedule.is_final
@@ -127,7 +127,7 @@ def _find_storage_side(
     if any(None in side for side in read):
         return None
     # One cold run among many is noise, and the interval shows it as such.
-    usual = [sorted(each or 0 for each in side)[len(side) // 2] for side in read]
+    usual = [median_high(each or 0 for each in side) for side in read]
     if max(usual) < _LEAST_STORAGE_BYTES or min(usual) > _CACHED_SHARE * max(usual):
         return None
     return before if usual[0] > usual[1] else after

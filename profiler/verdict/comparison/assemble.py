@@ -9,7 +9,7 @@ from ...analysis.samples.flames import Flame
 from ...errors import ProfilerError
 from ...store.records import ReportWarning
 from .alignment import AlignedRun, align_runs
-from .comparison_result import Comparison, Side
+from .comparison_result import Comparison, SideSummary
 from .differences import list_differences
 from .follow_up import check_prediction, choose_next_steps, follow_findings
 from .function_diff import (
@@ -48,20 +48,23 @@ def assemble(
     after: Sequence[Analysis],
     names: tuple[str, str] = ("before", "after"),
 ) -> Compared:
-    before_costs, after_costs = _measure(before, names[0]), _measure(after, names[1])
-    aligned = align_runs(before_costs, after_costs)
+    before_runs, after_runs = _measure(before, names[0]), _measure(after, names[1])
+    aligned = align_runs(before_runs, after_runs)
     phases = compare_phases(aligned)
     speedup = widen_by_cause(measure_speedup(aligned), phases)
-    differences = list_differences(before_costs, after_costs)
+    differences = list_differences(before_runs, after_runs)
     if by_shares := judge_by_shares(aligned, phases, differences, speedup):
         speedup = by_shares.speedup
     verdict = judge_speedup(speedup)
-    earlier, later = _by_typicality(aligned.before), _by_typicality(aligned.after)
+    earlier, later = (
+        _sort_most_typical_first(aligned.before),
+        _sort_most_typical_first(aligned.after),
+    )
     findings = follow_findings(
         [each.report for each in earlier], [each.report for each in later], aligned.left_out
     )
     warnings = find_warnings(aligned, phases, differences, by_shares)
-    if skipped := len(before) + len(after) - len(before_costs) - len(after_costs):
+    if skipped := len(before) + len(after) - len(before_runs) - len(after_runs):
         message = f"{skipped} of the runs ended too early to be compared, and were left out."
         warnings.append(ReportWarning("runs-left-out", message))
     comparison = Comparison(
@@ -105,12 +108,12 @@ def _is_cut_short(analysis: Analysis) -> bool:
     return stop is None or analysis.report.window.stop < stop
 
 
-def _by_typicality(side: list[AlignedRun]) -> list[Analysis]:
+def _sort_most_typical_first(side: list[AlignedRun]) -> list[Analysis]:
     middle = median(run.total for run in side)
     return [run.figures.analysis for run in sorted(side, key=lambda run: abs(run.total - middle))]
 
 
-def _describe_side(name: str, side: list[AlignedRun]) -> Side:
+def _describe_side(name: str, side: list[AlignedRun]) -> SideSummary:
     runs_ms = [run.total / run.scale * 1e3 for run in side]
     samples = _mean(run.figures.workload.samples for run in side)
     reports = [run.figures.analysis.report for run in side]
@@ -125,7 +128,7 @@ def _describe_side(name: str, side: list[AlignedRun]) -> Side:
     efficiencies = [report.efficiency for report in reports if report.efficiency]
     flops = _mean(each.flops_per_second for each in efficiencies)
     peak = _mean(each.peak_flops_per_second for each in efficiencies)
-    return Side(
+    return SideSummary(
         name=name,
         runs=len(side),
         iteration_ms=fmean(runs_ms),

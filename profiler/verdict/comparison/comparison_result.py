@@ -15,7 +15,7 @@ FORMAT = 1
 SpeedVerdict = Literal["faster", "slower", "same", "inconclusive"]
 
 
-class Side(Struct, frozen=True, kw_only=True):
+class SideSummary(Struct, frozen=True, kw_only=True):
     """The runs of one command. Each figure is the mean over them."""
 
     name: str  # the folder's
@@ -46,7 +46,7 @@ class PhaseChange(Struct, frozen=True, kw_only=True):
     after_ms: float | None
     # For as many samples as an iteration had before. It is `after_ms` if the unit is "iteration".
     after_scaled_ms: float | None
-    change_ms: Interval | None  # scaled less before: below 0 is a saving
+    change_ms: Interval | None  # `after_scaled_ms` minus `before_ms`: below 0 is a saving
     verdict: SpeedVerdict | None  # None where the two sides cannot be judged fairly
     counted: bool  # whether it is part of the speed-up
     before_every: float | None  # iterations between occurrences, for an occasional phase
@@ -103,8 +103,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     pairs: int | None = None  # of runs made in turn, if the interval comes from them
     judged_on: list[str] | None = None  # the phases whose share gave it; None: the wall clock did
     cause: str | None  # the phase that gave most to a verdict of faster or slower
-    before: Side
-    after: Side
+    before: SideSummary
+    after: SideSummary
     phases: dict[str, PhaseChange]
     compute_parts: dict[str, PartChange] = {}  # forward, backward, optimizer, ...
     functions: list[TimeChange] | None  # the largest change first

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable
 from itertools import pairwise
+from operator import attrgetter
 from statistics import fmean
 
 from ...inside.hiding.known import MASK
@@ -20,7 +21,7 @@ WORK = ("transforms", "input size", "tokens a sample", "training samples", "vali
 
 _DECIMAL = re.compile(r"\d+\.\d+")
 _TAG_DIGITS = 6
-_ALIKE_WITHIN = 0.05
+_DECIMALS_ALIKE_WITHIN = 0.05
 _TOKENS_ALIKE_WITHIN = 0.15  # Another order of the texts puts other ones into the window.
 
 
@@ -28,7 +29,7 @@ def list_differences(before: list[RunFigures], after: list[RunFigures]) -> list[
     """Only what both sides recorded is compared."""
     differences = _compare_commands(before, after)
     tokens = [_count_tokens(side) for side in (before, after)]
-    for name, read in _TRAITS.items():
+    for name, read in _SETTINGS.items():
         values = [_describe(read, side) for side in (before, after)]
         if all(values) and values[0] != values[1]:
             # The work in a batch of texts is its real tokens, however far they are padded.
@@ -42,17 +43,18 @@ def list_differences(before: list[RunFigures], after: list[RunFigures]) -> list[
 
 
 def find_mixed(side: list[RunFigures]) -> list[str]:
-    """The traits in which the runs of one side differ from each other."""
-    names = [name for name in ("batch size", *HARDWARE, *WORK) if name in _TRAITS]
+    """The settings in which the runs of one side differ from each other."""
+    names = [name for name in ("batch size", *HARDWARE, *WORK) if name in _SETTINGS]
     if _count_tokens(side):
         names.remove("input size")
-    mixed = [name for name in names if len(_list_values(_TRAITS[name], side)) > 1]
-    return ["command"] * (len(_list_values(_spell_commands(side), side)) > 1) + mixed
+    mixed = [name for name in names if len(_list_values(_SETTINGS[name], side)) > 1]
+    commands = _list_values(_make_command_formatter(side), side)
+    return ["command", *mixed] if len(commands) > 1 else mixed
 
 
 def _compare_commands(before: list[RunFigures], after: list[RunFigures]) -> list[Difference]:
-    spell = _spell_commands([*before, *after])
-    values = [_describe(spell, side) for side in (before, after)]
+    format_command = _make_command_formatter([*before, *after])
+    values = [_describe(format_command, side) for side in (before, after)]
     differences = [Difference("command", *values)] if all(values) and values[0] != values[1] else []
     launches = [_get_launch(side[-1]) for side in (before, after)]
     if all(each.hidden for each in launches) and launches[0].key != launches[1].key:
@@ -61,7 +63,7 @@ def _compare_commands(before: list[RunFigures], after: list[RunFigures]) -> list
     return differences
 
 
-def _spell_commands(runs: list[RunFigures]) -> Callable[[RunFigures], str]:
+def _make_command_formatter(runs: list[RunFigures]) -> Callable[[RunFigures], str]:
     """If the runs share a key, a hidden word that differs among them gets its tag."""
     launches = [_get_launch(run) for run in runs]
     pairs = [(x.tags, _get_command(run)) for x, run in zip(launches, runs, strict=True)]
@@ -71,15 +73,15 @@ def _spell_commands(runs: list[RunFigures]) -> Callable[[RunFigures], str]:
     words = {tag: word for pair in pairs for tag, word in zip(*pair, strict=True)}
     places = [set(pairwise(["", *each.tags])) for each in launches]
 
-    def spell(run: RunFigures) -> str:
-        spelled = []
-        for place in pairwise(["", *_get_launch(run).tags]):
-            tag = place[1]
-            is_marked = MASK in words[tag] and not all(place in each for each in places)
-            spelled.append(shlex.quote(words[tag]) + f"#{tag[:_TAG_DIGITS]}" * is_marked)
-        return " ".join(spelled)
+    def format_command(run: RunFigures) -> str:
+        shown = []
+        for previous, tag in pairwise(["", *_get_launch(run).tags]):
+            word = shlex.quote(words[tag])
+            differs = MASK in word and not all((previous, tag) in each for each in places)
+            shown.append(f"{word}#{tag[:_TAG_DIGITS]}" if differs else word)
+        return " ".join(shown)
 
-    return spell
+    return format_command
 
 
 def _get_command(run: RunFigures) -> list[str]:
@@ -91,7 +93,7 @@ def _get_launch(run: RunFigures) -> Launch:
 
 
 def _count_tokens(side: list[RunFigures]) -> float:
-    """In a sample. It is 0 if some run has no count."""
+    """The mean tokens in a sample, or 0 if some run has no count."""
     counts = [run.tokens_per_sample or 0 for run in side]
     return fmean(counts) if all(counts) else 0
 
@@ -134,7 +136,7 @@ def _device(run: RunFigures) -> str | None:
 
 
 def _compare_transforms(before: RunFigures, after: RunFigures) -> Difference | None:
-    """It shows those that only one side has, or all of them if they changed places."""
+    """The transforms that only one side has, or all of them if they changed places."""
     first, second = (run.workload.facts.get("transforms") for run in (before, after))
     if first is None or second is None:
         return None
@@ -152,7 +154,7 @@ def _are_alike(first: str, second: str) -> bool:
     """Statistics that are taken from the data move a little when it is resized or encoded again."""
     pairs = zip(_DECIMAL.findall(first), _DECIMAL.findall(second), strict=False)
     return _DECIMAL.sub("", first) == _DECIMAL.sub("", second) and all(
-        math.isclose(float(a), float(b), rel_tol=_ALIKE_WITHIN) for a, b in pairs
+        math.isclose(float(a), float(b), rel_tol=_DECIMALS_ALIKE_WITHIN) for a, b in pairs
     )
 
 
@@ -160,36 +162,29 @@ def _input_size(run: RunFigures) -> str:
     return " x ".join(map(str, (run.workload.input_shape or [])[1:]))
 
 
-def _of_environment(name: str) -> Callable[[RunFigures], object]:
-    return lambda run: getattr(run.analysis.report.environment, name)
-
-
-def _of_machine(name: str) -> Callable[[RunFigures], object]:
-    return lambda run: getattr(run.analysis.report.environment.machine, name) or None
-
-
 def _of_loader(name: str) -> Callable[[RunFigures], object]:
     return lambda run: getattr(run.workload.loader, name, None)
 
 
 def _window(run: RunFigures) -> str:
-    """How far a preview's window grew is no setting of the run's."""
+    """The window that was asked for, even if a preview let it grow."""
     start, stop = run.analysis.measured.bounds
     return f"{start}:{min(stop, _get_launch(run).window_stop or stop)}"
 
 
-_TRAITS: dict[str, Callable[[RunFigures], object]] = {
+_ENVIRONMENT = "analysis.report.environment"
+_SETTINGS: dict[str, Callable[[RunFigures], object]] = {
     "window": _window,
-    "host": _of_machine("host"),
-    "system": _of_machine("system"),
-    "processor": _of_machine("processor"),
-    "cores": _of_machine("cores"),
+    "host": attrgetter(f"{_ENVIRONMENT}.machine.host"),
+    "system": attrgetter(f"{_ENVIRONMENT}.machine.system"),
+    "processor": attrgetter(f"{_ENVIRONMENT}.machine.processor"),
+    "cores": attrgetter(f"{_ENVIRONMENT}.machine.cores"),
     "machine memory": _machine_memory,
     "device": _device,
-    "Python": _of_environment("python"),
-    "torch": _of_environment("torch"),
+    "Python": attrgetter(f"{_ENVIRONMENT}.python"),
+    "torch": attrgetter(f"{_ENVIRONMENT}.torch"),
     "trainprof": lambda run: _get_launch(run).version,
-    "torch threads": _of_environment("torch_threads"),
+    "torch threads": attrgetter(f"{_ENVIRONMENT}.torch_threads"),
     "ranks": lambda run: run.workload.ranks,
     "batch size": lambda run: run.workload.batch_size,
     "batches per iteration": lambda run: run.workload.batch_size and round(run.workload.batches),

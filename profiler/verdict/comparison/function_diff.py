@@ -1,7 +1,7 @@
 """The functions, layers and operators whose time changed most."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from ...analysis.assemble import Analysis
@@ -11,6 +11,7 @@ from ...analysis.samples.placement import Sample, scale_samples
 from ...inside.phases import OCCASIONAL
 from .alignment import AlignedRun, AlignedRuns
 from .comparison_result import Comparison, TimeChange
+from .runs import RunFigures
 
 _MOST_CHANGES = 10
 _LEAST_CHANGE = 0.01  # of an iteration before
@@ -44,11 +45,7 @@ def _fit_samples(
 
 
 def compare_functions(aligned: AlignedRuns) -> list[TimeChange] | None:
-    sides = [
-        [run for run in side if run.figures.analysis.measured.sampled.count]
-        for side in (aligned.before, aligned.after)
-    ]
-    if not all(sides):
+    if not (sides := _select_runs(aligned, lambda run: run.analysis.measured.sampled.count)):
         return None
     # A phase that ran outside a window has no samples there, which is not the same as no time.
     unsampled = {
@@ -79,15 +76,8 @@ def choose_operator_clock(aligned: AlignedRuns) -> Literal["host", "device"]:
 
 
 def compare_operators(aligned: AlignedRuns) -> list[TimeChange] | None:
-    sides = [
-        [
-            run
-            for run in side
-            if run.figures.analysis.report.operators and run.figures.traced_iterations
-        ]
-        for side in (aligned.before, aligned.after)
-    ]
-    if not all(sides):
+    sides = _select_runs(aligned, lambda x: x.analysis.report.operators and x.traced_iterations)
+    if not sides:
         return None
     on_device = choose_operator_clock(aligned) == "device"
     return _rank(aligned, *([_list_operators(run, on_device) for run in side] for side in sides))
@@ -112,12 +102,9 @@ def _list_operators(run: AlignedRun, on_device: bool) -> Iterator[_Row]:
 
 
 def compare_layers(aligned: AlignedRuns) -> list[TimeChange] | None:
-    sides = [
-        [run for run in side if run.figures.analysis.report.modules]
-        for side in (aligned.before, aligned.after)
-    ]
+    sides = _select_runs(aligned, lambda run: run.analysis.report.modules)
     # With a device, a layer's time on the host is that of queueing.
-    if not all(sides) or any(run.figures.device_seconds for side in sides for run in side):
+    if not sides or any(run.figures.device_seconds for side in sides for run in side):
         return None
     before, after = ({key[0] for key, _, _ in _list_layers(side[0])} for side in sides)
     if 2 * len(before & after) < max(len(before), len(after)):
@@ -135,6 +122,14 @@ def _list_layers(run: AlignedRun) -> Iterator[_Row]:
         scale = run.figures.compute_parts.get(part, 0) * run.scale / (sum(traced) or 1)
         for layer, seconds in zip(layers, traced, strict=True):
             yield (layer.name, layer.kind), "compute", seconds * scale
+
+
+def _select_runs(
+    aligned: AlignedRuns, has_data: Callable[[RunFigures], object]
+) -> list[list[AlignedRun]]:
+    """Each side's runs that have the data. Empty if a side has none."""
+    sides = [[x for x in side if has_data(x.figures)] for side in (aligned.before, aligned.after)]
+    return sides if all(sides) else []
 
 
 def _rank(

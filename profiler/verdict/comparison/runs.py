@@ -14,7 +14,7 @@ from ...analysis.workload import Workload, measure_workload
 from ...inside.phases import OCCASIONAL, STEADY
 from .statistics import ASSUMED_NOISE, t_quantile
 
-_BLOCK_ITERATIONS = 8
+_BLOCK_ITERATIONS = 8  # Shorter blocks mostly show the noise of single iterations.
 # Other load on the host hardly touches a device's own work.
 _DEVICE_NOISE = 0.02
 
@@ -47,7 +47,7 @@ class RunFigures:
 
     @property
     def traced_iterations(self) -> int:
-        """Those that the operators and the device's figures cover. An import disturbs none."""
+        """The iterations that the trace covers. In an imported trace that is all of them."""
         measured = self.analysis.measured
         return measured.traced_count or len(measured.traced.iterations if measured.traced else ())
 
@@ -67,15 +67,15 @@ def measure_run(analysis: Analysis) -> RunFigures:
     read = storage_read_bytes(measured)
     window = measured.timeline.seconds.loc[steady.index]
     parts = _list_compute_parts(window)
-    prices = {Label(*x): float(window[x].mean()) for x in window.columns.to_flat_index()}
+    by_label = {Label(*x): float(window[x].mean()) for x in window.columns.to_flat_index()}
     if measured.rehearsed is not None:
-        prices = {x: y / analysis.report.iterations for x, y in analysis.costs.seconds.items()}
-    prices.pop(WORKER_START, None)
+        by_label = {x: y / analysis.report.iterations for x, y in analysis.costs.seconds.items()}
+    by_label.pop(WORKER_START, None)
     return RunFigures(
         analysis=analysis,
         workload=measure_workload(measured, len(analysis.peers), stop - len(steady), stop),
-        steady={phase: sum(y for x, y in prices.items() if x.phase == phase) for phase in STEADY},
-        compute_parts={part: prices.get(Label("compute", part), 0.0) for part in parts},
+        steady={phase: sum(y for x, y in by_label.items() if x.phase == phase) for phase in STEADY},
+        compute_parts={part: by_label.get(Label("compute", part), 0.0) for part in parts},
         recurring=analysis.costs.recurring,
         validation_reading=validation.parts.get(VALIDATION_DATA.part, 0)
         / (validation.seconds or 1),
@@ -105,12 +105,12 @@ def _assume_noise(analysis: Analysis) -> float:
 
 
 def _measure_scatter(seconds: "pd.Series[float]") -> float:
-    """How much whole runs may vary, going by the blocks of one.
+    """How much whole runs may vary, judged by the blocks of iterations within one.
 
     A slow spell of the machine can outlast a window, so averaging them would promise too much.
     """
     if (noise := measure_noise(seconds)) is None:
         return 0.0
-    # Very short blocks show the luck of single iterations, which does average out.
+    # The noise of single iterations does average out, so short blocks count for less.
     kept = math.sqrt(min(1.0, len(seconds) / noise.blocks / _BLOCK_ITERATIONS))
     return noise.deviation * kept * t_quantile(max(2, noise.blocks - 1)) / t_quantile(math.inf)

@@ -1,7 +1,7 @@
 """A speed-up by the phases' shares, for when the machine's own speed hides it from the wall clock.
 
-A run's luck falls on all of its phases alike. So the phases that a change left alone can serve as
-the run's own clock.
+A slow or busy machine slows all phases of a run alike. So the phases that a change left alone can
+serve as a reference, against which the phases that moved are measured.
 """
 
 from collections.abc import Sequence
@@ -10,20 +10,13 @@ from typing import NamedTuple
 from ...analysis.schema import Ratio
 from .alignment import AlignedRun, AlignedRuns
 from .comparison_result import Difference, PhaseChange
-from .statistics import (
-    ASSUMED_NOISE,
-    ENOUGH_RUNS,
-    estimate_change,
-    estimate_speedup,
-    judge_change,
-    judge_speedup,
-)
+from .statistics import ENOUGH_RUNS, estimate_change, estimate_speedup, judge_change, judge_speedup
 
-_LEAST_CLOCK = 0.15  # of an iteration
+_LEAST_REFERENCE_SHARE = 0.15  # of an iteration
 # A change touches the other phases a little too, as through the processor's caches. That is the
 # same in every run, so their spread does not show it.
-_CLOCK_ERROR = 1.02
-_LEAST_WITNESS = 0.05  # of the clock, for a phase to be checked against the others in it
+_REFERENCE_ERROR = 1.02
+_LEAST_CHECKED_SHARE = 0.05  # of the reference, for a phase to be checked against the rest
 # Any other difference, such as in workers or threads, can move one phase at another's expense.
 _HARMLESS = ("command", "hidden arguments", "window", "data folder", "transforms")
 
@@ -34,19 +27,12 @@ class ByShares(NamedTuple):
     by_wall_clock: Ratio
 
 
-def estimate_by_shares(
-    before: Sequence[float],
-    after: Sequence[float],
-    noise: float = ASSUMED_NOISE,
-    *,
-    is_paired: bool = False,
-) -> Ratio | None:
+def estimate_by_shares(before: Sequence[float], after: Sequence[float]) -> Ratio | None:
     """Each list has a run's share in the phases that moved. None if too little is left over."""
-    if max(*before, *after) > 1 - _LEAST_CLOCK:
+    if max(*before, *after) > 1 - _LEAST_REFERENCE_SHARE:
         return None
-    by_own_clock = [[1 / (1 - share) for share in side] for side in (before, after)]
-    speedup = estimate_speedup(by_own_clock[0], by_own_clock[1], noise, is_paired=is_paired)
-    return Ratio(speedup.value, speedup.low / _CLOCK_ERROR, speedup.high * _CLOCK_ERROR)
+    speedup = estimate_speedup([1 / (1 - x) for x in before], [1 / (1 - x) for x in after])
+    return Ratio(speedup.value, speedup.low / _REFERENCE_ERROR, speedup.high * _REFERENCE_ERROR)
 
 
 def judge_by_shares(
@@ -57,7 +43,7 @@ def judge_by_shares(
     verdicts = {phases[name].verdict for name in moved}
     if judge_speedup(wall) != "inconclusive" or len(verdicts) != 1:
         return None
-    if not _are_alike(aligned, differences) or not _keep_in_step(aligned, moved):
+    if not _are_alike(aligned, differences) or not _kept_proportions(aligned, moved):
         return None
     speedup = estimate_by_shares(*_list_shares(aligned, moved, list(phases)))
     if speedup is None or {judge_speedup(speedup)} != verdicts:
@@ -76,13 +62,13 @@ def _are_alike(aligned: AlignedRuns, differences: list[Difference]) -> bool:
     )
 
 
-def _keep_in_step(aligned: AlignedRuns, moved: list[str]) -> bool:
+def _kept_proportions(aligned: AlignedRuns, moved: list[str]) -> bool:
     """Whether the other phases kept their proportions. If not, one of them moved too."""
     rest = [name for name in aligned.before[0].seconds if name not in moved]
     for name in rest:
         before, after = _list_shares(aligned, [name], rest)
         verdict = judge_change(estimate_change(before, after), whole=1.0)
-        if max(*before, *after) >= _LEAST_WITNESS and verdict in ("faster", "slower"):
+        if max(*before, *after) >= _LEAST_CHECKED_SHARE and verdict in ("faster", "slower"):
             return False
     return True
 

@@ -20,8 +20,8 @@ def measure_speedup(aligned: AlignedRuns) -> Ratio:
     estimate = partial(estimate_speedup, noise=noise, rounds=aligned.rounds)
     return Ratio(
         estimate([run.total for run in before], [run.total for run in after]).value,
-        estimate(_at_least(before, aligned), _at_most(after)).low,
-        estimate(_at_most(before), _at_least(after, aligned)).high,
+        estimate(_list_least_seconds(before, aligned), _list_most_seconds(after)).low,
+        estimate(_list_most_seconds(before), _list_least_seconds(after, aligned)).high,
     )
 
 
@@ -41,20 +41,20 @@ def widen_by_cause(speedup: Ratio, phases: dict[str, PhaseChange]) -> Ratio:
     return Ratio(speedup.value, speedup.low, 1 - min(0, change.low) / before_ms)
 
 
-def _at_most(side: list[AlignedRun]) -> list[float]:
+def _list_most_seconds(side: list[AlignedRun]) -> list[float]:
     return [run.total + sum(run.unseen.values()) for run in side]
 
 
-def _at_least(side: list[AlignedRun], aligned: AlignedRuns) -> list[float]:
+def _list_least_seconds(side: list[AlignedRun], aligned: AlignedRuns) -> list[float]:
     """From the page cache, this side might have loaded as fast as the other."""
     if side is not aligned.from_storage:
         return [run.total for run in side]
     other = aligned.after if side is aligned.before else aligned.before
-    cached = fmean(map(_loading, other))
-    return [run.total - max(0, _loading(run) - cached) for run in side]
+    cached = fmean(map(_measure_loading, other))
+    return [run.total - max(0, _measure_loading(run) - cached) for run in side]
 
 
-def _loading(run: AlignedRun) -> float:
+def _measure_loading(run: AlignedRun) -> float:
     return run.seconds["data"] + run.seconds["validation"] * run.figures.validation_reading
 
 

@@ -17,14 +17,14 @@ from ...inside.trials.witness import SAMPLED_WEIGHTS, choose_stride
 
 Leaf = tuple[str, NDArray[Any] | float]  # with the keys that lead to it
 
+# NumPy has no bfloat16, so it is read as two raw bytes, and widened to float32.
+_BFLOAT = "V2"
 # NumPy's type for each of torch's kinds of storage, and for each of safetensors' names.
-_BFLOAT = "<u2"
-_TYPES = dict(
-    each.split("=")
-    for each in f"""Float=<f4 Double=<f8 Half=<f2 BFloat16={_BFLOAT} Long=<i8 Int=<i4 Short=<i2
-        Char=i1 F32=<f4 F64=<f8 F16=<f2 BF16={_BFLOAT} I64=<i8 I32=<i4 I16=<i2 I8=i1""".split()
-)
-_MOST_DEPTH = 32
+_TYPES = {"Float": "<f4", "Double": "<f8", "Half": "<f2", "BFloat16": _BFLOAT}
+_TYPES |= {"Long": "<i8", "Int": "<i4", "Short": "<i2", "Char": "i1"}
+_TYPES |= {"F32": "<f4", "F64": "<f8", "F16": "<f2", "BF16": _BFLOAT}
+_TYPES |= {"I64": "<i8", "I32": "<i4", "I16": "<i2", "I8": "i1"}
+_MOST_DEPTH, _ZIP_HEADER_BYTES = 32, 30
 
 
 class _Tensor(NamedTuple):
@@ -58,7 +58,8 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if name.startswith("_rebuild_tensor"):
             return _rebuild_tensor
-        return _TYPES.get(name[:-7], "u1") if name.endswith("Storage") else _Anything
+        kind = name.removesuffix("Storage")
+        return _Anything if kind == name else _TYPES.get(kind, "u1")
 
     def persistent_load(self, storage: Any) -> Any:
         return self._open_storage(storage[2], storage[1])
@@ -85,8 +86,9 @@ def _read_torch_file(path: Path) -> Any:
         pickled = archive.read(entries["data.pkl"])
 
     def open_storage(key: str, kind: str) -> NDArray[Any]:
-        entry = entries[f"data/{key}"]  # torch stores it uncompressed, after a header of its own.
-        start = entry.header_offset + 30
+        entry = entries[f"data/{key}"]
+        # torch stores it uncompressed. Its zip header ends in the lengths of two further fields.
+        start = entry.header_offset + _ZIP_HEADER_BYTES
         start += sum(struct.unpack("<HH", data[start - 4 : start].tobytes()))
         return data[start : start + entry.file_size].view(kind)
 
@@ -111,7 +113,7 @@ def _read_safetensors(path: Path) -> Iterator[Leaf]:
 def _sample(array: NDArray[Any]) -> NDArray[Any]:
     values = np.asarray(array.flat[:: choose_stride(array.size, SAMPLED_WEIGHTS)])
     if values.dtype == _BFLOAT:
-        values = (values.astype("<u4") << 16).view("<f4")
+        values = (values.view("<u2").astype("<u4") << 16).view("<f4")
     return values.astype(float)
 
 

@@ -20,7 +20,7 @@ PRINTED, TRACKED = "the output", "the tracker"
 _MOST_BYTES = 2**24  # of a file's end
 _MOST_FILES = 2000
 _NOT_RESULTS = {"site-packages", "__pycache__"}  # Python writes there as it imports.
-_MOMENT = re.compile(
+_TIMESTAMP = re.compile(
     r"\d{4}[-/_]?\d\d[-/_]?\d\d[-_T /]?\d\d[-:_]?\d\d(?:[-:_]?\d\d)?(?:[.,]\d+)?|\d{4}-\d\d-\d\d"
     r"|\b\d+:\d\d(?::\d\d)?(?:[.,]\d+)?\b|(?<![\d.])1\d{9}(?:\.\d+)?\b"
 )
@@ -32,7 +32,7 @@ _TOKEN = re.compile(
 )
 _NO_FIGURES = re.compile(r"it/s|s/it|\d%\||[━█]|Warning\b|\r.")  # progress bars and warnings
 _COLOURS = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
-# A faster run may well differ in these, even where two slow ones happen to agree.
+# Times, speeds and memory. A faster run differs in these, even if two slow ones happen to agree.
 _MACHINE_UNITS = re.compile(
     r"[mµun]?s|secs?|seconds|mins?|minutes|h|hours|[kmgt]i?b|.*/s(ec)?", re.I
 )
@@ -66,7 +66,7 @@ def read_outputs(
     for file in files[:_MOST_FILES]:
         real = f"/{file.relative_to(root)}"
         if real not in given and _NOT_RESULTS.isdisjoint(Path(real).parts):
-            outputs[_MOMENT.sub("TIME", show_path(real))] = _read_file(file)
+            outputs[_TIMESTAMP.sub("TIME", show_path(real))] = _read_file(file)
     return outputs
 
 
@@ -74,7 +74,7 @@ def _read_file(path: Path) -> Output:
     output = Output()
     if (leaves := read_leaves(path)) is not None:
         for name, value in leaves:
-            key = _MOMENT.sub("TIME", name).strip(".")
+            key = _TIMESTAMP.sub("TIME", name).strip(".")
             if isinstance(value, np.ndarray):
                 output.tensors[key] = value.tolist()
             elif not _MACHINE_LABELS.search(key):
@@ -91,7 +91,7 @@ def _read_file(path: Path) -> Output:
 def read_text(text: str) -> Output:
     """A figure is known by its line's first word, by its own label, and by its column."""
     output = Output()
-    lines = _MOMENT.sub("", _COLOURS.sub("", text)).split("\n")
+    lines = _TIMESTAMP.sub("", _COLOURS.sub("", text)).split("\n")
     is_table = re.fullmatch(r"[^\W\d][\w/ ().-]*(,[\w/ ().-]+)+\s*", lines[0])
     header = [each.strip() for each in lines[0].split(",")] if is_table else []
     for line in (each for each in lines if not _NO_FIGURES.search(each)):

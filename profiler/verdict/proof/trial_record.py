@@ -8,8 +8,8 @@ from msgspec import Struct
 from ...inside.rehearsal.settings import Jump
 
 
-class Sketch(Struct):
-    """Of one tensor of a batch."""
+class TensorSummary(Struct):
+    """One tensor of a batch."""
 
     shape: list[int]
     is_image: bool
@@ -20,13 +20,13 @@ class Update(Struct):
     iteration: int  # of the real job, from 1
     epoch: int
     losses: list[list[float]]
-    batches: list[list[Sketch]]
+    batches: list[list[TensorSummary]]
     rates: list[float] = []
     gradients: list[list[float]] = []  # the norm of each optimizer's
 
 
 class Training(Struct):
-    """One process's, as `inside/rehearsal/witness.py` wrote it."""
+    """What one process of a trial noted of its training."""
 
     rank: int
     updates: list[Update]
@@ -52,7 +52,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Conduct:
+class TrialRecord:
     """All that one trial did."""
 
     trainings: list[Training]  # by rank, and then in the order in which they ended

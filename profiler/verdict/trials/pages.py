@@ -1,12 +1,15 @@
-"""Writes the profile's report, and the before/after page of a change's trials."""
+"""Writes what `try` and `tune` leave: the profile's report, the before/after page, the result."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from ...analysis.assemble import Analysis
 from ...errors import ProfilerError
 from ...inside.hiding.messages import describe_error
+from ...store.folder import write_whole
 from ...store.records import ReportWarning
 from ..comparison.comparison_result import Comparison
 from .judge import Duel
@@ -17,10 +20,14 @@ COMPARISON = "comparison.html"
 
 @dataclass(frozen=True)
 class Pages:
-    """What is needed of the layers above."""
+    """The functions that render. They are passed in, since this layer may not import them."""
 
     write_reports: Callable[[Path, Analysis], None]
     compare: Callable[[Path, Path, Path], Comparison]  # before, after, and the page to write
+
+
+def write_result(path: Path, result: msgspec.Struct) -> None:
+    write_whole(path, msgspec.json.format(msgspec.json.encode(result)))
 
 
 def write_pages(

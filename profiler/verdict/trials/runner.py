@@ -27,25 +27,26 @@ from ...launch.launcher import Outcome, launch
 from ...launch.options import Options
 from ...launch.preview import find_failure
 from ...launch.sources import store_patched
-from ...store.folder import create_run, list_launches
+from ...store.folder import create_run, is_in_use, list_launches, writing_in
 from ...store.records import Unseen
 from ...store.run import open_run
 from ..proof.reading import read_outputs, read_trainings
-from ..proof.trial_record import Conduct
+from ..proof.trial_record import TrialRecord
 
 PROFILE = "profile"
 
 _PROFILE_REHEARSAL = RehearsalSettings(60.0, is_brief=True)
-_TAIL_BYTES = 20_000
-_LAST_WORDS = re.compile(r"^(?:\[rank\d+\]: )?(\S*(?:Error|Exception)\b.*|.*: error: .*)$", re.M)
+_MOST_PROFILE_SECONDS = 3600.0  # without a budget
+_TAIL_BYTES, _MOST_QUOTED_CHARACTERS = 20_000, 300  # of a failed run's output
+_ERROR_LINE = re.compile(r"^(?:\[rank\d+\]: )?(\S*(?:Error|Exception)\b.*|.*: error: .*)$", re.M)
 
 
 class TrialFailedError(Exception):
     """The message says why, in a sentence."""
 
-    def __init__(self, message: str, may_mind_cuts: bool = False) -> None:
+    def __init__(self, message: str, may_be_due_to_cuts: bool = False) -> None:
         super().__init__(message)
-        self.may_mind_cuts = may_mind_cuts
+        self.may_be_due_to_cuts = may_be_due_to_cuts
 
 
 class Progress(Protocol):
@@ -65,14 +66,10 @@ class Job:
 
     def prepare(self) -> None:
         self.guard.check(self.command)
-        folder = self.folder
-        try:
-            if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        with writing_in(folder := self.folder):
+            if is_in_use(folder):
                 raise ProfilerError(f"{folder} is already in use. Choose a new or empty folder.")
             folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            message = f"Cannot write to {folder}: {error.strerror}. Choose another output folder."
-            raise ProfilerError(message) from error
 
 
 class Runner:
@@ -91,14 +88,16 @@ class Runner:
             self._preloader.close()
         self._preloader = None
 
-    def profile(self, change: Change, window: tuple[int, int | None], seconds: float) -> Analysis:
+    def profile(
+        self, change: Change, window: tuple[int, int | None], budget_seconds: float | None
+    ) -> Analysis:
         """The first run, which is traced. It warms every cache, so its time is never compared."""
-        folder, options = self.job.folder / PROFILE, Options(window, trace=True)
-        options = replace(options, rehearsal=_PROFILE_REHEARSAL)
+        folder, seconds = self.job.folder / PROFILE, budget_seconds or _MOST_PROFILE_SECONDS
+        options = Options(window, trace=True, rehearsal=_PROFILE_REHEARSAL)
         try:
             analysis, _ = self._run(change, folder, options, seconds)
         except TrialFailedError as error:
-            if not error.may_mind_cuts:
+            if not error.may_be_due_to_cuts:
                 raise
             shutil.rmtree(folder)
             analysis, _ = self._run(change, folder, replace(options, rehearsal=None), seconds)
@@ -106,7 +105,7 @@ class Runner:
         return analysis
 
     def preload(self) -> None:
-        """Trials are to find imported what the profile imported."""
+        """From here on, fork the runs from a Python that has the profile's libraries imported."""
         self._preloader = Preloader(self._libraries)
 
     def discard_latest(self, run: Path) -> None:
@@ -114,32 +113,32 @@ class Runner:
         shutil.rmtree(max(launches, key=lambda each: launches[each].repeat))
 
     def rehearse(
-        self, change: Change, folder: Path, options: Options, seconds: float, is_trusted: bool
-    ) -> tuple[Analysis, Conduct]:
-        """If a command that `is_trusted` fails, the libraries' early import may be why."""
+        self, change: Change, folder: Path, options: Options, seconds: float, is_baseline: bool
+    ) -> tuple[Analysis, TrialRecord]:
+        """Run a trial. If the baseline fails, preloading may be why, so it is tried without."""
         if self.mutes_dropout and options.rehearsal:
             options = replace(options, rehearsal=options.rehearsal._replace(mutes_dropout=True))
         try:
-            analysis, conduct = self._run(change, folder, replace(options, trace=False), seconds)
+            analysis, record = self._run(change, folder, replace(options, trace=False), seconds)
         except TrialFailedError as error:
-            if self._preloader is None or not is_trusted or error.may_mind_cuts:
+            if self._preloader is None or not is_baseline or error.may_be_due_to_cuts:
                 raise
             self.close()
-            return self.rehearse(change, folder, options, seconds, is_trusted)
-        if not conduct.trainings:
+            return self.rehearse(change, folder, options, seconds, is_baseline)
+        if not record.trainings:
             raise TrialFailedError("Its training could not be followed, so nothing can be proved.")
         unseen = analysis.measured.process.notes_of(Unseen)
         is_early = any(each.reason.startswith("stopped") for each in unseen)
         has_ended = has_reached_end(analysis.measured) and not is_early
-        return analysis, replace(conduct, reached_end=has_ended)
+        return analysis, replace(record, reached_end=has_ended)
 
     def _run(
         self, change: Change, run: Path, options: Options, seconds: float
-    ) -> tuple[Analysis, Conduct]:
+    ) -> tuple[Analysis, TrialRecord]:
         self.runs += 1
         self._progress.begin(f"Run {self.runs}: {change.title}{self.describe_time_left()}")
         create_run(run, append=True)
-        job, log, conduct = self.job, self._create_log(run), Conduct([], {}, False)
+        job, log, record = self.job, self._create_log(run), TrialRecord([], {}, False)
         command, files = apply_to_command(change.edit, job.command), list_new_files(change.edit)
         options = replace(
             options, stop=True, guard=job.guard, is_seeded=True, keep_text=job.keep_text
@@ -147,15 +146,17 @@ class Runner:
 
         def read(scratch: Path) -> None:
             if trainings := read_trainings(scratch):
-                conduct.trainings.extend(trainings)
-                conduct.outputs.update(read_outputs(scratch, log, files, trainings))
+                record.trainings.extend(trainings)
+                record.outputs.update(read_outputs(scratch, log, files, trainings))
 
         while True:
             deadline = time.monotonic() + seconds
             with log.open("ab") as output:
                 output.truncate(0)
                 outcome = launch(
-                    *(command, run, options),
+                    command,
+                    run,
+                    options,
                     log=output,
                     limit_seconds=seconds,
                     sources=files,
@@ -184,7 +185,7 @@ class Runner:
             raise
         if not job.keep_text:
             log.unlink()
-        return analysis, conduct
+        return analysis, record
 
     def _create_log(self, run: Path) -> Path:
         """A script may print anything, so its output is no part of the folder that gets shared."""
@@ -194,12 +195,12 @@ class Runner:
         os.close(descriptor)
         return Path(path)
 
-    def _quote(self, command: list[str], last_words: str) -> str:
-        """The terminal gets them whole, and the result only what is known to be harmless."""
-        known = [*re.findall(r"^[\w.]*(?:Error|Exception)\b", last_words), *hide_command(command)]
-        hidden = last_words if self.job.keep_text else hide_message(last_words, " ".join(known))
-        if hidden != last_words:
-            self._progress.say(f"Run {self.runs} failed: {last_words}")
+    def _quote(self, command: list[str], error_line: str) -> str:
+        """Print the line whole, and return only its harmless words, for the stored result."""
+        known = [*re.findall(r"^[\w.]*(?:Error|Exception)\b", error_line), *hide_command(command)]
+        hidden = error_line if self.job.keep_text else hide_message(error_line, " ".join(known))
+        if hidden != error_line:
+            self._progress.say(f"Run {self.runs} failed: {error_line}")
         return hidden
 
 
@@ -216,21 +217,25 @@ def _analyse(run: Path, log: Path) -> Analysis:
 
 
 def _explain_ending(
-    outcome: Outcome, log: Path, passed_limit: float, quote: Callable[[str], str]
+    outcome: Outcome, log: Path, exceeded_seconds: float, quote: Callable[[str], str]
 ) -> str | None:
     if outcome.is_refused:
         return explain_guard(outcome.folder, has_failed=True)[0]
     if outcome.return_code == 0:
         return None
-    if passed_limit:
-        return f"It was ended after {passed_limit:.0f} s, without having reached the window's end."
+    if exceeded_seconds:
+        return (
+            f"It was ended after {exceeded_seconds:.0f} s, without having reached the window's end."
+        )
     if outcome.return_code in (-signal.SIGKILL, 128 + signal.SIGKILL):
         return "It was killed, most likely for want of memory."
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
         tail = file.read().decode(errors="replace")
     # torchrun's own error follows that of the script.
-    errors = [line for line in _LAST_WORDS.findall(tail) if "ChildFailedError" not in line]
-    words = (errors or tail.strip().splitlines() or ["no output"])[-1].strip()[:300]
+    errors = [line for line in _ERROR_LINE.findall(tail) if "ChildFailedError" not in line]
+    words = (errors or tail.strip().splitlines() or ["no output"])[-1].strip()[
+        :_MOST_QUOTED_CHARACTERS
+    ]
     fault = f"It failed with exit code {outcome.return_code} ({quote(words)})."
     return " ".join([fault, *explain_guard(outcome.folder, has_failed=True)])

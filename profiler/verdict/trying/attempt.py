@@ -15,23 +15,21 @@ from ...fixes.plan import advise
 from ...inside.phases import PHASES
 from ...launch.guard import show_path
 from ...launch.options import Options
-from ...store.folder import read_hashes, write_whole
+from ...store.folder import read_hashes
 from ...store.records import ReportWarning
 from ..comparison.statistics import ENOUGH_RUNS
 from ..proof.trial_record import Difference, Learning
-from ..trials.judge import Duel, OutOfRunsError, Side, Trials, start_budget
-from ..trials.pages import COMPARISON, Pages, write_pages
+from ..trials.judge import Duel, OutOfRunsError, Trials, Variant, start_budget
+from ..trials.pages import COMPARISON, Pages, write_pages, write_result
 from ..trials.runner import Job, Progress, Runner, TrialFailedError
-from ..trials.timing import Speed
+from ..trials.speed import LEAST_SURE_GAIN, Speed
 from ..trials.warnings import doubt_result, list_inherited
-from .past_tries import Memory, locate_memory, recall, remember
+from .past_tries import PastTries, locate_memory, read_past_tries, write_past_tries
 from .try_result import Judgement, Verdict
 
 RESULT = "try.json"
 
 _MOST_PAIRS = 10  # in one go
-_LEAST_HOPE = 1.03
-_MOST_PROFILE_SECONDS = 3600.0
 _MOST_NEXT_STEPS = 3
 
 
@@ -66,36 +64,36 @@ def try_change(request: Request, pages: Pages, progress: Progress) -> Judgement:
         seconds=time.monotonic() - started,
         folder=str(job.folder),
     )
-    write_whole(job.folder / RESULT, msgspec.json.format(msgspec.json.encode(judgement)))
+    write_result(job.folder / RESULT, judgement)
     return judgement
 
 
 def _judge(request: Request, runner: Runner, pages: Pages, started: float) -> Judgement:
     job = request.job
-    before = Side(Change(title="before", edit=request.before), job.folder / "before")
-    after = Side(Change(title="after", edit=request.after), job.folder / "after")
-    limit = request.budget_seconds or _MOST_PROFILE_SECONDS
-    profile = runner.profile(replace(after.change, title="its profile"), Options().window, limit)
+    before = Variant(Change(title="before", edit=request.before), job.folder / "before")
+    after = Variant(Change(title="after", edit=request.after), job.folder / "after")
+    change = replace(after.change, title="its profile")
+    profile = runner.profile(change, Options().window, request.budget_seconds)
     runner.preload()
     trials = Trials(runner, profile, start_budget(request.budget_seconds, started))
     used = read_hashes(profile.measured.process.stem.parent)
     path = locate_memory(job.command, request.before, request.after, used)
-    memory = recall(path)
-    duel = Duel(trials, before, after, after.change, memory.timings)
+    past = read_past_tries(path)
+    duel = Duel(trials, before, after, after.change, past.timings)
     warnings, is_complete = [], True
     try:
-        collect_runs(trials, duel, memory.asks + 1, request.keep_changed)
+        collect_runs(trials, duel, past.asks + 1, request.keep_changed)
     except (OutOfRunsError, KeyboardInterrupt) as error:
         is_complete = isinstance(error, OutOfRunsError)
         warnings.append(ReportWarning("cut-short", str(error) or "It was interrupted."))
     finally:  # Even a run that was broken off counts, so that an unlucky one cannot be dropped.
-        remember(path, Memory(memory.asks + 1, duel.timings))
+        write_past_tries(path, PastTries(past.asks + 1, duel.timings))
     profile = advise(profile)
     if not after.runs:
         summary = f"Not accepted: the change was not tried. {warnings[0].message}"
         judgement = Judgement(accepted=False, verdict="inconclusive", summary=summary)
     else:
-        judgement = _describe(duel, memory.asks + 1, request.keep_changed)
+        judgement = _describe(duel, past.asks + 1, request.keep_changed)
         warnings += doubt_result(duel, profile.report)
     comparison = write_pages(job, profile, duel if after.runs else None, pages, warnings)
     sides = (comparison.before, comparison.after) if comparison else ()
@@ -116,7 +114,7 @@ def _judge(request: Request, runner: Runner, pages: Pages, started: float) -> Ju
 
 def collect_runs(trials: Trials, duel: Duel, asks: int, keep_changed: bool) -> None:
     try:
-        trials.lead(duel.before)
+        trials.run_baseline(duel.before)
     except TrialFailedError as error:
         raise ProfilerError(f"The command does not work without the change. {error}") from error
     duel.settle_proof()
@@ -132,19 +130,19 @@ def collect_runs(trials: Trials, duel: Duel, asks: int, keep_changed: bool) -> N
 def _is_hopeless(speed: Speed) -> bool:
     """Whether the runs that are left could hardly show a gain."""
     ratio = speed.speedup
+    # The margin shrinks faster than the root of the runs, since Student's factor falls too.
     margin = (ratio.value - ratio.low) * math.pow(speed.runs / _MOST_PAIRS, 1.5)
-    return ratio.value - margin < _LEAST_HOPE
+    return ratio.value - margin < LEAST_SURE_GAIN
 
 
 def _describe(duel: Duel, asks: int, keep_changed: bool) -> Judgement:
     speed, learning = duel.speed, duel.proof.learning
-    is_faster, ratio = speed.is_surely_faster(asks), speed.speedup
+    is_faster = speed.is_surely_faster(asks)
     verdict: Verdict = speed.verdict
     if verdict == "faster" and not is_faster:
         verdict = "inconclusive"
-    figure = f"{ratio.value:.2f}x as fast (95% interval {ratio.low:.2f} to {ratio.high:.2f})"
     accepted = is_faster and (learning.is_proved or keep_changed)
-    summary = f"{'Accepted' if accepted else 'Not accepted'}. The job's loop is {figure}"
+    summary = f"{'Accepted' if accepted else 'Not accepted'}. The job's loop is {speed.describe()}"
     summary += ", which luck could explain." if verdict == "inconclusive" else "."
     if learning.differences:
         summary += f" It does not do the same. {learning.detail}"
@@ -156,7 +154,7 @@ def _describe(duel: Duel, asks: int, keep_changed: bool) -> Judgement:
         accepted=accepted,
         verdict=verdict,
         summary=summary,
-        speedup=ratio,
+        speedup=speed.speedup,
         before_seconds=speed.before_seconds,
         after_seconds=speed.after_seconds,
         pairs=speed.runs,

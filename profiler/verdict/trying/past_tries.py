@@ -14,36 +14,36 @@ from msgspec import Struct
 from ...changes.edits import Edit
 from ...store.folder import write_json
 from ...store.private import find_folder, tag
-from ..trials.timing import Timing
+from ..trials.speed import Timing
 
 
-class Memory(Struct):
+class PastTries(Struct):
     asks: int = 0
     timings: list[Timing] = []
 
 
 def locate_memory(command: list[str], before: Edit, after: Edit, used: Iterable[str]) -> Path:
-    """`used` are the files of the user's code. Comments and layout make no other version."""
+    """The file for this pair of versions of the `used` files. Comments and layout do not count."""
     paths = sorted({*map(os.path.realpath, used), *dict(before.files), *dict(after.files)})
-    sides = [[_identify(path, dict(side.files)) for path in paths] for side in (before, after)]
+    sides = [[_hash_file(path, dict(side.files)) for path in paths] for side in (before, after)]
     versions = sorted({*zip(paths, *sides, strict=True)})
     name = tag(repr([platform.node(), os.getcwd(), command, after.arguments, versions]))
     return find_folder() / "tries" / f"{name}.json"
 
 
-def recall(path: Path) -> Memory:
+def read_past_tries(path: Path) -> PastTries:
     with contextlib.suppress(OSError, msgspec.MsgspecError):
-        return msgspec.json.decode(path.read_bytes(), type=Memory)
-    return Memory()
+        return msgspec.json.decode(path.read_bytes(), type=PastTries)
+    return PastTries()
 
 
-def remember(path: Path, memory: Memory) -> None:
+def write_past_tries(path: Path, past: PastTries) -> None:
     with contextlib.suppress(OSError):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        write_json(path, memory)
+        write_json(path, past)
 
 
-def _identify(path: str, given: dict[str, bytes | None]) -> str:
+def _hash_file(path: str, given: dict[str, bytes | None]) -> str:
     data = given.get(path)
     if path not in given and os.path.isfile(path):
         data = Path(path).read_bytes()

@@ -37,7 +37,7 @@ class Candidate:
     judged_on: list[str] | None = None
     learning: Learning | None = None
     together_with: Sequence[str] = ()
-    ruled_out: tuple[str, ...] = ()  # settings that proved not to be the one
+    ruled_out: tuple[str, ...] = ()  # settings that were edited without the intended effect
 
     @property
     def saves_memory(self) -> bool:
@@ -45,7 +45,7 @@ class Candidate:
 
     @property
     def removed_phase(self) -> str | None:
-        """The one that it takes work out of, if it leaves compute and the cores alone."""
+        """The phase that it takes work out of, if it leaves compute and the cores alone."""
         fix = self.fix
         is_plain = fix and self.change.evidence and fix.order == Order.REMOVES_WORK
         return fix.phase if fix and is_plain and fix.phase != "compute" else None
@@ -58,7 +58,7 @@ class Candidate:
         named = {x.partition("=")[0] for x in words if re.match(r"--?[A-Za-z]|[^-=]+=", x)}
         return named | {flag.rstrip("=") for spellings, _ in edit.flags for flag in spellings}
 
-    def is_rival_of(self, other: "Candidate") -> bool:
+    def conflicts_with(self, other: "Candidate") -> bool:
         """Whether the two set the same thing, so that only one can apply."""
         is_sound = patches.is_sound(self.change.edit + other.change.edit)
         return not is_sound or not self.flags.isdisjoint(other.flags)
@@ -76,11 +76,12 @@ def check_requests(names: Collection[str]) -> None:
 
 
 def describe_tries(tries: Sequence[tuple[str, ...]], keep_text: bool) -> list[Candidate]:
-    """Their names are stored. One that hides a value is told from the others by its number."""
+    """A candidate for each `--try`. If its name has a hidden value, it also gets its number."""
     candidates = []
     for number, words in enumerate(dict.fromkeys(tries), 1):
         name = shlex.join(words if keep_text else hide_command(words))
-        name += f" (try {number})" * (name != shlex.join(words))
+        if name != shlex.join(words):
+            name += f" (try {number})"
         # The user knows what their own flag trades away.
         change = Change(title=name, edit=Edit(arguments=(words,)), allows=frozenset(Allowance))
         candidates.append(Candidate(name, change))
@@ -96,12 +97,12 @@ def choose_candidates(
         return not fix.alters_numbers or bool({fix.id, EVERYTHING} & set(requested))
 
     found = [x for x in review.found if is_wanted(x.fix) and x.change.edit]
-    # What only hides work is judged once the work that can go has gone.
-    candidates = [_of_finding(each) for each in sorted(found, key=lambda x: x.fix.order)]
+    # Changes that only overlap work are judged after those that remove it.
+    candidates = [_make_candidate(each) for each in sorted(found, key=lambda x: x.fix.order)]
     for fix, idea in sorted(review.ideas, key=lambda x: not x[0].alters_numbers):
-        # Only a request by name is owed a word on why it does not apply.
-        is_moot = idea.skip_reason and fix.alters_numbers and fix.id not in requested
-        if is_wanted(fix) and not is_moot:
+        # Why a change that alters the numbers does not apply is said only if it was named.
+        is_inapplicable = idea.skip_reason and fix.alters_numbers and fix.id not in requested
+        if is_wanted(fix) and not is_inapplicable:
             candidates.append(Candidate(fix.id, replace(idea, action=f"Use {idea.title}."), fix))
     command = review.case.project.command
     for each in candidates:
@@ -118,7 +119,7 @@ def choose_candidates(
     return [*tries, *candidates]
 
 
-def _of_finding(found: Found) -> Candidate:
+def _make_candidate(found: Found) -> Candidate:
     finding, key = found.finding, found.finding.key.partition(":")[2]
     change = replace(found.change, title=f"{found.fix.name} ({key})" if key else found.fix.name)
     if found.fix.phase and finding.speedup and finding.speedup.high < 1 + LEAST_EFFECT:
@@ -127,22 +128,23 @@ def _of_finding(found: Found) -> Candidate:
 
 
 def group_candidates(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
-    """Those that should keep the numbers exact, and whose phase shows their gain, run as one."""
+    """Changes share one trial if they keep the numbers exact, and their phases show their gains."""
     groups: list[list[Candidate]] = []
     bundle: list[Candidate] = []
     for each in (each for each in candidates if each.outcome is None):
         is_exact = each.change.allows.isdisjoint({Allowance.PIXELS, Allowance.PRECISION})
         is_plain = each.removed_phase or each.saves_memory
-        if not (is_exact and is_plain) or any(each.is_rival_of(other) for other in bundle):
+        if not (is_exact and is_plain) or any(each.conflicts_with(other) for other in bundle):
             groups.append([each])
         else:
-            groups += [bundle] * (not bundle)
+            if not bundle:
+                groups.append(bundle)
             bundle.append(each)
     return groups
 
 
 def combine(candidates: Sequence[Candidate]) -> Change:
-    """None of them may be another's rival."""
+    """One change with all of their edits, which must not conflict."""
     changes = [each.change for each in candidates]
     return Change(
         title=", ".join(each.title for each in changes) or UNCHANGED.title,

@@ -1,8 +1,8 @@
 """Prepares the resized copies that an edit needs, in the output folder, and points it at them."""
 
 import shutil
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -32,21 +32,21 @@ def prepare_copies(
     copies = change.edit.copies
     try:
         for each in copies:
-            output = locate(each, folder)
+            output = locate_copy(each, folder)
             prepare(Path(each.source), output=output, size=each.size, keep_aspect=each.keep_aspect)
     except (ProfilerError, OSError) as error:
         return replace(change, skip_reason=f"The images could not be resized: {error}")
     return replace(change, edit=point_at_copies(change.edit, folder, in_source=False))
 
 
-def locate(copy: Copy, folder: Path) -> Path:
+def locate_copy(copy: Copy, folder: Path) -> Path:
     return folder.resolve() / PREPARED / copy.name
 
 
 def point_at_copies(edit: Edit, folder: Path, in_source: bool) -> Edit:
-    """A command may name the output folder for good. The source does so only while in a trial."""
+    """Give the copies' real paths in the command, or, for a trial only, in the source."""
     for copy in edit.copies:
-        move = _moving(copy.name, str(locate(copy, folder)))
+        move = partial(_replace_folder, copy.name, str(locate_copy(copy, folder)))
         if in_source:
             edit = replace(edit, splices=tuple(x._replace(text=move(x.text)) for x in edit.splices))
         else:
@@ -56,12 +56,9 @@ def point_at_copies(edit: Edit, folder: Path, in_source: bool) -> Edit:
     return edit
 
 
-def _moving(name: str, path: str) -> Callable[[str], str]:
-    def move(text: str) -> str:
-        head, found, tail = text.partition(name)
-        return head + path + tail if found and head[-1:] in '"=' and tail[:1] in '"/' else text
-
-    return move
+def _replace_folder(name: str, path: str, text: str) -> str:
+    head, found, tail = text.partition(name)
+    return head + path + tail if found and head[-1:] in '"=' and tail[:1] in '"/' else text
 
 
 def remove_copies(folder: Path) -> None:

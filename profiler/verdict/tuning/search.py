@@ -7,16 +7,16 @@ from dataclasses import replace
 from ...fixes.common.case import Case
 from ...fixes.fix import Change, Fix
 from ..comparison.statistics import ENOUGH_RUNS, LEAST_EFFECT
-from ..trials.judge import NO_TIME, Duel, OutOfRunsError, Side, Trials
+from ..trials.judge import NO_TIME, Duel, OutOfRunsError, Trials, Variant
 from ..trials.runner import TrialFailedError
-from ..trials.timing import Speed
+from ..trials.speed import Speed
 from .choices import Candidate, combine, group_candidates
 from .tune_result import Outcome
 
-MOST_PAIRS = 6
-_LEAST_EXPERIMENT = 1.05  # With no evidence behind it, a change must gain this much.
+_MOST_PAIRS = 6
+_LEAST_EXPERIMENT_GAIN = 1.05  # With no evidence behind it, a change must gain this much.
 _MOST_SETTINGS = 4  # that are tried for one change
-_PLAIN_GAIN = 1.3  # A finding whose interval lies above this needs no second run.
+_OBVIOUS_GAIN = 1.3  # A finding whose interval lies above this needs no second run.
 
 
 class Search:
@@ -24,7 +24,7 @@ class Search:
         self,
         trials: Trials,
         candidates: Sequence[Candidate],
-        make_side: Callable[[Change], Side],
+        make_variant: Callable[[Change], Variant],
         keep_changed: bool,
         ask_again: Callable[[Fix, str, Collection[str]], Change | None],
     ) -> None:
@@ -33,11 +33,12 @@ class Search:
         self.final: Duel | None = None  # of the unchanged command against all that is kept
         self.cut_short: str | None = None  # why the search did not come to its own end
         self.was_interrupted = False
+        self.not_tried: list[Candidate] = []  # because it was cut short
         self._trials = trials
-        self._make_side = make_side
+        self._make_variant = make_variant
         self._keep_changed = keep_changed
         self._ask_again = ask_again
-        self._baseline = self._best = make_side(combine([]))
+        self._baseline = self._best = make_variant(combine([]))
 
     @property
     def kept(self) -> list[Candidate]:
@@ -47,7 +48,7 @@ class Search:
         waiting = deque(group_candidates(self.candidates))
         try:
             if waiting:
-                self._lead()
+                self._run_baseline()
             while waiting and self._has_time_for_more():
                 waiting.extendleft(reversed(self._try(waiting.popleft())))
             self.cut_short = NO_TIME if waiting else None
@@ -60,28 +61,29 @@ class Search:
                 each.close("unclear", self.cut_short)
             elif each.outcome is None:
                 each.close("skipped", f"It was not tried. {self.cut_short}")
+                self.not_tried.append(each)
 
-    def _lead(self) -> None:
+    def _run_baseline(self) -> None:
         try:
-            self._trials.lead(self._baseline)
+            self._trials.run_baseline(self._baseline)
         except TrialFailedError as error:
             raise OutOfRunsError(f"The unchanged command failed this time. {error}") from error
 
     def _has_time_for_more(self) -> bool:
-        """With enough left to confirm the winners."""
-        baseline, best = (side.runs[-1].wall_seconds for side in (self._baseline, self._best))
-        owed = max(1, ENOUGH_RUNS - len(self._baseline.runs)) * baseline + 2 * best
-        return self._trials.budget.left > best + (best + owed) * bool(self.kept)
+        """Whether one more trial would leave enough time to confirm the winners."""
+        baseline, best = (variant.runs[-1].wall_seconds for variant in (self._baseline, self._best))
+        confirming = max(1, ENOUGH_RUNS - len(self._baseline.runs)) * baseline + 2 * best
+        return self._trials.budget.left > (2 * best + confirming if self.kept else best)
 
     def _try(self, group: list[Candidate]) -> list[list[Candidate]]:
-        """It returns what is to be tried in its place: no change may fail by another's doing."""
-        rivals = [x for x in self.kept if any(x.is_rival_of(each) for each in group)]
+        """Return the groups to try next. One that loses is halved, to find the change at fault."""
+        conflicting = [x for x in self.kept if any(x.conflicts_with(each) for each in group)]
         halves = [group[: len(group) // 2], group[len(group) // 2 :]]
-        if rivals and len(group) > 1:
+        if conflicting and len(group) > 1:
             return halves
-        staying = [each for each in self.kept if each not in rivals]
-        side = self._make_side(combine([*staying, *group]))
-        duel = Duel(self._trials, self._best, side, combine([*rivals, *group]))
+        staying = [each for each in self.kept if each not in conflicting]
+        variant = self._make_variant(combine([*staying, *group]))
+        duel = Duel(self._trials, self._best, variant, combine([*conflicting, *group]))
         try:
             outcome, reason = self._judge(duel, group)
         except TrialFailedError as error:
@@ -95,14 +97,14 @@ class Search:
         for each in group:
             each.close(outcome, reason)
         if outcome == "kept":
-            for each in rivals:
+            for each in conflicting:
                 each.close("outdone", f"{group[0].id} sets the same thing, and is faster.")
-            self._best = side
-            self.final = Duel(self._trials, self._baseline, side, side.change)
+            self._best = variant
+            self.final = Duel(self._trials, self._baseline, variant, variant.change)
         return []
 
     def _take_next_setting(self, candidate: Candidate) -> bool:
-        """Several may hold the value that the run was seen to have."""
+        """Switch to another setting that has the same value, and return whether there was one."""
         change, fix = candidate.change, candidate.fix
         candidate.ruled_out += change.edit.settings
         if not (fix and change.edit.settings) or len(candidate.ruled_out) >= _MOST_SETTINGS:
@@ -116,11 +118,11 @@ class Search:
     def _judge(self, duel: Duel, group: list[Candidate]) -> tuple[Outcome, str | None]:
         duel.add_first_run()
         case = Case(duel.after.runs[0].analysis)
-        if idle := next((each for each in group if not each.change.expects(case)), None):
-            edited = " and ".join(idle.change.edit.settings) or "what it edits"
+        if missed := next((each for each in group if not each.change.expects(case)), None):
+            edited = " and ".join(missed.change.edit.settings) or "what it edits"
             return "failed", f"Changing {edited} did not do what was meant."
         # Most experiments lose, and one that does needs no proof.
-        if not (group[0].change.evidence or duel.speed.speedup.value >= _LEAST_EXPERIMENT):
+        if not (group[0].change.evidence or duel.speed.speedup.value >= _LEAST_EXPERIMENT_GAIN):
             return "slower" if duel.speed.verdict == "slower" else "no-gain", None
         duel.settle_proof()
         learning = duel.proof.learning
@@ -144,13 +146,13 @@ class Search:
                 each.together_with = [other.id for other in group if other is not each]
 
     def _confirm(self) -> None:
-        """By the wall clock, in runs that were made in turn."""
+        """Time all the kept changes against the unchanged command, and drop them if they lose."""
         if (final := self.final) is None:
             return
         try:
             final.settle_proof()
             while (speed := final.speed).runs < ENOUGH_RUNS or (
-                speed.verdict == "inconclusive" and speed.runs < MOST_PAIRS and self._wants_speed
+                speed.verdict == "inconclusive" and speed.runs < _MOST_PAIRS and self._wants_speed
             ):
                 final.add_run()
             learning = final.proof.learning
@@ -172,15 +174,15 @@ class Search:
 
 
 def _decide(speed: Speed, has_evidence: bool) -> Outcome | None:
-    ratio, least = speed.speedup, 1 + LEAST_EFFECT if has_evidence else _LEAST_EXPERIMENT
+    ratio, least = speed.speedup, 1 + LEAST_EFFECT if has_evidence else _LEAST_EXPERIMENT_GAIN
     if speed.verdict == "slower":
         return "slower"
     if has_evidence and (
-        ratio.low > _PLAIN_GAIN or (speed.verdict == "faster" and speed.runs >= ENOUGH_RUNS)
+        ratio.low > _OBVIOUS_GAIN or (speed.verdict == "faster" and speed.runs >= ENOUGH_RUNS)
     ):
         return "kept"
     if ratio.value >= least and speed.is_surely_faster():
         return "kept"
     if (ratio.value if speed.runs > 1 else ratio.high) < least:
         return "no-gain"
-    return "unclear" if speed.runs >= MOST_PAIRS else None
+    return "unclear" if speed.runs >= _MOST_PAIRS else None

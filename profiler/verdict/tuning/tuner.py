@@ -11,27 +11,20 @@ from pathlib import Path
 import msgspec
 
 from ... import units
-from ...analysis.assemble import Analysis
-from ...analysis.schema import Ratio
-from ...changes.commands import Command
-from ...changes.patches import apply_to_command, write_diff
 from ...errors import ProfilerError
 from ...fixes.fix import Allowance, Change
 from ...fixes.plan import Review, advise, review_run
-from ...store.folder import write_whole
-from ..trials.judge import Side, Trials, start_budget
-from ..trials.pages import COMPARISON, Pages, write_pages
+from ..trials.judge import Trials, Variant, start_budget
+from ..trials.pages import Pages, write_result
 from ..trials.runner import Job, Progress, Runner, TrialFailedError
-from . import summary
-from .choices import UNCHANGED, Candidate, choose_candidates, combine, describe_tries
+from .choices import UNCHANGED, Candidate, choose_candidates, describe_tries
 from .copies import Prepare, point_at_copies, prepare_copies, remove_copies
 from .search import Search
-from .steps import list_steps
 from .tune_result import Tuning
+from .write_up import write_up
 
-RESULT, PATCH = "tune.json", "changes.patch"
+RESULT = "tune.json"
 
-_MOST_PROFILE_SECONDS = 3600.0
 _RESIZING_SHARE = 0.3  # of the budget
 
 
@@ -54,16 +47,15 @@ def tune(request: Request, prepare: Prepare, pages: Pages, progress: Progress) -
     )
     with contextlib.closing(Runner(request.job, progress)) as runner:
         try:
-            limit = request.budget_seconds or _MOST_PROFILE_SECONDS
-            profile = runner.profile(UNCHANGED, request.window, limit)
+            profile = runner.profile(UNCHANGED, request.window, request.budget_seconds)
         except TrialFailedError as error:
             raise ProfilerError(f"The command cannot be tuned as it is. {error}") from error
         search = _plan(request, runner, review_run(profile), started, prepare, progress)
         search.run()
     progress.begin("Writing the reports")
-    tuning = _write_up(request.job, search, advise(profile), pages)
+    tuning = write_up(request.job, search, advise(profile), pages)
     tuning = msgspec.structs.replace(tuning, runs=runner.runs, seconds=time.monotonic() - started)
-    write_whole(folder / RESULT, msgspec.json.format(msgspec.json.encode(tuning)))
+    write_result(folder / RESULT, tuning)
     return tuning
 
 
@@ -81,7 +73,7 @@ def _plan(
     wanted = [each for each in candidates if each.outcome is None]
     warm_up = sum(each.change.warm_up_seconds for each in wanted)
     budget = start_budget(request.budget_seconds, started, warm_up)
-    # A flag of the user's own may set the rate of dropout, and that must show.
+    # A `--try` may change the rate of dropout, which the proof would miss if dropout were muted.
     runner.mutes_dropout = not tries and any(Allowance.MASKS in x.change.allows for x in wanted)
     if wanted:
         runner.preload()
@@ -93,13 +85,13 @@ def _plan(
         progress.begin("Resizing the images")
         _resize(each, review, folder, prepare, _RESIZING_SHARE * budget.left)
 
-    def make_side(change: Change) -> Side:
+    def make_variant(change: Change) -> Variant:
         name = re.sub(r"[^A-Za-z0-9]+", "-", change.title).strip("-")[-40:]
         change = replace(change, edit=point_at_copies(change.edit, folder, in_source=True))
-        return Side(change, folder / "trials" / f"{next(numbers)}-{name}")
+        return Variant(change, folder / "trials" / f"{next(numbers)}-{name}")
 
     trials = Trials(runner, review.case.analysis, budget)
-    return Search(trials, candidates, make_side, request.keep_changed, review.ask_again)
+    return Search(trials, candidates, make_variant, request.keep_changed, review.ask_again)
 
 
 def _resize(
@@ -117,41 +109,3 @@ def _resize(
         raise
     if candidate.change.skip_reason:
         candidate.close("skipped", candidate.change.skip_reason)
-
-
-def _write_up(job: Job, search: Search, profile: Analysis, pages: Pages) -> Tuning:
-    report, final, kept, folder = profile.report, search.final, combine(search.kept), job.folder
-    warnings = summary.find_warnings(search, report)
-    if not kept.edit.copies:
-        remove_copies(folder)
-    if patch := write_diff(kept.edit, report.environment.directory, hides_text=True):
-        write_whole(folder / PATCH, patch.encode())
-    comparison = write_pages(job, profile, final, pages, warnings)
-    gone = {x.key for x in comparison.findings.resolved if x.speedup} if comparison else set()
-    gone |= {each.id for each in search.candidates if each.runs or each.outcome == "failed"}
-    untried = [each for each in report.findings if each.key not in gone]
-    verdict, sentence = summary.summarise(search, untried, report)
-    arguments = [word for each in kept.edit.arguments for word in each]
-    whole = Command.of_words([*job.command, *arguments], job.keep_text)
-    seconds = [sum(profile.costs.seconds.values()) / report.iterations, None]
-    if final is not None:
-        speed, iterations = final.speed, final.before.runs[0].timing.iterations
-        seconds = [speed.before_seconds / iterations, speed.after_seconds / iterations]
-    before_ms, after_ms = (each and each * 1e3 for each in seconds)
-    return Tuning(
-        verdict=verdict,
-        summary=sentence,
-        speedup=final.speed.speedup if final else Ratio(1.0, 1.0, 1.0),
-        before_ms=before_ms,
-        after_ms=after_ms,
-        learning=final.proof.learning if final else None,
-        trials=[summary.describe_trial(each) for each in search.candidates],
-        edits=list_steps(search.kept, job.command, whole, folder),
-        untried=untried,
-        warnings=warnings,
-        complete=not search.was_interrupted,
-        folder=str(folder),
-        patch=str(folder / PATCH) if patch else None,
-        report=str(folder / COMPARISON) if comparison else None,
-        command=whole.show(apply_to_command(kept.edit, job.command)),
-    )

@@ -10,12 +10,17 @@ from ...analysis.assemble import Analysis
 from ...analysis.schema import Ratio
 from ...inside.phases import PHASES
 from ..comparison.comparison_result import SpeedVerdict
-from ..comparison.rounds import find_rounds
-from ..comparison.statistics import ENOUGH_RUNS, estimate_speedup, judge_speedup, t_quantile
+from ..comparison.statistics import (
+    ENOUGH_RUNS,
+    estimate_speedup,
+    find_rounds,
+    judge_speedup,
+    t_quantile,
+)
 
-# The runs are looked at after each pair, so a 95% interval would pass one idle change in ten.
+# The runs are looked at after each pair, so a 95% interval would pass one useless change in ten.
 _FALSE_ALARMS = 0.01
-_LEAST_SURE_GAIN = 1.03
+LEAST_SURE_GAIN = 1.03
 
 
 class Timing(NamedTuple):
@@ -33,15 +38,19 @@ class Speed:
     runs: int  # of the side that has fewer
     before_seconds: float  # of the job's loop
     after_seconds: float
-    later_seconds: float  # by which the rest of the job has grown, and which the after side pays
+    later_seconds: float  # by which the rest of the job has grown; part of `after_seconds`
 
     @property
     def verdict(self) -> SpeedVerdict:
         return judge_speedup(self.speedup)
 
+    def describe(self) -> str:
+        ratio = self.speedup
+        return f"{ratio.value:.2f}x as fast (95% interval {ratio.low:.2f} to {ratio.high:.2f})"
+
     def is_surely_faster(self, asks: int = 1) -> bool:
         """The more often the same question is asked, the more evidence it takes."""
-        if self.runs < ENOUGH_RUNS or self.speedup.low < _LEAST_SURE_GAIN:
+        if self.runs < ENOUGH_RUNS or self.speedup.low < LEAST_SURE_GAIN:
             return False
         freedom = self.runs - 1
         wider = t_quantile(freedom, 1 - _FALSE_ALARMS / asks) / t_quantile(freedom)
@@ -58,16 +67,16 @@ def measure_phases(analysis: Analysis) -> dict[str, float]:
     return seconds
 
 
-def measure_timing(analysis: Analysis, is_after: bool) -> Timing:
+def measure_timing(analysis: Analysis) -> Timing:
     loop, forecast = sum(measure_phases(analysis).values()), analysis.report.forecast
     total = forecast.total_seconds.value if forecast and forecast.total_seconds else loop
     rehearsed = analysis.measured.rehearsed
     iterations = rehearsed.iterations if rehearsed else analysis.report.iterations
-    return Timing(is_after, iterations, loop, total - loop)
+    return Timing(False, iterations, loop, total - loop)
 
 
 def measure_speed(timings: Sequence[Timing], has_one_length: bool) -> Speed:
-    """They are in the order in which they ran. Jobs with no set length go by their iterations."""
+    """`timings` are in the order of their runs. A job of no fixed length is timed per iteration."""
     before, after = ([x for x in timings if x.is_after == side] for side in (False, True))
     length = before[0].iterations
 

@@ -3,12 +3,17 @@
 import math
 
 from trainprof.profiler.verdict.proof.reading import PRINTED, read_text
-from trainprof.profiler.verdict.proof.trial_record import Conduct, Sketch, Training, Update
+from trainprof.profiler.verdict.proof.trial_record import (
+    TensorSummary,
+    Training,
+    TrialRecord,
+    Update,
+)
 
 LENGTH, EPOCH = 100, 10
 
 
-def conduct(
+def trial(
     loss=lambda n: 0.0,
     gradient=lambda n: 0.0,
     rate=lambda n: 0.1,
@@ -25,7 +30,10 @@ def conduct(
     updates = []
     for n in range(length):
         level, label = 0.5 * (1 + image(n)), 3 * (1 + target(n))
-        batch = [Sketch([4, 3, width, 8], True, (level,) * 3), Sketch([4], False, (label,) * 3)]
+        batch = [
+            TensorSummary([4, 3, width, 8], True, (level,) * 3),
+            TensorSummary([4], False, (label,) * 3),
+        ]
         value = math.exp(-n / 50) * (1 + loss(n))
         updates.append(
             Update(n + 1, n // EPOCH + 1, [[value]], [batch], [rate(n)], [[1 + gradient(n)]])
@@ -41,4 +49,4 @@ def conduct(
         "weights": [[1.0, 2.0]],
     }
     training = Training(rank=0, updates=updates, iterations=length, **usual | fields)
-    return Conduct([training], {PRINTED: read_text(printed), **(files or {})}, reached_end)
+    return TrialRecord([training], {PRINTED: read_text(printed), **(files or {})}, reached_end)

@@ -2,8 +2,6 @@
 
 import json
 import re
-import sys
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -97,18 +95,6 @@ def test_foreign_text_stays_text_in_markdown(tmp_path):
     assert page.count("<pre>") == 1
     # The function's row still has its figures in their own cells.
     assert re.search(r"# i\) ?</code></td>\s*<td[^>]*>1\.0</td>\s*<td[^>]*>2\.0</td>", page)
-
-
-def test_a_real_run_records_the_allocators_variables_and_no_others(tmp_path, monkeypatch):
-    monkeypatch.setenv("MALLOC_TOP_PAD_", "131072")
-    monkeypatch.setenv("MY_MALLOC_KEY", "x")
-    script = Path(__file__).parents[1] / "scripts" / "plain.py"
-    trainprof("run", "--no-trace", "-o", tmp_path / "run", "--", sys.executable, script, "20")
-    made = record(tmp_path / "made", variables={"LD_PRELOAD": "x.so"})
-    found = {x.name: (x.before, x.after) for x in compare(made, tmp_path / "run").differences}
-    assert found["MALLOC_TOP_PAD_"] == ("not recorded", "131072")
-    assert found["LD_PRELOAD"] == ("x.so", "not set")
-    assert "MY_MALLOC_KEY" not in found
 
 
 def test_imported_traces_credit_the_data_phase(shared, tmp_path):

@@ -30,8 +30,8 @@ def test_a_broken_run_is_readable_and_marked_incomplete(ending, tmp_path):
     assert run.strays == []
     assert (run.report["complete"], run.report["exit_code"]) == (False, exit_code)
     assert "incomplete" in list_warnings(run.report)
-    # Of the 50 iterations before `ready`, at most the last second's 20 may be lost.
-    assert run.report["iterations"] >= 25
+    # Of the 30 iterations before `ready`, at most the last second's 20 may be lost.
+    assert run.report["iterations"] >= 10
     assert run.report["window"]["phases"]["compute"]["seconds"] > 0
     assert (run.folder / "report.html").is_file()
     if ending == "exception":

@@ -5,13 +5,22 @@ import signal
 import sys
 
 import pytest
-from helpers import Launch, profile_command, python
+from helpers import Launch, profile_command
 
 from trainprof.profiler import ProfilerError
 from trainprof.profiler.launch.jobs import find_job, name_shared_folder
 from trainprof.profiler.launch.resources.machine import describe_launch
 from trainprof.profiler.store.folder import create_launch, create_run, write_json
 
+# It has no optimizer, which would take seconds to import torch's compiler.
+TRAINER = """
+import torch
+model = torch.nn.Linear(4, 1)
+for _ in range(10):
+    model(torch.ones(4)).backward()
+    model.bias.data -= model.bias.grad
+    model.zero_grad()
+"""
 LISTENER = """
 import pathlib, signal, time
 def note(number, _):
@@ -43,8 +52,9 @@ def join(run, variables, has_ended=True):
 
 
 def test_sibling_tasks_make_one_report(tmp_path):
-    with Launch(tmp_path, python("plain.py", 10), env=slurm(0)) as first:
-        second = profile_command(tmp_path, python("plain.py", 10), env=slurm(1))
+    command = ["--", sys.executable, "-c", TRAINER]
+    with Launch(tmp_path, command, env=slurm(0)) as first:
+        second = profile_command(tmp_path, command, env=slurm(1))
         assert first.finish().exit_code == 0
     assert [(each["rank"], each["iterations"]) for each in second.report["ranks"]] == [
         (0, 10),

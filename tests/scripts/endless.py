@@ -8,14 +8,19 @@ import time
 from itertools import count
 from pathlib import Path
 
+import torch
 import toy
 
-READY_AT = 50
+READY_AT = 30
 
-learner, loader, steps = toy.Learner(), toy.make_loader(10), count(1)
+model, loader, steps = toy.make_model(), toy.make_loader(10), count(1)
 while not Path("finish").exists():
-    for batch in loader:
-        learner.update(batch)
+    for features, _ in loader:
+        model(features).square().mean().backward()
+        with torch.no_grad():  # An optimizer would take seconds to import torch's compiler.
+            for weight in model.parameters():
+                weight -= 0.01 * weight.grad
+        model.zero_grad()
         time.sleep(0.05)
         if next(steps) == READY_AT:
             Path("pid").write_text(str(os.getpid()))

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from comparison import builders
 from fake_trainer import FakeTrainer
 from helpers import execute, find_text, load_report, profile_command, python, trainprof
 from hypothesis import given, settings
@@ -103,11 +104,28 @@ def test_no_planted_text_is_stored(tmp_path_factory, text, in_source, in_command
     assert Command.of_launch(launch).real == command
 
 
-def test_a_real_run_holds_no_planted_text_and_its_patch_applies(tmp_path):
-    (script := tmp_path / "train.py").write_text(SCRIPT)
-    env = {"SECRET": f"{MARK}6", "MALLOC_KEY": f"{MARK}7", "OPENBLAS_NUM_THREADS": "1"}
+@pytest.fixture(scope="module")
+def real_run(tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("real")
+    (script := scratch / "train.py").write_text(SCRIPT)
+    env = {"SECRET": f"{MARK}6", "MALLOC_KEY": f"{MARK}7", "MY_MALLOC_KEY": "x"}
+    env |= {"OPENBLAS_NUM_THREADS": "1", "MALLOC_TOP_PAD_": "131072"}
     command = python(script, "--key", f"{MARK}8")
-    run = profile_command(tmp_path, command, ("--window", "2:16"), env, exit_code=1)
+    return profile_command(scratch, command, ("--window", "2:16"), env, exit_code=1)
+
+
+@pytest.mark.xdist_group("sharing")
+def test_a_real_run_records_the_allocators_variables_and_no_others(real_run, tmp_path):
+    made = builders.record(tmp_path / "made", variables={"LD_PRELOAD": "x.so"})
+    found = {x.name: (x.before, x.after) for x in compare(made, real_run.folder).differences}
+    assert found["MALLOC_TOP_PAD_"] == ("not recorded", "131072")
+    assert found["LD_PRELOAD"] == ("x.so", "not set")
+    assert "MY_MALLOC_KEY" not in found
+
+
+@pytest.mark.xdist_group("sharing")
+def test_a_real_run_holds_no_planted_text_and_its_patch_applies(real_run):
+    run, script = real_run, real_run.folder.with_name("train.py")
 
     assert find_text(run.folder, MARK) == []
     assert MARK not in json.dumps(run.report)
@@ -117,8 +135,8 @@ def test_a_real_run_holds_no_planted_text_and_its_patch_applies(tmp_path):
     assert run.report["memory"]["out_of_memory"]["where"] == "train.py:25"
     assert run.report["environment"]["runnable"][-2:] == ["--key", "***"]
     [finding] = [each for each in run.report["findings"] if each["id"] == "anomaly-mode"]
-    (tmp_path / "fix.patch").write_text(finding["patch"])
-    assert execute("git", "apply", "-p0", "fix.patch", cwd=tmp_path).returncode == 0
+    script.with_name("fix.patch").write_text(finding["patch"])
+    assert execute("git", "apply", "-p0", "fix.patch", cwd=script.parent).returncode == 0
     assert f"# {MARK}9\ntorch.autograd.set_detect_anomaly(False)" in script.read_text()
 
 

@@ -4,6 +4,7 @@ import io
 import json
 import re
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -95,12 +96,15 @@ def test_wrong_usage_is_explained(arguments, message):
         (("-o", "../out", "sh", "-c", "sync"), "add --allow sync"),
     ],
 )
-def test_bad_input_gets_a_clear_error(guarded, arguments, message):
-    before = read_tree(guarded.project)
-    result = trainprof("tune", *arguments, cwd=guarded.project, env={"LC_ALL": "C"})
-    assert (result.returncode, result.stdout) == (1, "")
+def test_bad_input_gets_a_clear_error(guarded, monkeypatch, arguments, message):
+    before, handler = read_tree(guarded.project), signal.getsignal(signal.SIGTERM)
+    monkeypatch.chdir(guarded.project)
+    try:
+        result = CliRunner().invoke(main, ["tune", *arguments], catch_exceptions=False)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    assert (result.exit_code, result.stdout) == (1, "")
     assert message in result.stderr
-    assert "Traceback" not in result.stderr
     assert read_tree(guarded.project) == before
 
 
@@ -113,5 +117,5 @@ def test_a_trial_settles_which_of_two_settings_with_one_value_is_meant(guarded):
     tuning = json.loads(result.stdout)
 
     assert execute("git", "apply", "-p0", tuning["patch"], cwd=guarded.project).returncode == 0
-    assert re.fullmatch(r"a: 10\nb: [12]00  # steps\n", settings.read_text())
+    assert re.fullmatch(r"a: 10\nb: (50|100)  # steps\n", settings.read_text())
     assert tuning["learning"]["verdict"] == "identical"

@@ -11,7 +11,7 @@ SAVE_EVERY = 1  # iterations
 
 class Slow:
     def __reduce__(self):
-        time.sleep(0.1)
+        time.sleep(0.06)
         return int, ()
 
 
@@ -29,7 +29,7 @@ with open("checkpoints/last.pt") as file:
 model = torch.nn.Linear(4, 1)
 for step in range(1, 11):
     model(torch.randn(4, 4)).square().mean().backward()
-    time.sleep(0.005)
+    time.sleep(0.003)
     with torch.no_grad():
         for weight in model.parameters():
             weight -= 0.01 * weight.grad

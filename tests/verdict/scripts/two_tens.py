@@ -8,11 +8,12 @@ import yaml
 
 def train(width, interval):
     model = torch.nn.Linear(width, 1)
-    optimizer = torch.optim.SGD(model.parameters(), 0.01)
-    for step in range(1, 201):
-        optimizer.zero_grad()
+    for step in range(1, 101):
         model(torch.randn(4, width)).square().mean().backward()
-        optimizer.step()
+        with torch.no_grad():
+            for weight in model.parameters():
+                weight -= 0.01 * weight.grad
+        model.zero_grad()
         time.sleep(0.002)
         if step % interval == 0:
             with torch.no_grad():

@@ -19,7 +19,7 @@ from .options import output_option, source_option, summarise, text_option
 )
 @source_option
 @text_option
-@output_option
+@output_option()
 def command(
     pid: int, seconds: float, no_source: bool, keep_text: bool, output: Path | None
 ) -> None:

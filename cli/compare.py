@@ -6,9 +6,7 @@ from pathlib import Path
 
 import click
 
-from .options import CHANGE_REJECTED, UsageError, json_option, print_json
-
-_FILE = click.Path(path_type=Path)
+from .options import CHANGE_REJECTED, PATH, UsageError, json_option, print_json
 
 
 def _parse_percent(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
@@ -24,13 +22,13 @@ def _parse_percent(_: click.Context, __: click.Parameter, text: str | None) -> f
 
 
 @click.command("compare")
-@click.argument("before", type=_FILE)
-@click.argument("after", type=_FILE)
+@click.argument("before", type=PATH)
+@click.argument("after", type=PATH)
 @json_option
-@click.option("--html", type=_FILE, metavar="FILE", help="Write the comparison as one HTML page.")
+@click.option("--html", type=PATH, metavar="FILE", help="Write the comparison as one HTML page.")
 @click.option(
     "--markdown",
-    type=_FILE,
+    type=PATH,
     metavar="FILE",
     help="Write the comparison as Markdown, for a pull request.",
 )

@@ -4,15 +4,13 @@ from pathlib import Path
 
 import click
 
-from .options import output_option, summarise, text_option
+from .options import PATH, output_option, summarise, text_option
 
 
 @click.command("import")
-@click.argument(
-    "traces", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="TRACE..."
-)
+@click.argument("traces", nargs=-1, required=True, type=PATH, metavar="TRACE...")
 @text_option
-@output_option
+@output_option()
 def command(traces: tuple[Path, ...], keep_text: bool, output: Path | None) -> None:
     """Turn torch.profiler traces into a run.
 

@@ -12,10 +12,22 @@ from trainprof.profiler.launch.options import DEFAULT_WINDOW, parse_window
 
 # The exit code for a change that is too slow, or that `try` does not accept.
 CHANGE_REJECTED = 3
+PATH = click.Path(path_type=Path)
+
+Decorator = Callable[[Any], Any]
 
 
 class UsageError(click.ClickException):
     exit_code = 2
+
+
+def combine(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
 
 
 def parsed_by(
@@ -63,13 +75,13 @@ allow_option = click.option(
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as one JSON document."
 )
-output_option = click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    metavar="RUN",
-    help="Write the run to this folder. The default is trainprof-runs/DATE-TIME.",
-)
+
+
+def output_option(
+    metavar: str = "RUN", what: str = "the run to this folder", default: str = "DATE-TIME"
+) -> Decorator:
+    sentences = f"Write {what}. The default is trainprof-runs/{default}."
+    return click.option("-o", "--output", type=PATH, metavar=metavar, help=sentences)
 
 
 def print_json(result: object) -> None:

@@ -75,7 +75,7 @@ _STOP_NOTICE = "This run is cut short, so the files that the script writes are d
     help="Run the command N times, and keep every run in the folder.",
 )
 @click.option("--append", is_flag=True, help="Add this run to those already in the folder.")
-@output_option
+@output_option()
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
 def command(
     window: tuple[int, int | None],

@@ -1,7 +1,6 @@
 """`trainprof train`: the reference trainer."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +10,76 @@ from click.core import ParameterSource
 from trainprof.trainer.config import CHOICES, DEFAULT_EPOCHS, PRESETS, TrainConfig, merge_options
 from trainprof.trainer.errors import TrainerError
 
+from .options import Decorator, combine
+
 _IN_OUTPUT = ""  # The value of a bare --resume.
 
+# Each of these options takes its default and its choices from the TrainConfig field of its name.
+_HELP = {
+    "--model": "Train this torchvision classifier, with a new last layer.",
+    "--weights": "Start from these weights: a torchvision name such as DEFAULT, a file, or a "
+    "Hugging Face id. The default, none, gives random weights.",
+    "--freeze/--no-freeze": "Train only the new last layer. Pretrained batch-norm statistics stay "
+    "fixed too.",
+    "--size": "Resize images to N x N pixels.",
+    "--augment/--no-augment": "Flip training images left to right at random, and shift them by up "
+    "to 13% of their size.",
+    "--normalize": "Choose the mean and standard deviation for images. With auto, they are those "
+    "that the weights expect, or the data's own for random weights. The data's are measured once, "
+    "and cached in ~/.cache/trainprof/statistics or under $XDG_CACHE_HOME.",
+    "--target targets": "Give this once for each column of a CSV to predict. The default is the "
+    "one numeric column.",
+    "--decimal": "Read a CSV's numbers with this decimal mark.",
+    "--batch-size": "Put N images in each process's batch, or fewer if the data is smaller.",
+    "--accumulate": "Make one weight update from N batches. An epoch leaves out the images that "
+    "would not fill its last update.",
+    "--iterations": "Stop after N weight updates, counted from the first start.",
+    "--epochs": f"Stop after N epochs. The default is {DEFAULT_EPOCHS}.",
+    "--optimizer": "Update the weights with this optimizer.",
+    "--learning-rate --lr learning_rate": "Start at this learning rate.",
+    "--momentum": "Use this momentum with sgd.",
+    "--weight-decay": "Pull the weights towards zero by this factor.",
+    "--schedule": "Keep the learning rate constant, or let it fall towards 0 along a cosine.",
+    "--seed": "Seed the split, the order, the augmentation and the random weights.",
+    "--device": "Train on cpu, cuda, cuda:N or mps. With auto, a GPU is used if there is one.",
+    "--amp/--no-amp": "Use mixed precision: bfloat16, or float16 with loss scaling on GPUs before "
+    "Ampere.",
+    "--amp-dtype": "Use mixed precision with this type.",
+    "--workers": "Load images in N processes, which does not change the result. The default is 0 "
+    "on a CPU, and up to 4 on a GPU.",
+    "--prefetch": "Let each worker load N batches ahead.",
+    "--pin-memory/--no-pin-memory": "Load batches into pinned memory, on CUDA.",
+    "--validate-every": "Validate every N iterations and at the last, or never if N is 0. The "
+    "default is every epoch.",
+    "--plot-every": "Redraw a live plot every N iterations, or never if N is 0. It is a window if "
+    "there is a display, and progress.png otherwise.",
+    "--final-plot/--no-final-plot": "Write progress.png once, at the end.",
+    "--verbose/--no-verbose": "Print a table of progress.",
+    "--verbose-every": "Print a row every N iterations. The first, the last and each validation "
+    "get a row too.",
+    "-o --output": "Write the checkpoint and the plot to this folder. The default is a new one in "
+    "trainprof-models.",
+    "--checkpoint/--no-checkpoint": "Save checkpoint.pt at the end, and on Ctrl-C. An earlier "
+    "run's becomes checkpoint.1.pt.",
+    "--checkpoint-every": "Also save the checkpoint every N iterations, unless N is 0.",
+}
+_SETTINGS: dict[str, dict[str, Any]] = {
+    **{name: {"type": click.Choice(choices)} for name, choices in CHOICES.items()},
+    **{name: {"type": int} for name in ("iterations", "epochs", "workers", "validate_every")},
+    **{name: {"metavar": "NAME"} for name in ("model", "weights", "device")},
+    "targets": {"multiple": True, "metavar": "NAME"},
+    "output": {"type": click.Path(file_okay=False, path_type=Path), "metavar": "DIR"},
+}
 
-def _option(flags: str, help: str, **settings: Any) -> Callable[[Any], Any]:
-    """An option that takes its default and its choices from the TrainConfig field of its name."""
+
+def config_option(flags: str) -> Decorator:
     name = flags.split()[-1].split("/")[0].removeprefix("--").replace("-", "_")
-    default = getattr(TrainConfig, name)
-    if name in CHOICES:
-        settings["type"] = click.Choice(CHOICES[name])
+    default, settings = getattr(TrainConfig, name), _SETTINGS.get(name, {})
     if type(default) is int or settings.get("type") is int:
-        settings["metavar"] = "N"
-    return click.option(*flags.split(), default=default, show_default=True, help=help, **settings)
-
-
-target_option = _option(
-    "--target targets",
-    "Give this once for each column of a CSV to predict. The default is the one numeric column.",
-    multiple=True,
-    metavar="NAME",
-)
-decimal_option = _option("--decimal", "Read a CSV's numbers with this decimal mark.")
+        settings = settings | {"metavar": "N"}
+    return click.option(
+        *flags.split(), default=default, show_default=True, help=_HELP[flags], **settings
+    )
 
 
 @click.command("train", short_help="Train an image classifier or regression.")
@@ -41,90 +89,7 @@ decimal_option = _option("--decimal", "Read a CSV's numbers with this decimal ma
     type=click.Choice(list(PRESETS)),
     help="Start from this recipe. Other flags override it.",
 )
-@_option("--model", "Train this torchvision classifier, with a new last layer.", metavar="NAME")
-@_option(
-    "--weights",
-    "Start from these weights: a torchvision name such as DEFAULT, a file, or a Hugging Face id. "
-    "The default, none, gives random weights.",
-    metavar="NAME",
-)
-@_option(
-    "--freeze/--no-freeze",
-    "Train only the new last layer. Pretrained batch-norm statistics stay fixed too.",
-)
-@_option("--size", "Resize images to N x N pixels.")
-@_option(
-    "--augment/--no-augment",
-    "Flip training images left to right at random, and shift them by up to 13% of their size.",
-)
-@_option(
-    "--normalize",
-    "Choose the mean and standard deviation for images. With auto, they are those that the "
-    "weights expect, or the data's own for random weights. The data's are measured once, and "
-    "cached in ~/.cache/trainprof/statistics or under $XDG_CACHE_HOME.",
-)
-@target_option
-@decimal_option
-@_option("--batch-size", "Put N images in each process's batch, or fewer if the data is smaller.")
-@_option(
-    "--accumulate",
-    "Make one weight update from N batches. An epoch leaves out the images that would not fill "
-    "its last update.",
-)
-@_option("--iterations", "Stop after N weight updates, counted from the first start.", type=int)
-@_option("--epochs", f"Stop after N epochs. The default is {DEFAULT_EPOCHS}.", type=int)
-@_option("--optimizer", "Update the weights with this optimizer.")
-@_option("--learning-rate --lr learning_rate", "Start at this learning rate.")
-@_option("--momentum", "Use this momentum with sgd.")
-@_option("--weight-decay", "Pull the weights towards zero by this factor.")
-@_option("--schedule", "Keep the learning rate constant, or let it fall towards 0 along a cosine.")
-@_option("--seed", "Seed the split, the order, the augmentation and the random weights.")
-@_option(
-    "--device",
-    "Train on cpu, cuda, cuda:N or mps. With auto, a GPU is used if there is one.",
-    metavar="NAME",
-)
-@_option(
-    "--amp/--no-amp",
-    "Use mixed precision: bfloat16, or float16 with loss scaling on GPUs before Ampere.",
-)
-@_option("--amp-dtype", "Use mixed precision with this type.")
-@_option(
-    "--workers",
-    "Load images in N processes, which does not change the result. The default is 0 on a CPU, "
-    "and up to 4 on a GPU.",
-    type=int,
-)
-@_option("--prefetch", "Let each worker load N batches ahead.")
-@_option("--pin-memory/--no-pin-memory", "Load batches into pinned memory, on CUDA.")
-@_option(
-    "--validate-every",
-    "Validate every N iterations and at the last, or never if N is 0. The default is every epoch.",
-    type=int,
-)
-@_option(
-    "--plot-every",
-    "Redraw a live plot every N iterations, or never if N is 0. It is a window if there is a "
-    "display, and progress.png otherwise.",
-)
-@_option("--final-plot/--no-final-plot", "Write progress.png once, at the end.")
-@_option("--verbose/--no-verbose", "Print a table of progress.")
-@_option(
-    "--verbose-every",
-    "Print a row every N iterations. The first, the last and each validation get a row too.",
-)
-@_option(
-    "-o --output",
-    "Write the checkpoint and the plot to this folder. The default is a new one in "
-    "trainprof-models.",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-)
-@_option(
-    "--checkpoint/--no-checkpoint",
-    "Save checkpoint.pt at the end, and on Ctrl-C. An earlier run's becomes checkpoint.1.pt.",
-)
-@_option("--checkpoint-every", "Also save the checkpoint every N iterations, unless N is 0.")
+@combine(*map(config_option, _HELP))
 @click.option(
     "--resume",
     is_flag=False,

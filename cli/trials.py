@@ -3,8 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable
-from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -13,7 +12,9 @@ from trainprof.profiler.launch.options import parse_budget
 from .options import (
     UsageError,
     allow_option,
+    combine,
     json_option,
+    output_option,
     parsed_by,
     print_json,
     text_option,
@@ -22,16 +23,12 @@ from .options import (
 
 if TYPE_CHECKING:
     from trainprof.profiler.verdict.trials.runner import Job
+    from trainprof.profiler.verdict.trying.try_result import Judgement
+    from trainprof.profiler.verdict.tuning.tune_result import Tuning
 
+R = TypeVar("R", "Tuning", "Judgement")
 
-class _Result(Protocol):
-    @property
-    def complete(self) -> bool: ...
-
-
-R = TypeVar("R", bound=_Result)
-
-_OPTIONS = (
+trial_options = combine(
     click.option(
         "--budget",
         metavar="TIME",
@@ -43,21 +40,9 @@ _OPTIONS = (
     allow_option,
     text_option,
     json_option,
-    click.option(
-        "-o",
-        "--output",
-        type=click.Path(path_type=Path),
-        metavar="DIR",
-        help="Write to this new or empty folder. The default is trainprof-runs/DATE-TIME.",
-    ),
+    output_option("DIR", "to this new or empty folder"),
     click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND..."),
 )
-
-
-def trial_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def make_job(verb: str, **options: Any) -> "Job":

@@ -1,18 +1,14 @@
-"""The reference trainer and data preparation.
+"""The reference trainer and data preparation. Importing it loads neither torch nor Pillow."""
 
-Names are imported on first use, so that `prepare` and the command line work without torch.
-"""
-
-import importlib
 from typing import TYPE_CHECKING
 
+from .config import TrainConfig
 from .errors import TrainerError
+from .hooks import Hook, Progress
+from .training import TrainResult, train
 
 if TYPE_CHECKING:
-    from .config import TrainConfig
     from .data.preparation import PrepareResult, prepare
-    from .hooks import Hook, Progress
-    from .training import TrainResult, train
 
 __all__ = [
     "Hook",
@@ -25,21 +21,13 @@ __all__ = [
     "train",
 ]
 
-_MODULES = {
-    "Hook": "hooks",
-    "PrepareResult": "data.preparation",
-    "Progress": "hooks",
-    "TrainConfig": "config",
-    "TrainResult": "training",
-    "prepare": "data.preparation",
-    "train": "training",
-}
-
 
 def __getattr__(name: str) -> object:
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
+    from .data import preparation
+
+    return getattr(preparation, name)
 
 
 def __dir__() -> list[str]:

@@ -4,31 +4,25 @@ from pathlib import Path
 
 import click
 
-from ..options import UsageError
-from ..train import decimal_option, target_option
+from ..options import PATH, UsageError, output_option
+from ..train import config_option
 
 
 @click.command("demo")
 @click.option(
     "--data",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="DATA",
     help="Train on these class folders, or on this CSV. The default is generated photos.",
 )
-@target_option
-@decimal_option
+@config_option("--target targets")
+@config_option("--decimal")
 @click.option(
     "--flowers",
     is_flag=True,
     help="Train on the tf_flowers photos, which are a download of 229 MB.",
 )
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="Write to this new or empty folder. The default is trainprof-runs/demo-DATE-TIME.",
-)
+@output_option("DIR", "to this new or empty folder", "demo-DATE-TIME")
 def command(
     data: Path | None, targets: tuple[str, ...], decimal: str, flowers: bool, output: Path | None
 ) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from trainprof.profiler.analysis.assemble import Analysis
-from trainprof.profiler.analysis.schema import Finding, Report
+from trainprof.profiler.analysis.schema import Finding
 from trainprof.profiler.errors import ProfilerError
 from trainprof.profiler.launch.launcher import launch
 from trainprof.profiler.launch.options import Options
@@ -58,12 +58,6 @@ class Setup:
         return [*program, data, *csv_options, "-o", model, *options.split()]
 
 
-def _list_planned_findings(report: Report) -> list[Finding]:
-    """A finding outside the plan would save the same seconds as one in it."""
-    planned = report.plan.findings if report.plan else []
-    return [finding for finding in report.findings if finding.id in planned]
-
-
 def apply_finding(setup: Setup, finding: Finding) -> tuple[Setup, str | None]:
     """The changed set-up and a sentence on the change, which is None if the demo cannot make it."""
     params = finding.params
@@ -105,7 +99,9 @@ def run_demo(
     print_summary(before.report, output / "before", sys.stdout)
 
     _announce("2. Apply the findings")
-    findings = _list_planned_findings(before.report)
+    # A finding outside the plan would save the same seconds as one in it.
+    planned = before.report.plan.findings if before.report.plan else []
+    findings = [finding for finding in before.report.findings if finding.id in planned]
     for finding in findings:
         setup, change = apply_finding(setup, finding)
         click.echo(f"{finding.id}: {change or 'The demo has no option for this one.'}")

@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 
+from PIL import Image
+
 from ..console import list_some, notify, show_progress
 from ..errors import TrainerError
 from ..files import count_cores, make_folder, map_in_threads, replace_atomically
@@ -16,15 +18,7 @@ from .images import UnreadableImageError, is_image, load_resized, walk_folder
 from .journal import Journal, Stamp, open_journal
 from .sheets import format_sheet, read_sheet
 
-_LOSSY_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
-_LOSSLESS_FORMATS = {
-    ".png": "PNG",
-    ".bmp": "BMP",
-    ".ppm": "PPM",
-    ".pgm": "PPM",
-    ".tif": "TIFF",
-    ".tiff": "TIFF",
-}
+_LOSSY_FORMATS = ("JPEG", "WEBP")
 _SAVE_OPTIONS = {
     "JPEG": {"quality": 95, "subsampling": 0},  # Small images have no colour detail to spare.
     "WEBP": {"quality": 95},
@@ -52,8 +46,9 @@ class _Settings:
 
     def find_format(self, name: str) -> str | None:
         """The format that this name's suffix stands for, if these settings may write it."""
-        formats = _LOSSLESS_FORMATS if self.lossless else _LOSSLESS_FORMATS | _LOSSY_FORMATS
-        return formats.get(os.path.splitext(name)[1].lower())
+        found = Image.registered_extensions().get(os.path.splitext(name)[1].lower())
+        is_allowed = is_image(name) and not (self.lossless and found in _LOSSY_FORMATS)
+        return found if is_allowed else None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ..store.records import Launch
 
 @dataclass(frozen=True)
 class Command:
-    real: list[str]  # On another machine, these are the shown words too.
+    real: list[str]  # On another machine, only the shown words are known, and stand in here.
     shown: list[str]
     hidden: str | None = None  # the name that the private folder keeps them under
 
@@ -29,7 +29,7 @@ class Command:
         return cls(words, shown, keep_words(shown, words))
 
     def show(self, changed: list[str]) -> list[str]:
-        """A changed command that runs, and hides what this one does. Its new words are ours."""
+        """A changed command in a form that runs, and that hides the same words as this one."""
         if changed == self.real:
             return make_runnable(self.hidden, self.shown)
         if self.real == self.shown:

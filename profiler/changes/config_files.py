@@ -17,11 +17,11 @@ from .edits import NO_EDIT, Edit, Splice
 from .tree import SourceFile
 
 _KEY = r"""(?:^\s*(?:- )?\[{0,2}|(?<=[{,])\s*(?="))"?[A-Za-z_][\w.-]*"?(?=\s*[:=\]](?!//))"""
-_PIECE = re.compile(
+_TOKEN = re.compile(
     rf"""(?P<key>{_KEY})|#.*|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|[^\s,:={{}}\[\]]+""", re.MULTILINE
 )
-_PLAIN = re.compile(r"(?i)true|false|yes|no|null|~|-?\d+(\.\d+)?")
-_MOST_DEPTH = 12
+_TYPED_SCALAR = re.compile(r"(?i)true|false|yes|no|null|~|-?\d+(\.\d+)?")
+_MOST_DEPTH = 12  # A YAML alias may refer to a node that holds it.
 
 
 class Entry(NamedTuple):
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
 
 
 class ConfigFile(SourceFile):
-    """It raises ValueError if it is not what its name says."""
+    """Making one raises ValueError if the data is not in the format that its suffix names."""
 
     def parse(self, data: bytes) -> ast.Module:
         try:
@@ -51,15 +51,15 @@ class ConfigFile(SourceFile):
     @cached_property
     def hidden_texts(self) -> set[str]:
         """Only keys, numbers and known words are kept."""
-        pieces = _PIECE.finditer(self._text) if self._hides_text else ()
-        texts = (each[0].rstrip("\r") for each in pieces if not each["key"])
+        tokens = _TOKEN.finditer(self._text) if self._hides_text else ()
+        texts = (each[0].rstrip("\r") for each in tokens if not each["key"])
         return {x for x in texts if not (is_known(y := x.strip("\"'")) or is_number(y) or y in "-")}
 
     def hide(self, data: bytes) -> str:
-        def hide_piece(found: re.Match[str]) -> str:
+        def hide_token(found: re.Match[str]) -> str:
             return MASK if found[0].rstrip("\r") in self.hidden_texts else found[0]
 
-        return _PIECE.sub(hide_piece, data.decode())
+        return _TOKEN.sub(hide_token, data.decode())
 
     def list_entries(self) -> list[Entry]:
         if self.path.endswith(".toml"):
@@ -71,7 +71,7 @@ class ConfigFile(SourceFile):
         return self.data.decode("utf-8-sig")
 
     def _splice(self, start: int, end: int, text: str) -> Edit:
-        """From places in characters."""
+        """Replace a range that is given in characters, not bytes."""
         first, last = (self.start_of(1) + len(self._text[:at].encode()) for at in (start, end))
         return Edit((Splice(self, first, last, text),))
 
@@ -84,7 +84,7 @@ class ConfigFile(SourceFile):
             if not isinstance(member, yaml.ScalarNode):
                 yield from self._walk_yaml(member, f"{prefix}{key.value}.", depth - 1)
                 continue
-            is_typed = not member.style and _PLAIN.fullmatch(member.value)
+            is_typed = not member.style and _TYPED_SCALAR.fullmatch(member.value)
             yield Entry(
                 f"{prefix}{key.value}",
                 yaml.safe_load(member.value) if is_typed else member.value,
@@ -125,12 +125,12 @@ class ConfigFile(SourceFile):
         for each in keys:
             table = table[each]
         table[key] = value
-        start = _count_alike(old, new := tomlkit.dumps(document))
-        kept = _count_alike(old[start:][::-1], new[start:][::-1])
+        start = _count_common_prefix(old, new := tomlkit.dumps(document))
+        kept = _count_common_prefix(old[start:][::-1], new[start:][::-1])
         return self._splice(start, len(old) - kept, new[start : len(new) - kept])
 
 
-def _count_alike(first: str, second: str) -> int:
+def _count_common_prefix(first: str, second: str) -> int:
     return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
 
 

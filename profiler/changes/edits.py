@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from .tree import Function, Located, SourceFile, find, last_line
 
-_LONG_LINE = 88
+_LONG_LINE = 88  # characters, as in Black
 
 
 class Splice(NamedTuple):
@@ -33,13 +33,13 @@ class Copy(NamedTuple):
     keep_aspect: bool
 
     def command(self, output: str | None = None) -> list[str]:
-        flags = ["--size", str(self.size), *["--keep-aspect"] * self.keep_aspect]
+        flags = ["--size", str(self.size), *(["--keep-aspect"] if self.keep_aspect else [])]
         return ["trainprof", "prepare", self.source, *flags, "-o", output or self.name]
 
 
 @dataclass(frozen=True)
 class Edit:
-    """It is false if it changes nothing, which is how a fix says that it has no sound edit."""
+    """An edit is false if it changes nothing, which is how a fix says that it has none."""
 
     splices: tuple[Splice, ...] = ()
     # Each flag's spellings, and its value or None for a switch. `name=` takes it in the same word.
@@ -64,7 +64,7 @@ NO_EDIT = Edit()
 
 
 def require_all(*edits: Edit | None) -> Edit:
-    """Half of a change may be worse than none. None stands for a part that is not needed."""
+    """The sum of the edits, or no edit if any is empty. None is a part that is not needed."""
     needed = [each for each in edits if each is not None]
     return sum(needed, NO_EDIT) if all(needed) else NO_EDIT
 
@@ -97,8 +97,7 @@ def insert_after(file: SourceFile, statement: ast.stmt, code: str) -> Edit:
 def define(file: SourceFile, user: ast.AST, code: str) -> Edit:
     """Put a function or a class at the top level, ahead of the code that uses it."""
     top = next(each for each in file.tree.body if user in ast.walk(each))
-    above = file.lines[max(0, top.lineno - 3) : top.lineno - 1]
-    gap = "\n" * sum(bool(line.strip()) for line in above[-1:]) * 2
+    gap = "\n\n" if top.lineno > 1 and file.lines[top.lineno - 2].strip() else ""
     return insert_before(file, top, f"{gap}{code}\n\n")
 
 
@@ -106,7 +105,9 @@ def wrap(file: SourceFile, statements: list[ast.stmt], header: str) -> Edit:
     """Indent neighbouring statements under a header, such as an `if` or a `with`."""
     texts = (x for each in statements for x in find(each, ast.expr))
     if not _has_own_lines(file, statements) or any(
-        isinstance(x, ast.Constant | ast.JoinedStr) and "\n" in file.text(x) and _is_long(file, x)
+        isinstance(x, ast.Constant | ast.JoinedStr)
+        and "\n" in file.text(x)
+        and _is_triple_quoted(file, x)
         for x in texts
     ):
         return NO_EDIT
@@ -115,7 +116,7 @@ def wrap(file: SourceFile, statements: list[ast.stmt], header: str) -> Edit:
 
 
 def remove(file: SourceFile, *statements: ast.stmt) -> Edit:
-    """An `if` that held nothing else goes too."""
+    """Delete the statements, and any `if` that holds nothing else."""
     edit = NO_EDIT
     for statement in statements:
         parent, block = file.parent(statement), file.block_of(statement)
@@ -139,7 +140,7 @@ def drop_imports(file: SourceFile, statements: list[ast.stmt]) -> Edit:
 
 
 def copy_code(file: SourceFile, statements: list[ast.stmt]) -> str:
-    """Their text and comments, ready to be inserted at another depth."""
+    """The statements' text and comments, ready to be inserted at another depth."""
     start, end = file.span(statements[0])[0], file.span(statements[-1])[1]
     if _has_own_lines(file, statements):
         end = file.start_of(last_line(statements[-1]) + 1)
@@ -148,7 +149,7 @@ def copy_code(file: SourceFile, statements: list[ast.stmt]) -> str:
 
 
 def add_argument(file: SourceFile, call: ast.Call, name: str, text: str) -> Edit:
-    """A keyword that the call does not have yet."""
+    """Add a keyword that the call does not have yet."""
     if unpacked := [keyword.value for keyword in call.keywords if keyword.arg is None]:
         end = file.span(unpacked[-1])[1]  # It may hold the same name, which this overrides.
         is_plain = isinstance(unpacked[-1], ast.Name | ast.Attribute | ast.Call | ast.Dict)
@@ -174,7 +175,7 @@ def add_argument(file: SourceFile, call: ast.Call, name: str, text: str) -> Edit
 
 
 def import_module(file: SourceFile, module: str) -> Edit:
-    """Empty if the file has the name already."""
+    """The edit is empty if the file imports the module already."""
     for node in file.tree.body:
         aliases = node.names if isinstance(node, ast.Import) else []
         if any(each.name.partition(".")[0] == module and not each.asname for each in aliases):
@@ -189,7 +190,7 @@ def import_module(file: SourceFile, module: str) -> Edit:
 
 
 def import_name(file: SourceFile, module: str, name: str) -> Edit:
-    """Empty if the file has the name already."""
+    """The edit is empty if the file imports the name already."""
     for node in file.tree.body:
         if isinstance(node, ast.ImportFrom) and any(
             (x.asname or x.name) == name for x in node.names
@@ -210,7 +211,7 @@ def _is_standard(statement: ast.stmt) -> bool:
 
 
 def _add_import(file: SourceFile, code: str) -> Edit:
-    """After the imports that open the file: settings made before those must still come first."""
+    """Add it after the file's first imports, since settings ahead of those must still run first."""
     body, early = file.tree.body, _list_opening_imports(file)
     if early or ast.get_docstring(file.tree):
         return insert_after(file, (early or body[:1])[-1], code)
@@ -223,7 +224,7 @@ def _insert_lines(file: SourceFile, line: int, like: ast.stmt, code: str) -> Edi
     text = textwrap.indent(code + "\n", file.indent_of(like)).replace("\n", file.newline)
     start = file.start_of(line)
     is_unended = start == len(file.data) and not file.data.endswith(b"\n")
-    return Edit((Splice(file, start, start, file.newline * is_unended + text),))
+    return Edit((Splice(file, start, start, file.newline + text if is_unended else text),))
 
 
 def _has_own_lines(file: SourceFile, statements: list[ast.stmt]) -> bool:
@@ -237,6 +238,6 @@ def _is_lone_if(file: SourceFile, branch: ast.If) -> bool:
     return not branch.orelse and file.text(branch).startswith("if")  # and not `elif`
 
 
-def _is_long(file: SourceFile, text: ast.expr) -> bool:
+def _is_triple_quoted(file: SourceFile, text: ast.expr) -> bool:
     """Indenting a string in triple quotes would change it."""
     return '"""' in file.text(text) or "'''" in file.text(text)

@@ -11,10 +11,11 @@ from ..errors import ProfilerError
 from .edits import Edit
 
 _FILE_MODES = (b"100644", b"100755")
+_GIT_PREFIXES = re.compile(rb'(?m)^(\+\+\+ "?b/|--- "?a/|diff --git "?a/)')
 
 
 def read_commit(ref: str) -> Edit:
-    """What turns the working tree's tracked files into those of the commit."""
+    """The edit that turns the working tree's tracked files into those of the commit."""
     if (top := _find_top()) is None:
         raise ProfilerError(
             "This folder is in no git repository, so there is no earlier version to run. Commit "
@@ -36,15 +37,16 @@ def read_commit(ref: str) -> Edit:
 
 
 def read_patch(file: Path) -> Edit:
-    """What the patch would make of the working tree. Its paths may be git's own, or ours."""
+    """The edit that a patch makes to the working tree. Its paths may be for `-p1` or `-p0`."""
     try:
         patch = file.read_bytes()
     except OSError as error:
         raise ProfilerError(f"Cannot read {file}: {error.strerror}. Check its path.") from error
     here, complaints = Path.cwd().resolve(), []
-    strips = (1, 0) if re.search(rb'(?m)^(\+\+\+ "?b/|--- "?a/|diff --git "?a/)', patch) else (0, 1)
+    top = _find_top() or here
+    strips = (1, 0) if _GIT_PREFIXES.search(patch) else (0, 1)
     for strip in strips:
-        for root in dict.fromkeys((here, _find_top() or here)[:: -1 if strip else 1]):
+        for root in dict.fromkeys((top, here) if strip else (here, top)):
             try:
                 return _apply(patch, strip, root)
             except ValueError as error:
@@ -56,7 +58,7 @@ def read_patch(file: Path) -> Edit:
 
 
 def _apply(patch: bytes, strip: int, root: Path) -> Edit:
-    """To copies of the files that it names."""
+    """Apply the patch to temporary copies of the files that it names."""
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Path(scratch + str(root))).mkdir(parents=True)
 

@@ -9,28 +9,28 @@ from typing import Any
 
 from .edits import NO_EDIT, Edit, add_argument, replace, write_literal
 from .project import Project
-from .settings import IN_CODE, Setting, list_bindings, list_settings, write_constant
+from .settings import IN_CODE, TYPED, Setting, list_bindings, list_settings, write_constant
 from .tree import SourceFile, find, find_argument, last_name
 
 Fits = Callable[[Any], bool]
 
-_ALIAS_STEPS = 3
+_ALIAS_STEPS = 3  # assignments through which a name is followed
 _UNKNOWN = object()
 
 
 def equal_to(present: Any) -> Fits:
-    """0 is not False."""
+    """A test for equality in which 0 is not False."""
     return lambda each: each == present and isinstance(each, bool) == isinstance(present, bool)
 
 
 def find_named(project: Project, names: str, fits: Fits = lambda _: True) -> Setting | None:
     """One of the project's own settings, outside its functions, whose name matches."""
-    settings = (x for x in _list_open(project) if x.rank < IN_CODE and fits(x.value))
+    settings = (x for x in _list_allowed(project) if x.rank < IN_CODE and fits(x.value))
     return next((each for each in settings if re.fullmatch(names, each.name)), None)
 
 
-def turn(project: Project, names: str, value: bool) -> Edit:
-    """The project's own switch, if it stands the other way."""
+def flip_switch(project: Project, names: str, value: bool) -> Edit:
+    """Set the project's own boolean setting to `value`, if it has the opposite value now."""
     setting = find_named(project, names, equal_to(not value))
     return setting.set(value) if setting else NO_EDIT
 
@@ -38,14 +38,14 @@ def turn(project: Project, names: str, value: bool) -> Edit:
 def find_origin(
     project: Project, file: SourceFile, node: ast.expr, fits: Fits, usual_names: str = ""
 ) -> Setting | None:
-    """Of the settings whose value fits what the run did, the one nearest in name.
+    """Of the settings whose value fits what the run did, the one whose name is nearest.
 
-    That is a name in the expression, one that such a name is given its value from, or a usual one.
-    Failing those, any setting will do whose value is too large to fit by chance.
+    Nearest is a name in the expression, then a name that is assigned to one of those, then one of
+    `usual_names`. Failing all three, any setting will do whose value is unlikely to fit by chance.
     """
     literals = [x for x in find(node, ast.Constant) if fits(x.value)]
     if len(literals) == 1 and not isinstance(node, ast.BinOp):
-        return Setting("", literals[0].value, IN_CODE, partial(write_constant, file, literals[0]))
+        return _of_literal(file, literals[0])
     tiers = [_list_names(node)]
     for _ in range(_ALIAS_STEPS):
         bindings = (each for other in project.files for each in list_bindings(other))
@@ -53,23 +53,27 @@ def find_origin(
         tiers.append({name for value in given for name in _list_names(value)})
 
     def count_steps(setting: Setting) -> int:
-        steps = next((n for n, names in enumerate(tiers) if setting.name in names), len(tiers))
-        return steps + (steps == len(tiers) and not re.search(usual_names or "$^", setting.name))
+        is_usual = usual_names and re.search(usual_names, setting.name)
+        unrelated = len(tiers) if is_usual else len(tiers) + 1
+        return next((n for n, names in enumerate(tiers) if setting.name in names), unrelated)
 
-    def rate(setting: Setting) -> tuple[int, ...]:
+    def sort_key(setting: Setting) -> tuple[int, ...]:
         """A name that leads here counts for more in a setting than in a default in the code."""
         steps, keys = count_steps(setting), set(setting.path.lower().split("."))
         shared = len(keys & set().union(*tiers))
         return max(0, steps - _ALIAS_STEPS), setting.rank == IN_CODE, steps, -shared, setting.rank
 
     def is_likely(setting: Setting) -> bool:
-        steps, is_telling = count_steps(setting), type(setting.value) is int and setting.value > 1
+        steps, is_distinctive = (
+            count_steps(setting),
+            type(setting.value) is int and setting.value > 1,
+        )
         return steps < len(tiers) or (
-            setting.rank < IN_CODE and (steps == len(tiers) or is_telling)
+            setting.rank < IN_CODE and (steps == len(tiers) or is_distinctive)
         )
 
-    settings = (each for each in _list_open(project) if fits(each.value) and is_likely(each))
-    return min(settings, key=rate, default=None)
+    settings = (each for each in _list_allowed(project) if fits(each.value) and is_likely(each))
+    return min(settings, key=sort_key, default=None)
 
 
 def set_argument(
@@ -91,7 +95,8 @@ def set_argument(
         return replace(file, given, write_literal(value))
     if present is _UNKNOWN:  # Only the name can tell.
         names = "|".join(map(re.escape, _list_names(given) if given else [name]))
-        origin = _find_by_name(project, file, given, names)
+        named = (each for each in _list_allowed(project) if re.fullmatch(names, each.name))
+        origin = _of_literal(file, given) if isinstance(given, ast.Constant) else next(named, None)
     else:
         origin = find_origin(project, file, given or ast.Name(name), equal_to(present), usual_names)
     if origin is None and given is None:
@@ -109,41 +114,36 @@ def find_paths(project: Project, fits: Callable[[str], bool]) -> list[Setting]:
 
     def of_word(word: str) -> Setting:
         head, equals, text = word.rpartition("=")
-        return Setting("", text, 0, lambda x: Edit(words=((word, f"{head}{equals}{x}"),)))
+        return Setting("", text, TYPED, lambda x: Edit(words=((word, f"{head}{equals}{x}"),)))
 
-    settings = [each for each in _list_open(project) if each.rank < IN_CODE and names_it(each)]
+    settings = [each for each in _list_allowed(project) if each.rank < IN_CODE and names_it(each)]
     literals = [
-        Setting("", node.value, IN_CODE, partial(write_constant, file, node))
-        for file in project.files
-        for node in find(file.tree, ast.Constant)
-        if not _is_label(file, node)
+        _of_literal(file, node)
+        for file, node in project.find(ast.Constant)
+        if not _is_name_or_fragment(file, node)
     ]
     first = [each for each in settings if each.rank == settings[0].rank]
     groups = map(of_word, project.command[1:]), first, literals
     return next(filter(None, ([*filter(names_it, each)] for each in groups)), [])
 
 
-def _find_by_name(
-    project: Project, file: SourceFile, given: ast.expr | None, names: str
-) -> Setting | None:
-    if isinstance(given, ast.Constant):
-        return Setting("", given.value, IN_CODE, partial(write_constant, file, given))
-    return next((x for x in _list_open(project) if re.fullmatch(names, x.name)), None)
+def _of_literal(file: SourceFile, node: ast.Constant) -> Setting:
+    return Setting("", node.value, IN_CODE, partial(write_constant, file, node))
 
 
-def _list_open(project: Project) -> list[Setting]:
+def _list_allowed(project: Project) -> list[Setting]:
     if project.settings is None:
         project.settings = list_settings(project)
     return [each for each in project.settings if each.place not in project.ruled_out]
 
 
 def _list_names(node: ast.expr) -> set[str]:
-    """Those that it looks up, such as `data` and `workers` of `config["data"].get("workers")`."""
+    """The names and keys in it, such as `data` and `workers` of `config["data"].get("workers")`."""
     texts = (x.value for x in find(node, ast.Constant) if isinstance(x.value, str))
     return {each.lower() for each in (*map(last_name, find(node, ast.expr)), *texts) if each}
 
 
-def _is_label(file: SourceFile, node: ast.Constant) -> bool:
+def _is_name_or_fragment(file: SourceFile, node: ast.Constant) -> bool:
     """Whether it is a key, a name or a part of a longer text, however like a path it looks."""
     parent = file.parent(node)
     if isinstance(parent, ast.Call):

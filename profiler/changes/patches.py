@@ -1,27 +1,32 @@
 """Applies an edit in memory: the new source, its diff, and the new command. No file is changed."""
 
+import base64
 import difflib
+import hashlib
 import os
 import re
 import shlex
+import string
 import textwrap
-from collections.abc import Iterable
+import zlib
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ..inside.hiding.known import MASK
-from .binary_patch import write_binary_patch
 from .commands import Command
 from .edits import NO_EDIT, Edit, Splice
 from .tree import SourceFile
 
-_CONTEXTS = (3, 2, 1)
+_CONTEXTS = (3, 2, 1)  # lines around a hunk: the most that show no hidden text
 _UNREADABLE = (
     "A plain diff would show your strings or comments, so it is shown here without them, and\n"
     "follows as a delta for git apply -p0. `trainprof report RUN --patch` prints plain diffs.\n"
 )
 _DELTA = re.compile(r"^diff --git .*?\n\n", re.MULTILINE | re.DOTALL)
-_MERGED = b" | {"  # how `add_argument` adds to `**options`
+_DICT_UNION = b" | {"  # how `add_argument` adds to `**options`
+_LINE_BYTES = 52  # This and the next two are limits of git's binary patches.
+_MOST_COPIED, _MOST_INSERTED = 0xFFFF, 0x7F
 
 
 class Hunk(NamedTuple):
@@ -43,16 +48,16 @@ def apply_to_source(edit: Edit) -> dict[SourceFile, bytes]:
 
 
 def _indent(file: SourceFile, splices: list[Splice]) -> list[Splice]:
-    """In order, with each old or new line indented once for every header that it comes under."""
+    """The splices in order, with each line indented once for every new header above it."""
 
-    def place(x: Splice) -> tuple[int, ...]:
+    def order(x: Splice) -> tuple[int, ...]:
         # At one place: new lines, then headers from the outermost in, then the old line's indent.
         return x.start, x.end, not x.text.endswith("\n"), bool(x.block_end), -x.block_end
 
     def depth(x: Splice) -> int:
         return len(x.text.lstrip("\r\n")) - len(x.text.lstrip())
 
-    ordered, step, indents = sorted(splices, key=place), file.indent_step, []
+    ordered, step, indents = sorted(splices, key=order), file.indent_step, []
     for at, header in [(at, x) for at, x in enumerate(ordered) if x.block_end]:
         for later, x in enumerate(ordered[at + 1 :], at + 1):
             if x.start < header.block_end < x.block_end:
@@ -67,7 +72,7 @@ def _indent(file: SourceFile, splices: list[Splice]) -> list[Splice]:
             )
             if header.start <= start < header.block_end and is_kept:
                 indents.append(Splice(file, start, start, step))
-    return sorted([*indents, *ordered], key=place)
+    return sorted([*indents, *ordered], key=order)
 
 
 def _apply(data: bytes, splices: list[Splice]) -> bytes:
@@ -79,15 +84,17 @@ def _apply(data: bytes, splices: list[Splice]) -> bytes:
         parts += filter(None, [data[done : splice.start]])
         is_first_argument = parts[-1:] and parts[-1].endswith(b"(")
         text = splice.text.removeprefix(", " if is_first_argument else "").encode()
-        if text.startswith(_MERGED) and parts[-1].startswith(_MERGED):  # One dictionary holds both.
-            text = parts.pop()[:-1] + b", " + text.removeprefix(_MERGED)
+        if text.startswith(_DICT_UNION) and parts[-1].startswith(
+            _DICT_UNION
+        ):  # One dictionary holds both.
+            text = parts.pop()[:-1] + b", " + text.removeprefix(_DICT_UNION)
         parts.append(text)
         done = splice.end
     return b"".join([*parts, data[done:]])
 
 
 def is_sound(edit: Edit) -> bool:
-    """Whether it sets nothing twice, and leaves every file valid."""
+    """Whether the edit sets nothing twice, and leaves every file valid."""
     named = [pair[0] for pair in (*edit.flags, *edit.words, *edit.variables)]
     try:
         for file, data in apply_to_source(edit).items():
@@ -98,7 +105,7 @@ def is_sound(edit: Edit) -> bool:
 
 
 def fit_together(edits: Iterable[Edit]) -> tuple[Edit, list[int]]:
-    """Their sum, and the positions of those left out because they clash with an earlier one."""
+    """The sum of the edits, and the positions of those that clash with an earlier one."""
     whole, clashing = NO_EDIT, []
     for position, edit in enumerate(edits):
         if is_sound(whole + edit):
@@ -122,7 +129,10 @@ def apply_to_command(edit: Edit, command: list[str]) -> list[str]:
             words[given[-1]] = f"{words[given[-1]].partition('=')[0]}={value}"
         elif value is not None:  # A flag for a boolean may stand alone.
             is_alone = "".join(words[given[-1] + 1 : given[-1] + 2]).startswith("--")
-            words[given[-1] + 1 : given[-1] + 2 - is_alone] = [value]
+            if is_alone:
+                words.insert(given[-1] + 1, value)
+            else:
+                words[given[-1] + 1 : given[-1] + 2] = [value]
     if not edit.variables:
         return words
     names = dict(edit.variables)
@@ -133,7 +143,7 @@ def apply_to_command(edit: Edit, command: list[str]) -> list[str]:
 
 
 def write_diff(edit: Edit, directory: str, hides_text: bool) -> str | None:
-    """For `git apply -p0` in `directory`. None if a file is not here as it ran."""
+    """A diff for `git apply -p0` in `directory`. None if a file has changed since the run."""
     changed = apply_to_source(edit)
     if not changed or not all(file.is_real for file in changed):
         return None
@@ -152,7 +162,7 @@ def _diff_file(file: SourceFile, new: bytes, directory: str, hides_text: bool) -
     here = Path(directory)
     top = next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
     name = _quote(os.path.relpath(file.path, top))
-    return _comment(readable) + write_binary_patch(name, file.data, new, file.hidden_texts)
+    return _comment(readable) + _write_binary_patch(name, file.data, new, file.hidden_texts)
 
 
 def make_readable(patch: str) -> str:
@@ -162,11 +172,11 @@ def make_readable(patch: str) -> str:
 
 
 def _comment(text: str) -> str:
-    return "".join(f"# {line}" for line in _split(text))
+    return "".join(f"# {line}" for line in _split_lines(text))
 
 
 def _diff(name: str, old: str, new: str, context: int) -> str:
-    lines = difflib.unified_diff(_split(old), _split(new), name, name, n=context)
+    lines = difflib.unified_diff(_split_lines(old), _split_lines(new), name, name, n=context)
     unended = "\n\\ No newline at end of file\n"
     return "".join(line if line.endswith("\n") else line + unended for line in lines)
 
@@ -213,8 +223,8 @@ def _list_lines(file: SourceFile, data: bytes) -> list[str]:
     return re.split(r"\r?\n", file.hide(data).removeprefix("\ufeff"))
 
 
-def _split(text: str) -> list[str]:
-    """At line feeds alone, as git does."""
+def _split_lines(text: str) -> list[str]:
+    """Split only at line feeds, as git does."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
@@ -223,7 +233,7 @@ def list_new_files(edit: Edit) -> dict[str, bytes | None]:
 
 
 def list_added_text(edit: Edit) -> str:
-    """All that it writes into the command or files. A whole file is set against the real one."""
+    """All the text that the edit writes. For a whole file, that is the lines that differ."""
     texts = [x.text for x in edit.splices] + [word for each in edit.arguments for word in each]
     texts += [value or "" for _, value in (*edit.flags, *edit.words, *edit.variables)]
     for path, data in edit.files:
@@ -231,3 +241,43 @@ def list_added_text(edit: Edit) -> str:
         lines = set(real.splitlines()) ^ set((data or b"").splitlines())
         texts += [each.decode(errors="replace") for each in lines]
     return " ".join(texts) + " "
+
+
+def _write_binary_patch(name: str, old: bytes, new: bytes, hidden: Collection[str]) -> str:
+    """A patch for `git apply` that copies each `hidden` text from the old file, without showing it.
+
+    The format is git's delta: https://git-scm.com/docs/gitformat-pack#_deltified_representation
+    """
+    delta = b"".join(
+        [_write_size(len(old)), _write_size(len(new)), *_list_delta_steps(old, new, hidden)]
+    )
+    packed = zlib.compress(delta)
+    chunks = (packed[at : at + _LINE_BYTES] for at in range(0, len(packed), _LINE_BYTES))
+    lengths = string.ascii_uppercase + string.ascii_lowercase
+    lines = [lengths[len(x) - 1] + base64.b85encode(x, pad=True).decode() for x in chunks]
+    head = f"diff --git {name} {name}\nindex {_name_blob(old)}..{_name_blob(new)}\n"
+    return "\n".join([f"{head}GIT binary patch\ndelta {len(delta)}", *lines, "\n"])
+
+
+def _list_delta_steps(old: bytes, new: bytes, hidden: Collection[str]) -> Iterator[bytes]:
+    texts = sorted((each.encode() for each in hidden), key=len, reverse=True)
+    for line in new.splitlines(keepends=True):
+        held = [line] if line in old else [each for each in texts if each in line]
+        parts = re.split(b"(%b)" % b"|".join(map(re.escape, held)), line) if held else [line]
+        for number, part in enumerate(parts):
+            start, most = old.find(part), _MOST_COPIED if number % 2 else _MOST_INSERTED
+            for at in range(0, len(part), most):
+                chunk = part[at : at + most]
+                if number % 2:
+                    place = (start + at).to_bytes(4, "little") + len(chunk).to_bytes(2, "little")
+                    yield b"\xbf" + place
+                else:
+                    yield bytes([len(chunk)]) + chunk
+
+
+def _write_size(size: int) -> bytes:
+    return bytes([size]) if size < 0x80 else bytes([size & 0x7F | 0x80]) + _write_size(size >> 7)
+
+
+def _name_blob(data: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()

@@ -16,13 +16,13 @@ from ..store.facts import Given
 from ..store.private import tag
 from .commands import Command
 from .config_files import ConfigFile
-from .tree import SourceFile
+from .tree import N, SourceFile, find
 
 if TYPE_CHECKING:
     from .settings import Setting
 
 Frame = tuple[str, int, str]
-_MOST_BYTES = 2**21
+_MOST_BYTES = 2**21  # A larger file is data, and is not read.
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Project:
         return self.launched.real
 
     def hide_quotes(self, text: str) -> str:
-        """For a sentence or a snippet that may quote the real files."""
+        """Mask the strings that a sentence or a snippet quotes from the real files."""
         for file in filter(None, self._opened.values()) if re.search("[\"']", text) else ():
             for each in file.hidden_texts:
                 text = text.replace(f'"{each}"', f'"{MASK}"').replace(f"'{each}'", f"'{MASK}'")
@@ -74,10 +74,20 @@ class Project:
                 return (file, calls[0]) if len(calls) == 1 else None
         return None
 
+    def find(self, kind: type[N]) -> list[tuple[SourceFile, N]]:
+        return [(file, node) for file in self.files for node in find(file.tree, kind)]
+
+    def calls(self, name: str) -> list[tuple[SourceFile, ast.Call]]:
+        return [(file, call) for file in self.files for call in file.calls(name)]
+
     def only_call(self, name: str) -> tuple[SourceFile, ast.Call] | None:
-        """For what was not recorded. Of several, none is guessed at."""
-        calls = [(file, call) for file in self.files for call in file.calls(name)]
+        """The project's only call of this name, for a call that the run did not record."""
+        calls = self.calls(name)
         return calls[0] if len(calls) == 1 else None
+
+    def methods_of(self, *classes: str) -> list[ast.FunctionDef]:
+        holders = (node for _, node in self.find(ast.ClassDef) if node.name in classes)
+        return [method for each in holders for method in find(each, ast.FunctionDef)]
 
     @property
     def takes_flags(self) -> bool:

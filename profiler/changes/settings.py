@@ -14,7 +14,7 @@ from .edits import NO_EDIT, Edit, replace, write_literal
 from .project import Project
 from .tree import SourceFile, last_name
 
-# From the place that has the last word to the one that only gives a default.
+# A setting's rank: from a word typed on the command line, which wins, to a default in the code.
 TYPED, ON_COMMAND, IN_ENVIRONMENT, IN_FILE, IN_CODE = range(5)
 
 _ASSIGNMENT = re.compile(r"((?:--?|\+{0,2})([A-Za-z_][\w.-]*))=(.*)", re.DOTALL)
@@ -34,7 +34,7 @@ class Setting(NamedTuple):
 
     @property
     def place(self) -> str:
-        return f"`{self.path}`" + f" in {self.where}" * bool(self.where)
+        return f"`{self.path}` in {self.where}" if self.where else f"`{self.path}`"
 
     def set(self, value: Any) -> Edit:
         edit = self.write(value)
@@ -42,7 +42,7 @@ class Setting(NamedTuple):
 
 
 def list_settings(project: Project) -> list[Setting]:
-    """By rank, and of the files the latest first."""
+    """Sorted by rank. Of several files, the one that was read last comes first."""
     declared = [x for x in project.given.settings if project.takes_flags or not x.words]
     known = {word.rstrip("=") for each in declared for word in each.words}
     typed = list(_list_typed(project.command[1:], known))
@@ -73,7 +73,7 @@ def write_constant(file: SourceFile, node: ast.Constant, value: Any) -> Edit:
 def _list_typed(
     words: list[str], known: set[str]
 ) -> Iterator[tuple[Setting, Callable[[str], str]]]:
-    """The words that no parser was seen to take, each with how to spell another setting so."""
+    """The command's words that no parser took, each with a function that spells another alike."""
     for word, following in zip(words, [*words[1:], "-"], strict=False):
         if found := _ASSIGNMENT.fullmatch(word):
             key, name, text, end = *found.groups(), "="

@@ -6,17 +6,17 @@ import textwrap
 from collections.abc import Collection, Iterable
 
 from .edits import NO_EDIT, Edit, copy_code, insert_after
-from .tree import Loop, SourceFile, find, list_names, list_paths, path_of
+from .tree import Loop, SourceFile, dotted_name, find, list_dotted_names, list_names
 
-# Their functions and methods do too many different things to be alike.
-_BROAD = ("", "torch", "self", "np", "os")
+# Two calls on one of these are similar only if they call the same function.
+_GENERAL_OWNERS = ("", "torch", "self", "np", "os")
 _COUNTER = r"(?i)step|iter|epoch|batch|update|idx|index|count|\b[ijkn]\b"
 
 
-def gather_alike(file: SourceFile, statements: list[ast.stmt]) -> list[ast.stmt]:
-    """With the neighbours that call the same function or object, such as `torch.save` or `plt`.
+def extend_to_similar_calls(file: SourceFile, statements: list[ast.stmt]) -> list[ast.stmt]:
+    """Add the neighbours that call the same function or object, such as `torch.save` or `plt`.
 
-    A quick call falls between the samples, and a pair of checkpoints must stay a pair.
+    The samples can miss a quick call, and a pair of checkpoints must stay a pair.
     """
     block, called = file.block_of(statements[0]), {*map(_name_called, statements)} - {None}
     first, last = block.index(statements[0]), block.index(statements[-1])
@@ -27,8 +27,8 @@ def gather_alike(file: SourceFile, statements: list[ast.stmt]) -> list[ast.stmt]
     return block[first : last + 1]
 
 
-def gather_users(file: SourceFile, statements: list[ast.stmt]) -> list[ast.stmt]:
-    """With the later statements that use their results."""
+def extend_to_readers(file: SourceFile, statements: list[ast.stmt]) -> list[ast.stmt]:
+    """Add the later statements, through the last that reads what these assign."""
     block = file.block_of(statements[0])
     later, chosen = block[block.index(statements[0]) :], statements
     for place, statement in enumerate(later[len(statements) :], len(statements) + 1):
@@ -44,35 +44,39 @@ def list_changed(
     nodes = [x for each in within for x in ast.walk(each) if x not in skipped]
     added = [x for each in within for x in file.calls("append|update", each) if x not in skipped]
     stored = [x for x in nodes if isinstance(getattr(x, "ctx", None), ast.Store)]
-    return {*map(path_of, stored + added)} - {"", "self"}
+    return {*map(dotted_name, stored + added)} - {"", "self"}
 
 
-def varies(file: SourceFile, node: ast.expr) -> bool:
+def changes_in_loop(file: SourceFile, node: ast.expr) -> bool:
     """Whether it changes as the loop goes on, as a step's number does and a rank does not."""
     loops = file.loops_around(node)
     changed = list_changed(file, loops) | {
-        path_of(x.target) for x in find(file.tree, ast.AugAssign)
+        dotted_name(x.target) for x in find(file.tree, ast.AugAssign)
     }
     # What a caller or a library counts can be told only by its name.
-    names = [x for x in list_paths(node) if "." in x or not loops]
+    names = [x for x in list_dotted_names(node) if "." in x or not loops]
     is_counter = any(re.search(_COUNTER, x.rpartition(".")[2]) for x in names)
     is_rank = re.search(r"(?i)rank|process|gpu", ast.unparse(node))
-    return not is_rank and (is_counter or not changed.isdisjoint(list_paths(node)))
+    return not is_rank and (is_counter or not changed.isdisjoint(list_dotted_names(node)))
 
 
 def list_intervals(file: SourceFile, test: ast.expr) -> list[ast.BinOp]:
     """Each `counter % interval` in it."""
-    return [x for x in find(test, ast.BinOp) if isinstance(x.op, ast.Mod) and varies(file, x.left)]
+    return [
+        x
+        for x in find(test, ast.BinOp)
+        if isinstance(x.op, ast.Mod) and changes_in_loop(file, x.left)
+    ]
 
 
 def copy_after(file: SourceFile, statements: list[ast.stmt], loop: Loop) -> Edit:
-    """Under the conditions that they had, such as `rank == 0`, less any `step % every`."""
+    """Repeat the statements after the loop, under conditions like `rank == 0` but no interval."""
     conditions: list[str] = []
     inner = statements[0]
     for outer in file.ancestors(inner):
         block = file.block_of(inner)
         earlier = [x for x in block[: block.index(inner)] if isinstance(x, ast.If)]
-        if any(find(x, ast.Continue) and not varies(file, x.test) for x in earlier):
+        if any(find(x, ast.Continue) and not changes_in_loop(file, x.test) for x in earlier):
             return NO_EDIT  # `if rank: continue` would be lost.
         if outer is loop:
             break
@@ -89,10 +93,9 @@ def copy_after(file: SourceFile, statements: list[ast.stmt], loop: Loop) -> Edit
 
 def _list_conditions(file: SourceFile, test: ast.expr) -> list[str]:
     if not list_intervals(file, test):
-        is_loose = isinstance(test, ast.BoolOp | ast.IfExp | ast.NamedExpr) or "\n" in file.text(
-            test
-        )
-        return [f"({file.text(test)})" if is_loose else file.text(test)]
+        text = file.text(test)
+        needs_brackets = isinstance(test, ast.BoolOp | ast.IfExp | ast.NamedExpr) or "\n" in text
+        return [f"({text})" if needs_brackets else text]
     # Of `a and step % 5 == 0 or b`, what remains is `a`.
     parts = test.values if isinstance(test, ast.BoolOp) else []
     if isinstance(getattr(test, "op", None), ast.Or):
@@ -106,5 +109,5 @@ def _name_called(statement: ast.stmt) -> str | None:
         return None
     name = ast.unparse(call.func)
     owner = name.rpartition(".")[0]
-    # What saves itself, such as a model, has other work too.
-    return name if owner in _BROAD or "save" in name else owner
+    # An object with a `save` method, such as a model, does other work too.
+    return name if owner in _GENERAL_OWNERS or "save" in name else owner

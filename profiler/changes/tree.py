@@ -1,6 +1,7 @@
 """One of the user's files as a syntax tree, and the questions that fixes ask of it."""
 
 import ast
+import codecs
 import itertools
 import re
 from collections.abc import Iterable, Iterator
@@ -28,7 +29,7 @@ class SourceFile:
         self.lines = data.splitlines(keepends=True)
         self.newline = "\r\n" if b"\r\n" in data else "\n"
         self._starts = [0, *itertools.accumulate(map(len, self.lines))]
-        self._starts[0] = 3 * data.startswith(b"\xef\xbb\xbf")
+        self._starts[0] = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
         self._parents = {
             child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)
         }
@@ -42,13 +43,13 @@ class SourceFile:
         return list_hidden(self.data.decode("utf-8-sig")) if self._hides_text else set()
 
     def hide(self, data: bytes) -> str:
-        """This file or an edited one, without those. What the edit itself wrote stays."""
+        """This file's data, or an edited version, with `hidden_texts` masked."""
         return hide_literals(
             data.decode(), lambda x: not self.hidden_texts.isdisjoint(split_text(x))
         )
 
     def span(self, node: Located) -> tuple[int, int]:
-        """In bytes, as `ast` counts."""
+        """The node's start and end, in bytes."""
         start = self._starts[node.lineno - 1] + node.col_offset
         return start, self._starts[last_line(node) - 1] + (node.end_col_offset or 0)
 
@@ -71,31 +72,31 @@ class SourceFile:
     def parent(self, node: ast.AST) -> ast.AST | None:
         return self._parents.get(node)
 
-    def outwards(self, node: ast.AST) -> Iterator[ast.AST]:
+    def all_ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while (parent := self.parent(node)) is not None:
             yield (node := parent)
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         """Innermost first, up to and with the function or module that holds the node."""
-        for each in self.outwards(node):
+        for each in self.all_ancestors(node):
             yield each
             if isinstance(each, Function):
                 return
 
     def scope_of(self, node: ast.AST) -> ast.AST:
-        """The function or the module."""
+        """The function that holds the node, or else the module."""
         return [node, *self.ancestors(node)][-1]
 
     def loops_around(self, node: ast.AST) -> list[Loop]:
-        """Those of its own function, innermost first."""
+        """The loops around the node in its own function, innermost first."""
         return [each for each in self.ancestors(node) if isinstance(each, Loop)]
 
     def statement_of(self, node: ast.AST) -> ast.stmt:
         return next(x for x in (node, *self.ancestors(node)) if isinstance(x, ast.stmt))
 
     def statement_at(self, line: int) -> ast.stmt | None:
-        """The innermost. On the header of a loop or a branch, it is that whole statement."""
-        found = [each for each in find(self.tree, ast.stmt) if holds(each, line)]
+        """The innermost statement. For the header of a loop or a branch, that is all of it."""
+        found = [each for each in find(self.tree, ast.stmt) if spans_line(each, line)]
         return found[-1] if found else None
 
     def block_of(self, statement: ast.stmt) -> list[ast.stmt]:
@@ -104,8 +105,8 @@ class SourceFile:
         return next(each for each in fields if isinstance(each, list) and statement in each)
 
     def calls_at(self, line: int, name: str = ".*") -> list[ast.Call]:
-        """Those that span the line, and whose function's last name matches. Outermost first."""
-        calls = [call for call in self.calls(name) if holds(call, line)]
+        """The calls that span the line and whose last name matches, outermost first."""
+        calls = [call for call in self.calls(name) if spans_line(call, line)]
         return [call for call in calls if call.lineno == line] or calls
 
     def calls(self, name: str, within: ast.AST | None = None) -> list[ast.Call]:
@@ -119,11 +120,11 @@ class SourceFile:
 
 
 def find(root: ast.AST, kind: type[N]) -> list[N]:
-    """Each before those inside it."""
+    """The nodes of this kind, each ahead of those inside it."""
     return [node for node in ast.walk(root) if isinstance(node, kind)]
 
 
-def holds(node: Located, line: int) -> bool:
+def spans_line(node: Located, line: int) -> bool:
     return node.lineno <= line <= last_line(node)
 
 
@@ -144,7 +145,7 @@ def list_names(nodes: Iterable[ast.AST], context: type[ast.expr_context]) -> set
     return {name.id for name in names if isinstance(name.ctx, context)}
 
 
-def path_of(node: ast.AST) -> str:
+def dotted_name(node: ast.AST) -> str:
     """`a.b` of `a.b`, `a.b[0].c` or `a.b.f()`. Empty if it starts with no variable."""
     text = ast.unparse(node)
     found = re.match(r"(?!\d)[\w.]*", text)
@@ -152,14 +153,14 @@ def path_of(node: ast.AST) -> str:
     return path.rpartition(".")[0] if text.startswith(f"{path}(") else path
 
 
-def list_paths(root: ast.AST) -> list[str]:
+def list_dotted_names(root: ast.AST) -> list[str]:
     """The variables in it, each with its attributes: `a.b` and `c` of `f(a.b) + c.g()`."""
     if isinstance(root, ast.Name | ast.Attribute) and re.fullmatch(r"[\w.]+", ast.unparse(root)):
         return [ast.unparse(root)]
     inner = [*ast.iter_child_nodes(root)]
     if isinstance(root, ast.Call):
         inner[:1] = [root.func.value] if isinstance(root.func, ast.Attribute) else []
-    return [path for each in inner for path in list_paths(each)]
+    return [path for each in inner for path in list_dotted_names(each)]
 
 
 def find_argument(call: ast.Call, name: str, position: int | None = None) -> ast.expr | None:
@@ -170,7 +171,7 @@ def find_argument(call: ast.Call, name: str, position: int | None = None) -> ast
     return given[position] if position is not None and position < len(given) else None
 
 
-def is_simple(statement: ast.stmt) -> bool:
-    """Whether it could run anywhere else in its function."""
+def is_movable(statement: ast.stmt) -> bool:
+    """Whether the statement has no `return`, `yield`, `break` or `continue`."""
     leaves = (ast.Return, ast.Yield, ast.YieldFrom, ast.Break, ast.Continue)
     return not any(isinstance(node, leaves) for node in ast.walk(statement))

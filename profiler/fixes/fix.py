@@ -1,7 +1,7 @@
 """What a fix is. Each module in the folders beside this file that defines `FIX` is one.
 
-The finding's text, its patch, its trial in `tune` and its follow-up in `compare` all come from the
-`Change` that the fix gives.
+A finding's text, its patch, its trial in `tune` and its follow-up in `compare` all come from the
+`Change` that the fix gives. The first line of the module's docstring describes it to users.
 """
 
 from collections.abc import Callable, Iterable
@@ -20,7 +20,8 @@ from .common.effects import Effect
 class Allowance(Enum):
     """A difference that the user is told of, and that a change's proof therefore lets through."""
 
-    VALIDATION = "validation"  # These four: it comes less often.
+    # The first four are named after a phase, whose work comes less often.
+    VALIDATION = "validation"
     CHECKPOINT = "checkpoint"
     PLOTTING = "plotting"
     LOGGING = "logging"
@@ -40,28 +41,29 @@ class Change:
     title: str
     edit: Edit = NO_EDIT
     trade_off: str | None = None
-    allows: frozenset[Allowance] = frozenset()  # the same, as its proof checks it
-    key: str = ""  # where the fix has several places: a name for this one that outlasts an edit
-    params: dict[str, Any] = field(default_factory=dict)
+    allows: frozenset[Allowance] = frozenset()  # the trade-off, in the form that the proof checks
+    key: str = ""  # tells a fix's findings apart, and stays the same when lines move
+    params: dict[str, Any] = field(default_factory=dict)  # only for the JSON: no code reads it
     action: str = ""
+    every: int = 0  # the new interval in iterations, if it makes its phase's work rarer
 
-    # What called for it. An experiment has none of these.
+    # The evidence and the gain of a finding. An experiment has none of these.
     place: Frame | None = None
     evidence: str = ""
     snippet: str = ""  # what to paste, shown where there is no edit
     effect: Effect | None = None  # on the run's costs; None where no sound prediction exists
-    stake: float = 0.0  # with no effect, the share of the run that it concerns, to rank it by
+    affected_share: float = 0.0  # of the run. It ranks a finding that has no effect.
     seconds_per_start: float | None = None
     saved_bytes: int | None = None
     excludes: tuple[str, ...] = ()  # fixes that save the same seconds in another way
     is_planned: bool = True  # False if it changes what the model learns from an iteration
-    phase: str | None = None  # where it is not always the fix's own
+    phase: str | None = None  # if it differs from the fix's phase
     explains: Callable[[Sample], bool] | None = None  # by default, the samples under `place`
 
     # How it is tried.
     skip_reason: str | None = None  # why it does not apply to this run
     warm_up_seconds: float = 0.0  # how much later training may start with it
-    # Asked of its trial: did the edit do what was meant?
+    # Whether the trial's run shows that the edit took effect.
     expects: Callable[[Case], bool] = lambda _: True
 
 
@@ -75,9 +77,7 @@ class Order(IntEnum):
 
 
 @dataclass(frozen=True)
-class Given:
-    """The findings so far."""
-
+class EarlierFindings:
     found: list[tuple["Fix", Change]]
 
     @property
@@ -85,20 +85,32 @@ class Given:
         return {fix.id for fix, _ in self.found}
 
     def explains(self, sample: Sample) -> bool:
-        """Whether one names the cause of this time. One that only eases its phase does not."""
-        causes = (each for each in self.found if sample.phase not in each[0].eases)
-        return any(_explains(fix, change, sample) for fix, change in causes)
+        """Whether a finding names the cause of the sample's time. A workaround does not."""
+        return any(_explains(fix, change, sample) for fix, change in self.found)
 
 
 def _explains(fix: "Fix", change: Change, sample: Sample) -> bool:
+    if sample.phase in fix.works_around:
+        return False
     if change.explains is not None:
         return change.explains(sample)
-    if fix.eases:
+    if fix.works_around:
         return False
-    is_loading = "data" in (sample.phase, sample.part) or is_in_loader(sample.stack)
-    return (fix.phase == "data" and is_loading) or any(
-        x[:2] == (change.place or ())[:2] for x in sample.stack
-    )
+    if fix.phase == "data" and (
+        "data" in (sample.phase, sample.part) or is_in_loader(sample.stack)
+    ):
+        return True
+    return change.place is not None and under_lines([change.place])(sample)
+
+
+def is_compute(sample: Sample) -> bool:
+    return sample.phase == "compute"
+
+
+def under_lines(frames: Iterable[Frame]) -> Callable[[Sample], bool]:
+    """For `Change.explains`: the samples whose stack passes through one of these lines."""
+    lines = {frame[:2] for frame in frames}
+    return lambda sample: any(frame[:2] in lines for frame in sample.stack)
 
 
 @dataclass(frozen=True)
@@ -109,8 +121,8 @@ class Fix:
     detect: Callable[[Case], Iterable[Change]] = lambda _: ()
     experiment: Callable[[Case], Change | None] = lambda _: None  # asked if nothing was detected
     # In place of `detect`, for a general search, which leaves alone what other fixes explain.
-    detect_rest: Callable[[Case, Given], Iterable[Change]] | None = None
-    eases: tuple[str, ...] = ()  # phases that it shortens without touching the cause of their cost
+    detect_rest: Callable[[Case, EarlierFindings], Iterable[Change]] | None = None
+    works_around: tuple[str, ...] = ()  # phases that it shortens without curing their cause
     alters_numbers: bool = False  # `tune` then tries it only on request
     is_harmless: bool = False  # By its nature it cannot change results, so it needs no proof.
     order: Order = Order.REMOVES_WORK

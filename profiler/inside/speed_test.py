@@ -16,10 +16,11 @@ from collections.abc import Callable
 from typing import Any
 
 _TYPES = {"fp32": "float32", "fp64": "float64", "bf16": "bfloat16", "fp16": "float16"}
-_SECONDS_EACH = 0.06
+_SIZES = (64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 8192)
+_SECONDS_EACH = 0.06  # for which one call is repeated
 _LONG_ENOUGH_SECONDS = 0.004  # Brief calls can slip between other processes' turns.
-_RETIMING_SECONDS = 4.0
-_MOST_ELEMENTS = 2**27
+_RETIMING_SECONDS = 4.0  # for all the slow operators together
+_MOST_ELEMENTS = 2**27  # of a made-up input
 _STREAMED_BYTES = 2**26  # each of two arrays: more than most caches hold
 
 
@@ -46,12 +47,14 @@ def measure_peak(torch: Any) -> dict[str, Any]:
     rates = {}
     for precision, name in _TYPES.items():
         # Products and convolutions go to different libraries, and either may be the faster.
-        found = [_climb(make, torch, getattr(torch, name)) for make in (_multiply, _convolve)]
+        found = [
+            _measure_rate(make, torch, getattr(torch, name)) for make in (_multiply, _convolve)
+        ]
         if max(found):
             rates[precision] = max(found)
     if torch.get_default_device().type == "cuda":
         torch.backends.cuda.matmul.allow_tf32 = True
-        rates["tf32"] = _climb(_multiply, torch, torch.float32)
+        rates["tf32"] = _measure_rate(_multiply, torch, torch.float32)
     source, target = torch.ones(2, _STREAMED_BYTES // 4)
     return {
         "threads": torch.get_num_threads(),
@@ -60,12 +63,17 @@ def measure_peak(torch: Any) -> dict[str, Any]:
     }
 
 
-def _climb(make: Callable[..., tuple[Callable[[], object], int]], torch: Any, dtype: Any) -> float:
+def _measure_rate(
+    make: Callable[..., tuple[Callable[[], object], int]], torch: Any, dtype: Any
+) -> float:
     """The rate at the first size that takes long enough, which suits any processor."""
     try:
-        for size in (64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 8192):
+        for size in _SIZES:
             call, flops = make(torch, dtype, size)
-            if time_best(call, 0) > _LONG_ENOUGH_SECONDS and time_best(call, 0.02) > 0.002:
+            if (
+                time_best(call, 0) > _LONG_ENOUGH_SECONDS
+                and time_best(call, 0.02) > _LONG_ENOUGH_SECONDS / 2
+            ):
                 break
         return flops / time_best(call, _SECONDS_EACH * (4 if dtype == torch.float32 else 1))
     except RuntimeError:  # This torch lacks the precision.
@@ -87,7 +95,7 @@ def _convolve(torch: Any, dtype: Any, size: int) -> tuple[Callable[[], object], 
 
 
 def retime(torch: Any, call: dict[str, Any]) -> dict[str, float]:
-    """Seconds on fresh inputs, as they were and with each change. They take turns, to be fair."""
+    """The call's seconds on fresh inputs, as they were and with each change, timed in turn."""
     operator = getattr(torch.ops.aten, call["name"].removeprefix("aten::")).default
     names = [argument.name for argument in operator._schema.arguments]
     calls = {}
@@ -95,7 +103,7 @@ def retime(torch: Any, call: dict[str, Any]) -> dict[str, float]:
         inputs = _make_inputs(torch, call["inputs"], change)
         calls[change] = functools.partial(operator, **dict(zip(names, inputs, strict=False)))
     seconds = {change: time_best(each, 0.005) for change, each in calls.items()}
-    for _ in range(3 if sum(seconds.values()) < 0.05 else 0):
+    for _ in range(3 if sum(seconds.values()) < 0.05 else 0):  # Quick calls get more rounds.
         seconds = {change: min(seconds[change], time_best(calls[change], 0)) for change in calls}
     return seconds
 
@@ -115,7 +123,7 @@ def _make_inputs(torch: Any, inputs: list[dict[str, Any]], change: str) -> list[
         # An expanded tensor cannot be filled.
         strides = each["strides"] if all(each["strides"] or [0]) else None
         tensor = torch.empty_strided(dims, strides or torch.empty(dims).stride(), dtype=dtype)
-        tensor.uniform_(0.5, 1) if dtype.is_floating_point else tensor.zero_()
+        tensor = tensor.uniform_(0.5, 1) if dtype.is_floating_point else tensor.zero_()
         if change == "channels-last" and len(dims) == 4:
             tensor = tensor.to(memory_format=torch.channels_last)
         made.append(tensor)

@@ -9,8 +9,8 @@ from trainprof.profiler.changes import edits
 from trainprof.profiler.changes.patches import fit_together, is_sound
 from trainprof.profiler.changes.statements import (
     copy_after,
-    gather_alike,
-    gather_users,
+    extend_to_readers,
+    extend_to_similar_calls,
     list_intervals,
 )
 from trainprof.profiler.changes.tree import SourceFile
@@ -170,8 +170,8 @@ def test_neighbours_that_do_the_same_work_are_gathered():
     file = parse("torch.seed()\ntorch.save(a)\ntorch.save(b)\nplt.clf()\nplt.plot()\nplt.pause()\n")
     body = file.tree.body
 
-    assert gather_alike(file, [body[2]]) == body[1:3]
-    assert gather_alike(file, [body[4]]) == body[3:]
+    assert extend_to_similar_calls(file, [body[2]]) == body[1:3]
+    assert extend_to_similar_calls(file, [body[4]]) == body[3:]
 
 
 @pytest.mark.parametrize(
@@ -184,7 +184,7 @@ def test_neighbours_that_do_the_same_work_are_gathered():
 )
 def test_a_result_is_gathered_with_the_lines_that_use_it(rest, count):
     file = parse(f"best = 0\nfor i in x:\n  score = f()\n{rest}")
-    assert len(gather_users(file, find_statements(file, "f"))) == count
+    assert len(extend_to_readers(file, find_statements(file, "f"))) == count
 
 
 @pytest.mark.parametrize("text", ['a"); b("', "it's", "a\nb", "c:\\new", "{x}", "données 🌼"])

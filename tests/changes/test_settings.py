@@ -10,7 +10,7 @@ import pytest
 from changes.projects import make_project
 
 from trainprof.profiler.changes.commands import Command
-from trainprof.profiler.changes.origins import find_named, find_paths, set_argument, turn
+from trainprof.profiler.changes.origins import find_named, find_paths, flip_switch, set_argument
 from trainprof.profiler.changes.patches import (
     apply_to_command,
     apply_to_source,
@@ -115,7 +115,7 @@ main(standalone_mode=False)
 """
     project, file = watch(code)
     assert follow(project, edit_workers(project, file)) == (["--jobs", "6"], {})
-    assert follow(project, turn(project, "compile", False)) == (["--no-compile"], {})
+    assert follow(project, flip_switch(project, "compile", False)) == (["--no-compile"], {})
 
 
 def test_a_variable_of_the_environment_is_set_ahead_of_the_command(monkeypatch):
@@ -212,8 +212,8 @@ def test_the_projects_own_switches_are_turned():
         "p.parse_args()\n"
     )
     project, _ = watch(code, "--amp")
-    edit = turn(project, "channels_last", True) + turn(project, "torchcompile", True)
-    edit += turn(project, "checkpointing", False) + turn(project, "amp", True)
+    edit = flip_switch(project, "channels_last", True) + flip_switch(project, "torchcompile", True)
+    edit += flip_switch(project, "checkpointing", False) + flip_switch(project, "amp", True)
     words = ["--amp", "--channels-last", "--torchcompile", "--checkpointing", "False"]
     assert follow(project, edit) == (words, {})
 

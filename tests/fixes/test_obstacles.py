@@ -8,8 +8,8 @@ import pytest
 from changes.projects import make_project
 
 from trainprof.profiler.changes.tree import find
-from trainprof.profiler.fixes.common.frameworks import find_follower
 from trainprof.profiler.fixes.periodic.obstacles import find_obstacle
+from trainprof.profiler.fixes.periodic.validate_less import find_early_stopping
 
 SCRIPT = """\
 import os, shutil, sys, torch
@@ -153,5 +153,5 @@ class Trainer:
 )
 def test_a_framework_may_count_validations(tmp_path, made):
     project, _ = make_project(tmp_path, f"import lightning\nhelper = {made}()\n")
-    obstacle = find_follower(SimpleNamespace(project=project, framework="lightning"))
+    obstacle = find_early_stopping(SimpleNamespace(project=project, framework="lightning"))
     assert (obstacle and obstacle.line) == (2 if made else None)

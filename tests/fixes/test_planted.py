@@ -10,8 +10,6 @@ from helpers import execute
 
 from trainprof.profiler import load_report
 from trainprof.profiler.analysis.memory.footprints import storage_read_bytes
-from trainprof.profiler.fixes.fix import Fix
-from trainprof.profiler.fixes.registry import list_fixes
 from trainprof.profiler.workflows import analyse_folder
 
 pytestmark = pytest.mark.xdist_group("advice-scenes")
@@ -90,12 +88,6 @@ def test_no_plan_promises_less_than_one_of_its_fixes(reports):
         planned = [find(report, each) for each in report.plan.findings] if report.plan else []
         gains = [each.speedup.value for each in planned if each.speedup]
         assert all(report.plan.speedup.value >= gain for gain in gains), name
-
-
-def test_every_finding_is_documented():
-    text = (Path(__file__).parents[2] / "docs" / "findings.md").read_text()
-    names = [name for name, fix in list_fixes().items() if fix.detect is not Fix.detect]
-    assert [name for name in names if f"`{name}`" not in text] == []
 
 
 def test_a_healthy_run_is_told_what_its_compute_consists_of(reports):

@@ -7,7 +7,7 @@ import pytest
 
 from trainprof.profiler.analysis.assemble import analyse
 from trainprof.profiler.analysis.timeline.labels import WAIT, Label
-from trainprof.profiler.fixes.common.effects import Estimate, chain, keep
+from trainprof.profiler.fixes.common.effects import Estimate, chain, keep_share
 from trainprof.profiler.fixes.fix import Change, Fix, Order
 from trainprof.profiler.fixes.plan import advise
 from trainprof.profiler.fixes.registry import list_fixes
@@ -165,7 +165,10 @@ def test_findings_are_ranked_by_gain_and_planned_together(make_report):
 def test_no_second_is_saved_twice():
     loading = Label("validation", "data")
     both = chain(
-        [keep({"validation": Estimate.exactly(0.2)}), keep({loading: Estimate.exactly(0.5)})]
+        [
+            keep_share({"validation": Estimate.exactly(0.2)}),
+            keep_share({loading: Estimate.exactly(0.5)}),
+        ]
     )
     assert both({loading: 10.0}, "likely") == {loading: pytest.approx(1.0)}
 
@@ -218,7 +221,7 @@ def test_a_fix_that_loses_after_the_others_is_not_planned(make_report, monkeypat
     def hide_at_a_price(costs, _):
         return {**costs, WAIT: 1.0}
 
-    register("lighten", keep({WAIT: Estimate.exactly(0.1)}), Order.REMOVES_WORK)
+    register("lighten", keep_share({WAIT: Estimate.exactly(0.1)}), Order.REMOVES_WORK)
     register("hide", hide_at_a_price, Order.HIDES_WORK)
     report = make_report(load_ms=50)
 

@@ -1,7 +1,7 @@
 """The analysed run as the fixes see it. Each figure is worked out when first asked for."""
 
 import ast
-from collections import defaultdict
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,25 +25,26 @@ from ...analysis.timeline.recurrence import Recurrence
 from ...analysis.waste.pricing import Audited, read_audits
 from ...changes.commands import Command
 from ...changes.project import Project
-from ...changes.tree import Loop, SourceFile, holds
+from ...changes.tree import Loop, SourceFile, spans_line
 from ...inside.protocol import PERIODIC_STACK, Stack
-from ...store.facts import Call, convert_fact
+from ...store.facts import Call, ModuleCalls, convert_fact
 from ...store.folder import read_hashes
 from ...store.notes import read_given
 from ...store.records import Fact, Site
 from ...traces import find_peaks
-from .effects import Costs, sum_phase
+from .effects import Costs, sum_by_key, sum_phase
 from .loaders import LoaderUse, find_loaders
+from .operator_kinds import name_family
 
 T = TypeVar("T")
 
 OWN_TRAINER = "trainprof"
 
-_MOST_CALLERS = 4
+_MOST_CALLERS = 4  # that a sentence lists
 
 
 class TimedStack(NamedTuple):
-    """Where the loop was at one instant. These cover the whole run, but thinly."""
+    """Where the loop was at one instant. These are sampled rarely, but over the whole run."""
 
     iteration: int
     label: Label
@@ -68,7 +69,7 @@ class Case:
 
     @property
     def job_iterations(self) -> int:
-        """Those that the record stands for. The costs are always those of `iterations`."""
+        """The length of the job that a rehearsal stands for. `costs` cover only `iterations`."""
         return self.measured.rehearsed.iterations if self.measured.rehearsed else self.iterations
 
     @cached_property
@@ -79,8 +80,10 @@ class Case:
     def seconds(self) -> float:
         return sum(self.costs.values())
 
-    def share(self, phase: str) -> float:
-        return sum_phase(self.costs, phase) / self.seconds
+    def share(self, of: str | Label) -> float:
+        """The share of the run that a phase, or one part of a phase, takes."""
+        seconds = sum_phase(self.costs, of) if isinstance(of, str) else self.costs.get(of, 0.0)
+        return seconds / self.seconds
 
     def phase_seconds(self, phase: str) -> NDArray[np.float64]:
         """One entry for each iteration."""
@@ -94,16 +97,20 @@ class Case:
         return self.analysis.costs.recurring[phase]
 
     def period_of(self, phase: str) -> int:
-        """In iterations; 0 if it was not seen."""
+        """The iterations between two occurrences of the phase. 0 if it does not recur."""
         found = self.recurrence(phase)
         return found.every if found.iterations and not found.is_final else 0
 
     @property
     def total_iterations(self) -> int | None:
-        """Of the whole job, where that is known."""
+        """The length of the whole job, if that is known."""
         if self.measured.has_finished:
             return self.iterations
         return self.report.forecast.total_iterations if self.report.forecast else None
+
+    @property
+    def training_batches(self) -> int:
+        return int(self.measured.timeline.batches.sum())
 
     @cached_property
     def accumulated_batches(self) -> int:
@@ -113,9 +120,9 @@ class Case:
     @cached_property
     def epoch_iterations(self) -> int | None:
         batches = self.training_loader and self.training_loader.settings.batches
-        return -(-batches // self.accumulated_batches) if batches else None
+        return math.ceil(batches / self.accumulated_batches) if batches else None
 
-    def count_epochs(self, phase: str, every: int) -> int | None:
+    def interval_in_epochs(self, phase: str, every: int) -> int | None:
         """`every` in epochs, if the phase comes at the ends of epochs now."""
         epoch = self.epoch_iterations
         return every // epoch if epoch and self.recurrence(phase).every % epoch == 0 else None
@@ -148,9 +155,8 @@ class Case:
     def device_type(self) -> str:
         """Such as cuda or mps."""
         kinds = (each.partition(":")[0] for each in self.report.environment.devices)
-        return next(
-            (each for each in kinds if each != "cpu"), "cuda" if self.is_on_device else "cpu"
-        )
+        default = "cuda" if self.is_on_device else "cpu"
+        return next((each for each in kinds if each != "cpu"), default)
 
     @property
     def has_bfloat16(self) -> bool:
@@ -165,9 +171,7 @@ class Case:
 
     @cached_property
     def has_convolutions(self) -> bool:
-        return any(
-            "conv" in each.name.replace("convert", "") for each in self.report.operators or []
-        )
+        return any(name_family(x.name) == "convolution" for x in self.report.operators or [])
 
     @cached_property
     def loaders(self) -> list[LoaderUse]:
@@ -188,7 +192,7 @@ class Case:
 
     @cached_property
     def cores(self) -> float | None:
-        """Those that the job may use on this machine."""
+        """The cores that the job may use on this machine."""
         limits = self.usage.limits
         return limits.cores if limits else self.measured.process.launch.machine.cores
 
@@ -204,6 +208,19 @@ class Case:
     @cached_property
     def audited(self) -> Audited:
         return read_audits(self.measured)
+
+    @property
+    def input_shapes(self) -> list[tuple[int, list[int], int]]:
+        """Rows of an iteration, its input's shape, and the graphs compiled so far."""
+        facts = self.all_facts("shapes", list[tuple[int, list[int], int]])
+        return [row for rows in facts for row in rows]
+
+    @cached_property
+    def module_callers(self) -> dict[str, Frame | None]:
+        """The user's line that calls each module, by the module's name."""
+        noted = self.fact("modules", ModuleCalls)
+        pairs = zip(noted.modules, noted.lines, strict=False) if noted else ()
+        return {module[0]: line for module, line in pairs}
 
     def samples(self, phase: str) -> list[Sample]:
         return [sample for sample in self.measured.sampled.loop if sample.phase == phase]
@@ -221,37 +238,32 @@ class Case:
         """The innermost of the user's lines."""
         return self.measured.code.user_frame(stack or ())
 
-    def place(self, site: int) -> Stack:
+    def stack_at_site(self, site: int) -> Stack:
         """Where a loader was first opened, a model first called, or garbage collected."""
         return self.fact(f"place:{site}", Stack) or ()
 
     def hottest_frame(self, samples: Iterable[Sample]) -> Frame | None:
-        seconds: dict[Frame, float] = {}
-        for sample in samples:
-            if frame := self.measured.code.user_frame(sample.stack):
-                seconds[frame] = seconds.get(frame, 0.0) + sample.seconds
-        return max(seconds, key=seconds.__getitem__, default=None)
+        lines = sum_by_key((self.user_frame(each.stack), each.seconds) for each in samples)
+        return next(filter(None, lines), None)
+
+    @property
+    def hottest_compute_line(self) -> Frame | None:
+        return self.hottest_frame(self.samples("compute"))
 
     def hottest_call(self, samples: Iterable[Sample], name: str) -> Frame | None:
         """The hottest of the user's lines that make a call of this name themselves."""
-        return self.hottest_frame(
-            sample
-            for sample in samples
-            if (frame := self.user_frame(sample.stack))
-            and (file := self.project.open(frame[0]))
-            and file.calls_at(frame[1], name)
-        )
+        for frame in sum_by_key((self.user_frame(each.stack), each.seconds) for each in samples):
+            if frame and (file := self.project.open(frame[0])) and file.calls_at(frame[1], name):
+                return frame
+        return None
 
     def stack_of(self, phase: str) -> Stack:
-        """The user's frames of a stack under the loop's line that sets off most of a phase."""
+        """The user's frames of the phase's main stack, under the loop's line that costs most."""
         weighed = [(sample.stack, sample.seconds) for sample in self.samples(phase)]
         weighed = weighed or [(stack, 1.0) for stack in self._stacks_outside_window(phase)]
-        lines: dict[Frame | None, dict[Stack, float]] = defaultdict(lambda: defaultdict(float))
-        for stack, weight in weighed:
-            if own := self.user_frames(stack):
-                lines[self.line_in_loop(own)][own] += weight
-        heaviest = max(lines.values(), key=lambda each: sum(each.values()), default={})
-        return max(heaviest, key=lambda each: heaviest[each], default=())
+        stacks = sum_by_key((own, x) for stack, x in weighed if (own := self.user_frames(stack)))
+        line = next(iter(sum_by_key((self.line_in_loop(x), stacks[x]) for x in stacks)), None)
+        return next((each for each in stacks if self.line_in_loop(each) == line), ())
 
     def user_frames(self, stack: Stack) -> Stack:
         return tuple(frame for frame in stack if self.measured.code.is_users(frame[0]))
@@ -262,21 +274,25 @@ class Case:
         return " > ".join(lines[-_MOST_CALLERS - 1 : -1])
 
     def line_in_loop(self, stack: Stack) -> Frame | None:
-        """The user's line at which the stack leaves the way to the backward pass."""
+        """The user's outermost line in the stack that does not lead to the backward pass."""
         own = self.user_frames(stack)
-        return next((frame for frame in own if not self.trains_on(frame)), self.user_frame(own))
+        return next(
+            (frame for frame in own if not self.leads_to_backward(frame)), self.user_frame(own)
+        )
 
     @cached_property
     def backward_stack(self) -> Stack:
         sampled = (each.stack for each in self.samples("compute") if each.part == "backward")
         return self.user_frames(self.fact("backward", Stack) or next(sampled, ()))
 
-    def trains_on(self, frame: Frame) -> bool:
+    def leads_to_backward(self, frame: Frame) -> bool:
         """Whether the backward pass is reached through this line, as through a library's `fit`."""
         return any(frame[:2] == each[:2] for each in self.backward_stack)
 
-    def holds_training(self, file: SourceFile, loop: Loop) -> bool:
-        return any(path == file.path and holds(loop, line) for path, line, _ in self.backward_stack)
+    def contains_backward(self, file: SourceFile, loop: Loop) -> bool:
+        return any(
+            path == file.path and spans_line(loop, line) for path, line, _ in self.backward_stack
+        )
 
     @cached_property
     def project(self) -> Project:
@@ -298,12 +314,12 @@ class Case:
     def find_call(
         self, name: str, spelling: str | None = None
     ) -> tuple[SourceFile, ast.Call] | None:
-        """The last such call that the user's own line makes itself, and not through a library."""
+        """The last recorded call of `name` that the user's own line makes, and not a library."""
         found = (self.project.call_in((x.frame,), spelling or name) for x in self.calls_of(name))
         return next(filter(None, reversed(list(found))), None)
 
-    def find_start(self, name: str) -> tuple[SourceFile, ast.Call] | None:
-        """The user's call, such as `fit`, by which a framework's loop is reached."""
+    def find_training_call(self, name: str) -> tuple[SourceFile, ast.Call] | None:
+        """The user's call of this name, such as `fit`, that leads to the backward pass."""
         found = (self.project.call_in((frame,), name) for frame in reversed(self.backward_stack))
         return next(filter(None, found), None)
 
@@ -323,9 +339,8 @@ class Case:
         growth = footprint.growth_bytes_per_iteration if footprint else None
         if growth is None or growth < 1:
             return "", None
-        return f" Memory grows by {units.size(growth)} an iteration.", round(
-            growth * self.iterations
-        )
+        sentence = f" Memory grows by {units.size(growth)} an iteration."
+        return sentence, round(growth * self.iterations)
 
     def locate(self, frame: Frame | None) -> str | None:
         return frame and self.measured.code.where(frame)
@@ -339,5 +354,7 @@ class Case:
         ]
         for label in timeline.labels:
             if label.phase == phase:
-                stacks += [self.place(site.code) for site in timeline.sites_labelled(label, sites)]
+                stacks += [
+                    self.stack_at_site(site.code) for site in timeline.sites_labelled(label, sites)
+                ]
         return stacks

@@ -1,16 +1,19 @@
 """What a fix does to a run's costs. Effects apply in turn, so no second is saved twice."""
 
-from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, NamedTuple, TypeVar
 
+from ...analysis.samples.placement import Sample
 from ...analysis.timeline.labels import Label
 
+K = TypeVar("K")
 Costs = Mapping[Label, float]  # seconds over the whole run
 Outlook = Literal["likely", "worst", "best"]
 Effect = Callable[[Costs, Outlook], Costs]
 
-# The parts of compute that grow with the batch.
-PASSES = ("to device", "forward", "loss and the rest", "backward")
+FORWARD = Label("compute", "forward")
+BACKWARD = Label("compute", "backward")
 
 
 class Estimate(NamedTuple):
@@ -27,10 +30,13 @@ class Estimate(NamedTuple):
     def at(self, outlook: Outlook) -> float:
         return self[self._fields.index(outlook)]
 
+    def map(self, function: Callable[[float], float]) -> "Estimate":
+        return Estimate(*map(function, self))
 
-def keep(shares: Mapping[Label, Estimate] | Mapping[str, Estimate]) -> Effect:
+
+def keep_share(shares: Mapping[Label, Estimate] | Mapping[str, Estimate]) -> Effect:
     """Leave only this share of each label's time, or of each whole phase's if named by a string."""
-    table: dict[Label | str, Estimate] = {key: share for key, share in shares.items()}  # noqa: C416
+    table: Mapping[Any, Estimate] = shares
 
     def effect(costs: Costs, outlook: Outlook) -> Costs:
         def kept(label: Label) -> float:
@@ -42,15 +48,10 @@ def keep(shares: Mapping[Label, Estimate] | Mapping[str, Estimate]) -> Effect:
     return effect
 
 
-def save(costs: Costs, seconds: Mapping[Label, Estimate]) -> Effect:
+def save_seconds(costs: Costs, seconds: Mapping[Label, Estimate]) -> Effect:
     """Save these seconds of today's costs, or the same share of whatever other fixes leave."""
-    return keep(
-        {
-            label: Estimate(*(1 - each / costs[label] for each in saved))
-            for label, saved in seconds.items()
-            if costs.get(label)
-        }
-    )
+    labels = (label for label in seconds if costs.get(label))
+    return keep_share({x: Estimate(*(1 - each / costs[x] for each in seconds[x])) for x in labels})
 
 
 def chain(effects: list[Effect]) -> Effect:
@@ -64,3 +65,15 @@ def chain(effects: list[Effect]) -> Effect:
 
 def sum_phase(costs: Costs, phase: str) -> float:
     return sum(seconds for label, seconds in costs.items() if label.phase == phase)
+
+
+def sum_seconds(samples: Iterable[Sample]) -> float:
+    return sum(sample.seconds for sample in samples)
+
+
+def sum_by_key(rows: Iterable[tuple[K, float]]) -> dict[K, float]:
+    """The sum of each key's values, the largest first."""
+    sums: dict[K, float] = defaultdict(float)
+    for key, value in rows:
+        sums[key] += value
+    return dict(sorted(sums.items(), key=lambda row: -row[1]))

@@ -25,7 +25,6 @@ FAMILIES = [
         ("gradient accumulation", r"AccumulateGrad"),
     )
 ]
-ORDINARY_FAMILIES = ("losses and softmax", "dropout", "activations", "normalisation")
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Large tensors whose memory is mapped afresh each time, and so faults in page by page."""
+"""Large tensors get fresh memory from the system in every iteration, which costs page faults."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,20 +8,23 @@ from ...analysis.resource_use import window_ns
 from ...analysis.timeline.labels import WORKER_START
 from ...changes.edits import Edit
 from ..common.case import Case
-from ..common.effects import Estimate, keep
+from ..common.effects import Estimate, keep_share
 from ..fix import Change, Fix
 
-_VARIABLES = (("MALLOC_MMAP_MAX_", "0"), ("MALLOC_TRIM_THRESHOLD_", str(2**34)))
-_EDIT = Edit(variables=_VARIABLES)
+_EDIT = Edit(variables=(("MALLOC_MMAP_MAX_", "0"), ("MALLOC_TRIM_THRESHOLD_", str(2**34))))
 _SET_BY_USER = ("MALLOC_MMAP_", "MALLOC_TRIM_", "LD_PRELOAD", "GLIBC_TUNABLES")
 _TRADE_OFF = "Freed memory stays with the process, so its peak may rise."
-_LEAST_KERNEL, _LEAST_TRIED = 0.12, 0.03  # of the CPU time
+# The kernel's share of the CPU time, for a finding and for an experiment.
+_LEAST_KERNEL, _LEAST_TRIED = 0.12, 0.03
+_LEAST_COMPUTE = 0.5  # of the run
+_MOST_WORKER_START = 0.05  # of the window. After a fork, the first write to each page faults too.
 _PAGE_BYTES = 4096
-_LAST_ITERATIONS = 15
+_LAST_ITERATIONS = 15  # in which the faults must still go on
 # If a fault took longer than this, the kernel would be busy with something else.
 _MOST_FAULT_SECONDS = 20e-6
-# Of the kernel's share of the CPU time. Reused memory is warm in the caches too.
+# The time saved, as a multiple of the kernel's. Reused memory is warm in the caches too.
 _SAVED = Estimate(0.95, 0.5, 1.25)
+_MOST_SHARE_OF_COMPUTE = 0.75  # so that even the best case leaves some compute
 
 
 class _Faults(NamedTuple):
@@ -35,17 +38,16 @@ def detect(case: Case) -> Iterator[Change]:
         return
     lines = case.analysis.compute.lines
     heaviest = max(lines, key=lambda line: _count_lost_seconds(lines[line]), default=None)
-    share = min(0.75, faults.kernel_share / case.share("compute"))
+    share = min(_MOST_SHARE_OF_COMPUTE, faults.kernel_share / case.share("compute"))
     yield Change(
         title="Memory for large tensors is mapped afresh in every iteration",
-        place=heaviest or case.hottest_frame(case.samples("compute")),
+        place=heaviest or case.hottest_compute_line,
         evidence=f"The kernel takes {faults.kernel_share:.0%} of the CPU time, with "
         f"{faults.per_iteration:,.0f} page faults an iteration: what is freed goes back to the "
         "system, which clears it again for the next tensor.",
         action="Have glibc's allocator keep the memory.",
-        snippet="",
         trade_off=_TRADE_OFF,
-        effect=keep({"compute": Estimate(*(1 - share * each for each in _SAVED))}),
+        effect=keep_share({"compute": _SAVED.map(lambda each: 1 - share * each)}),
         edit=_EDIT,
     )
 
@@ -70,11 +72,11 @@ def _measure_faults(case: Case) -> _Faults | None:
         case.usage.rise(field, *window_ns(case.measured))
         for field in ("page_faults", "system_seconds", "cpu_seconds", "peak_bytes")
     )
-    if not (faults and kernel and cpu and case.load) or case.share("compute") < 0.5:
+    if not (faults and kernel and cpu and case.load) or case.share("compute") < _LEAST_COMPUTE:
         return None
-    # After a fork, the first write to each page faults too.
-    is_forking = window.phases["data"].parts.get(WORKER_START.part, 0.0) > 0.05 * window.seconds
-    if is_forking or (grown or 0) > faults * _PAGE_BYTES / 4:
+    starting = window.phases["data"].parts.get(WORKER_START.part, 0.0)
+    is_new_memory = (grown or 0) > faults * _PAGE_BYTES / 4
+    if is_new_memory or starting > _MOST_WORKER_START * window.seconds:
         return None
     per_iteration = faults / window.iterations
     if _have_faults_ended(case, per_iteration):
@@ -101,6 +103,6 @@ FIX = Fix(
     "compute",
     detect,
     experiment,
-    eases=("compute", "other"),
+    works_around=("compute", "other"),
     is_harmless=True,
 )

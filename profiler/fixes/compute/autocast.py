@@ -1,8 +1,8 @@
-"""The forward pass in 16 bits."""
+"""The forward pass may be faster in 16 bits."""
 
 import math
 
-from ...changes.origins import find_named, turn
+from ...changes.origins import equal_to, find_named, flip_switch
 from ...store.rates import read_rates
 from ..common import frameworks
 from ..common.case import Case
@@ -17,37 +17,36 @@ with torch.autocast("{device}", torch.float16):
 scaler.scale(loss).backward()
 scaler.step(optimizer)  # If you clip gradients, call scaler.unscale_(optimizer) before that.
 scaler.update()"""
+TRADE_OFF = "The numbers change, so check that the model still converges."
 
 
 def experiment(case: Case) -> Change:
-    trade_off = "The numbers change, so check that the model still converges."
     rates = None if case.is_on_device else read_rates(case.measured.process.stem.parent)
     peaks = rates.peak.flops_per_second if rates else {}
     is_slower = peaks.get("bf16", math.inf) < peaks.get("fp32", 0.0)
     return Change(
         title=f"autocast to {'bfloat16' if case.has_bfloat16 else 'float16'}",
         edit=use_16_bits(case).edit,
-        trade_off=trade_off,
+        trade_off=TRADE_OFF,
         allows=frozenset({Allowance.PRECISION}),
         skip_reason="this processor is slower in bfloat16" if is_slower else None,
     )
 
 
-def use_16_bits(case: Case) -> frameworks.Setting:
+def use_16_bits(case: Case) -> frameworks.Suggestion:
     if not case.has_bfloat16:
-        own = turn(case.project, r"(use_)?(amp|fp16)", True)
-        plain = frameworks.Setting(FLOAT16.format(device=case.device_type), own)
-        return frameworks.switch(case, "float16") or plain
+        own = flip_switch(case.project, r"(use_)?(amp|fp16)", True)
+        plain = frameworks.Suggestion(FLOAT16.format(device=case.device_type), own)
+        return frameworks.turn_on(case, "float16") or plain
     header = f'with torch.autocast("{case.device_type}", torch.bfloat16):'
     snippet = f"{header}\n    loss = loss_fn(model(x), y)"
-    if setting := frameworks.switch(case, "bfloat16"):
-        return setting
-    own = turn(case.project, r"(use_)?(amp|bf16|autocast|mixed_precision)", True)
-    if own and (
-        kind := find_named(case.project, r"(amp|autocast)_dtype", lambda x: x == "float16")
-    ):
+    if suggestion := frameworks.turn_on(case, "bfloat16"):
+        return suggestion
+    own = flip_switch(case.project, r"(use_)?(amp|bf16|autocast|mixed_precision)", True)
+    kind = find_named(case.project, r"(amp|autocast)_dtype", equal_to("float16"))
+    if own and kind:
         own += kind.set("bfloat16")
-    return frameworks.Setting(snippet, own or wrap_forward(case, header))
+    return frameworks.Suggestion(snippet, own or wrap_forward(case, header))
 
 
 FIX = Fix("autocast", "autocast", "compute", experiment=experiment, alters_numbers=True)

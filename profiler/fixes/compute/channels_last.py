@@ -1,10 +1,9 @@
-"""Convolutions on weights and activations whose channels lie last in memory."""
+"""Convolutions may be faster if the channels lie last in memory."""
 
 import ast
 
 from ...changes.edits import Edit
-from ...changes.origins import turn
-from ...changes.tree import find
+from ...changes.origins import flip_switch
 from ..common.case import Case
 from ..common.loop import insert_before_training
 from ..fix import Change, Fix
@@ -20,13 +19,13 @@ def experiment(case: Case) -> Change:
 
 
 def use_channels_last(case: Case) -> Edit:
-    functions = (x for file in case.project.files for x in find(file.tree, ast.FunctionDef))
-    # A module's own `to` seldom expects a memory format.
-    call = (
-        "torch.nn.Module.to({model}, " if any(x.name == "to" for x in functions) else "{model}.to("
+    code = "{model}.to(memory_format=torch.channels_last)"
+    if any(each.name == "to" for _, each in case.project.find(ast.FunctionDef)):
+        # The user's own `to` seldom takes a memory format.
+        code = "torch.nn.Module.to({model}, memory_format=torch.channels_last)"
+    return flip_switch(case.project, r"(use_)?channels_last", True) or insert_before_training(
+        case, code
     )
-    code = f"{call}memory_format=torch.channels_last)"
-    return turn(case.project, r"(use_)?channels_last", True) or insert_before_training(case, code)
 
 
 FIX = Fix(

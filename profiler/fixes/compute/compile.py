@@ -1,20 +1,19 @@
-"""torch.compile on the model."""
+"""The model may be faster under `torch.compile`."""
 
-from ...changes.origins import turn
+from ...changes.origins import flip_switch
 from ..common import frameworks
 from ..common.case import Case
 from ..common.loop import insert_before_training
 from ..fix import Change, Fix
 
-_COMPILE_SECONDS = 600.0
+_COMPILE_SECONDS = 600.0  # that a trial allows for compiling
 
 
 def experiment(case: Case) -> Change:
-    shapes = case.all_facts("shapes", list[tuple[int, list[int], int]])
-    is_compiled = any(graphs for rows in shapes for _, _, graphs in rows)
-    setting = frameworks.switch(case, "compile")
-    edit = turn(case.project, r"(use_)?(torch_?)?compile(_model)?", True) or (
-        setting.edit if setting else insert_before_training(case, "{model}.compile()")
+    is_compiled = any(graphs for _, _, graphs in case.input_shapes)
+    suggestion = frameworks.turn_on(case, "compile")
+    edit = flip_switch(case.project, r"(use_)?(torch_?)?compile(_model)?", True) or (
+        suggestion.edit if suggestion else insert_before_training(case, "{model}.compile()")
     )
     return Change(
         title="torch.compile",

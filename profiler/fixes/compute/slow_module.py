@@ -1,28 +1,29 @@
-"""A layer of the user's whose time goes on Python, and not on arithmetic."""
+"""One of your layers spends its time in Python, and not on arithmetic."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
-import numpy as np
-
-from ...analysis.samples.placement import is_well_seen
+from ...analysis.samples.placement import Sample, is_well_seen
 from ...inside.protocol import Stack
 from ..common.case import Case
-from ..common.slow_code import find_slow_code
-from ..fix import Change, Fix, Given, Order
+from ..common.effects import sum_seconds
+from ..fix import Change, EarlierFindings, Fix, Order
+from .hot_line import find_slow_code
 
-_LEAST_STAKE = 0.25
+_LEAST_SHARE = 0.125  # of the run, between the compiled graphs
 _LEAST_BREAKS = 2
 
 
-def detect(case: Case, given: Given) -> Iterator[Change]:
-    yield from list(_python_loops(case, given)) or _graph_breaks(case)
+def detect(case: Case, earlier: EarlierFindings) -> Iterator[Change]:
+    yield from list(_detect_python_loops(case, earlier)) or _detect_graph_breaks(case)
 
 
-def _python_loops(case: Case, given: Given) -> Iterator[Change]:
+def _detect_python_loops(case: Case, earlier: EarlierFindings) -> Iterator[Change]:
     kinds = {f"{each.kind}.forward": each.kind for each in case.report.modules or [] if each.where}
     groups: dict[str, list[Change]] = {}
-    for found in find_slow_code(case, given):
+    for found in find_slow_code(case, earlier):
         functions = (each[2].rpartition("<locals>.")[2] for each in found.main.sample.stack[::-1])
         kind = next((kinds[each] for each in functions if each in kinds), None)
         if kind and found.is_python_loop and found.main.usage and found.main.usage.operator_calls:
@@ -37,40 +38,36 @@ def _python_loops(case: Case, given: Given) -> Iterator[Change]:
             snippet=f"{kind}.forward = torch.compile({kind}.forward)  # if the loop must stay",
             trade_off="Compiling unrolls the loop, which can take minutes at each start.",
             params={**changes[0].params, "module": kind},
-            stake=sum(each.stake for each in changes),
-            explains=lambda x, name=f"{kind}.forward": any(  # type: ignore[misc]
-                at[2].endswith(name) for at in x.stack
-            ),
+            affected_share=sum(each.affected_share for each in changes),
+            explains=partial(_is_in_forward, kind),
         )
 
 
-def _graph_breaks(case: Case) -> Iterator[Change]:
+def _is_in_forward(kind: str, sample: Sample) -> bool:
+    return any(function.endswith(f"{kind}.forward") for _, _, function in sample.stack)
+
+
+def _detect_graph_breaks(case: Case) -> Iterator[Change]:
     """Compiled code has no time per module, but samples show what the graphs leave out."""
-    breaks = [
-        stack for stack in case.fact("graph_breaks", list[Stack]) or [] if case.user_frame(stack)
-    ]
+    breaks = list(filter(case.user_frame, case.fact("graph_breaks", list[Stack]) or []))
     if len(breaks) < _LEAST_BREAKS:
         return
     files = {frame[0] for stack in breaks for frame in stack}
-    forward = [sample for sample in case.samples("compute") if sample.part == "forward"]
-    outside = [
-        sample
-        for sample in forward
-        if sample.stack and (sample.stack[-1][0] in files or "_dynamo" in sample.stack[-1][0])
-    ]
-    whole = sum(sample.seconds for sample in case.measured.sampled.loop)
-    stake = sum(sample.seconds for sample in outside) / (whole or np.inf)
-    if stake < _LEAST_STAKE / 2 or not is_well_seen(outside):
+    forward = [x for x in case.samples("compute") if x.part == "forward" and x.stack]
+    outside = [x for x in forward if x.stack[-1][0] in files or "_dynamo" in x.stack[-1][0]]
+    whole = sum_seconds(case.measured.sampled.loop)
+    share = sum_seconds(outside) / (whole or math.inf)
+    if share < _LEAST_SHARE or not is_well_seen(outside):
         return
     places = [case.user_frame(stack) for stack in breaks]
     yield Change(
         title="Graph breaks leave the compiled model in Python",
         place=max(places, key=places.count),
-        evidence=f"torch.compile broke its graph {len(breaks)} times, and {stake:.0%} of the run "
+        evidence=f"torch.compile broke its graph {len(breaks)} times, and {share:.0%} of the run "
         "is spent between the pieces.",
         action="Move .item(), print and branches on a tensor's value out of forward.",
         snippet="model = torch.compile(model, fullgraph=True)  # names each break's reason",
-        stake=stake,
+        affected_share=share,
     )
 
 

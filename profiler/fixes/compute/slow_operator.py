@@ -1,12 +1,13 @@
-"""Operators that ran far below what the processor does on the same shapes.
+"""Operators run far below what the processor can do on the same shapes.
 
-The evidence is the launcher's: once a run is over, it times suspicious operators again on fresh
-inputs, as they were and with one thing changed.
+The evidence can only be measured by the user's Python, once the run is over.
+`launch/resources/machine_rates.py` picks the slow operators of the trace, and has
+`inside/speed_test.py` time them again on fresh inputs: as they were, and with one thing changed.
 """
 
 import ast
 from collections.abc import Iterator
-from dataclasses import replace as with_fields
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,16 +17,17 @@ from ...analysis.timeline.labels import Label
 from ...changes.edits import NO_EDIT, Edit, Splice
 from ...changes.project import Frame, frame_of
 from ...changes.tree import find_argument
-from ...store.facts import ModuleCalls
 from ...store.rates import Retimed, read_rates
 from ...units import duration, percent
+from ..common import frameworks
 from ..common.case import Case
-from ..common.effects import Estimate, keep
-from ..fix import Change, Fix
+from ..common.effects import Estimate, keep_share
+from ..fix import Change, Fix, is_compute
 from .channels_last import use_channels_last
 
-_FAR_BELOW = {"subnormal": 2.0, "fp32": 2.0, "channels-last": 3.0}  # times slower
-_LEAST_STAKE = 0.1  # of the run, saved in the operators that are that much slower
+# How many times slower each cause must make an operator.
+_LEAST_SLOWDOWN = {"subnormal": 2.0, "fp32": 2.0, "channels-last": 3.0}
+_LEAST_SHARE = 0.1  # of the run, lost in the operators that are that much slower
 _PARTS = ("forward", "loss and the rest", "backward")
 _FLUSH = """\
 for weight in model.parameters():
@@ -37,7 +39,7 @@ class _Slowness(NamedTuple):
     seconds: float  # of one such call, as it is
     fixed_seconds: float
     layer: ModuleTime | None
-    stake: float
+    lost_share: float
     saved: dict[str, float]  # shares of the parts of compute, over all operators
 
     def describe(self, change: str) -> str:
@@ -46,67 +48,64 @@ class _Slowness(NamedTuple):
         return (
             f"{operator}{inside}, on {self.worst.shapes.partition(',')[0]}, takes "
             f"{duration(self.seconds)}, and {duration(self.fixed_seconds)} {change}. "
-            f"Such operators lose {percent(self.stake)} of the run."
+            f"Such operators lose {percent(self.lost_share)} of the run."
         )
 
 
 def detect(case: Case) -> Iterator[Change]:
-    """One kind at most: the others were timed with it still there."""
+    """Only the first cause is reported, since the others were timed with it still there."""
     rates = read_rates(case.measured.process.stem.parent)
     if rates is None or not rates.retimed:
         return
-    for change, advise in _ADVISERS.items():
-        if slowness := _measure(case, rates.retimed, change):
-            kept = {
-                Label("compute", part): Estimate(1 - share, *(1 - x for x in _widen(share)))
-                for part, share in slowness.saved.items()
-            }
-            yield with_fields(
+    for cause, advise in _ADVISERS.items():
+        if slowness := _measure(case, rates.retimed, cause):
+            kept = {Label("compute", part): _estimate_kept(x) for part, x in slowness.saved.items()}
+            yield replace(
                 advise(case, slowness),
-                key=change,
-                params={"cause": change, "operator": slowness.worst.name},
-                effect=keep(kept),
-                explains=lambda sample: sample.phase == "compute" and sample.part in _PARTS,
+                key=cause,
+                params={"cause": cause, "operator": slowness.worst.name},
+                effect=keep_share(kept),
+                explains=lambda sample: is_compute(sample) and sample.part in _PARTS,
             )
             return
 
 
-def _widen(saved: float) -> tuple[float, float]:
-    """The least and the most: an operator alone finds the caches warmer than a model does."""
-    return 0.7 * saved, min(1.15 * saved, (1 + saved) / 2)
+def _estimate_kept(saved: float) -> Estimate:
+    """An operator that is timed alone finds the caches warmer than it does in a model."""
+    return Estimate(1 - saved, 1 - 0.7 * saved, 1 - min(1.15 * saved, (1 + saved) / 2))
 
 
-def _measure(case: Case, retimed: list[Retimed], change: str) -> _Slowness | None:
+def _measure(case: Case, retimed: list[Retimed], cause: str) -> _Slowness | None:
     compute = case.analysis.compute
     if compute.ledger is None:
         return None
     rows, timeline = compute.ledger.rows, case.measured.timeline
     seconds, parts = rows["seconds"].to_numpy(), rows["part"].to_numpy()
-    saved, is_far, found = np.zeros(len(rows)), np.zeros(len(rows), bool), {}
+    saved, is_slow, found = np.zeros(len(rows)), np.zeros(len(rows), bool), {}
     for number, call in enumerate(retimed):
         alike = ((rows["name"] == call.name) & (rows["shapes"] == call.shapes)).to_numpy()
-        if not (alike.any() and call.seconds.get(change) and call.seconds.get("same")):
+        if not (alike.any() and call.seconds.get(cause) and call.seconds.get("same")):
             continue
-        now, fixed = call.seconds["same"], call.seconds[change]
-        if change == "subnormal":
-            # The run may have been slow for another reason, so the processor must mind them too.
-            if fixed < _FAR_BELOW[change] * now:
+        now, fixed = call.seconds["same"], call.seconds[cause]
+        if cause == "subnormal":
+            # Here the change puts subnormal weights in, so it must make the call slower.
+            if fixed < _LEAST_SLOWDOWN[cause] * now:
                 continue
             now, fixed = max(now, min(fixed, float(np.median(seconds[alike])))), now
-        # What a call took beyond its fresh time, as for page faults, the change would not cure.
+        # The cure does not save what a call took beyond its fresh time, as for page faults.
         saved[alike] = np.minimum(seconds[alike], now) * (1 - fixed / now)
-        if now >= _FAR_BELOW[change] * fixed:
-            is_far |= alike
+        if now >= _LEAST_SLOWDOWN[cause] * fixed:
+            is_slow |= alike
             found[number] = (saved[alike].sum(), now, fixed, int(np.argmax(seconds * alike)))
     traced = timeline.seconds.loc[compute.ledger.iterations].sum()
     spent = {x: float(traced[x]) for x in (Label("compute", p) for p in _PARTS) if traced.get(x)}
     lost = sum(
-        saved[is_far & (parts == label.part)].sum() / whole * case.costs.get(label, 0.0)
+        saved[is_slow & (parts == label.part)].sum() / whole * case.costs.get(label, 0.0)
         for label, whole in spent.items()
     )
     shares = {x.part: float(saved[parts == x.part].sum()) / whole for x, whole in spent.items()}
     gained = sum(share * case.costs.get(Label("compute", x), 0.0) for x, share in shares.items())
-    if min(lost, gained) < _LEAST_STAKE * case.seconds or not found:
+    if min(lost, gained) < _LEAST_SHARE * case.seconds or not found:
         return None
     number = max(found, key=found.__getitem__)
     _, now, fixed, row = found[number]
@@ -140,22 +139,12 @@ def _advise_on_precision(case: Case, slowness: _Slowness) -> Change:
 
 
 def _find_16_bits(case: Case) -> Frame | None:
-    settings = {
-        "TrainingArguments": "bf16",
-        "Trainer": "precision",
-        "Accelerator": "mixed_precision",
-    }
-    for name, argument in settings.items():
-        if (found := case.find_call(name)) and find_argument(found[1], argument):
-            return frame_of(*found)
-    places = (
-        frame_of(file, call)
-        for name in ("autocast", "bfloat16|half")
-        for file in case.project.files
-        for call in file.calls(name)
-        if getattr(find_argument(call, "enabled", 2), "value", True)
-    )
-    return next(places, None)
+    if found := frameworks.find_switch(case, "bfloat16"):
+        return frame_of(*found)
+    for file, call in (*case.project.calls("autocast"), *case.project.calls("bfloat16|half")):
+        if getattr(find_argument(call, "enabled", 2), "value", True):
+            return frame_of(file, call)
+    return None
 
 
 def _advise_on_layout(case: Case, slowness: _Slowness) -> Change:
@@ -175,21 +164,18 @@ def _advise_on_layout(case: Case, slowness: _Slowness) -> Change:
 def _reshape_views(case: Case) -> Edit:
     """Flattening a channels-last activation takes a copy, which `view` refuses to make."""
     edit = NO_EDIT
-    for file in case.project.files:
-        for call in file.calls("view"):
-            is_in_model = "forward" in getattr(file.scope_of(call), "name", "")
-            is_cast = call.keywords or any(file.text(x).startswith("torch.") for x in call.args)
-            if isinstance(call.func, ast.Attribute) and is_in_model and not is_cast:
-                end = file.span(call.func)[1]
-                edit += Edit((Splice(file, end - len("view"), end, "reshape"),))
+    for file, call in case.project.calls("view"):
+        is_in_model = "forward" in getattr(file.scope_of(call), "name", "")
+        is_cast = call.keywords or any(file.text(x).startswith("torch.") for x in call.args)
+        if isinstance(call.func, ast.Attribute) and is_in_model and not is_cast:
+            end = file.span(call.func)[1]
+            edit += Edit((Splice(file, end - len("view"), end, "reshape"),))
     return edit
 
 
 def _find_layer(case: Case, slowness: _Slowness) -> Frame | None:
-    """The user's line that calls it."""
-    noted, layer = case.fact("modules", ModuleCalls), slowness.layer
-    pairs = zip(noted.modules, noted.lines, strict=False) if noted and layer else ()
-    line = next((line for module, line in pairs if layer and module[0] == layer.name), None)
+    """The user's line that calls the slow layer."""
+    line = case.module_callers.get(slowness.layer.name) if slowness.layer else None
     return line or case.hottest_frame(x for x in case.samples("compute") if x.part == "forward")
 
 

@@ -1,4 +1,4 @@
-"""Inputs whose shape keeps changing, so that kernels are compiled or tuned again."""
+"""The shape of the input keeps changing, so kernels are compiled or tuned again."""
 
 import math
 from collections.abc import Iterator
@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from ... import units
 from ...store.facts import TorchSettings
 from ..common.case import Case
-from ..common.effects import Estimate, keep, sum_phase
-from ..fix import Change, Fix
+from ..common.effects import Estimate, keep_share, sum_phase
+from ..fix import Change, Fix, is_compute
 from ..prediction import is_worthwhile
 
-_LEAST_STALLED = 0.05
-_LEAST_CALM = 3
-_BUCKETS = (1, 2, 4)
+_LEAST_STALLED = 0.05  # of the run
+_LEAST_CALM = 3  # iterations with no stall, to fit their cost
+_BUCKETS = (1, 2, 4)  # the numbers of padded sizes that are tried
+_ALIGNMENT = 8  # A padded size is a multiple of this, which suits tensor cores.
 
 
 class _Stalls(NamedTuple):
@@ -36,21 +37,20 @@ def detect(case: Case) -> Iterator[Change]:
     options = [
         _pad(case, stalls, count) for count in (_BUCKETS[:1] if stalls.is_compiled else _BUCKETS)
     ]
-    step, padding, restalls = min(options, key=lambda option: option[1] + option[2])
-    # The costs price the first and the traced iterations at the others' mean, stalls and all.
+    step, padding, remaining = min(options, key=lambda option: option[1] + option[2])
+    # The costs give the first and the traced iterations the others' mean, stalls included.
     compute, is_calm = sum_phase(case.costs, "compute"), case.analysis.costs.is_calm
     spread = case.iterations / max(1, is_calm.sum())
     # Kernels for one fixed shape are faster and reuse their memory, which no iteration here shows.
     # At best, a padded batch then costs what the smallest costs now.
     sizes = shapes.prod(axis=1)
     spared = float(stalls.calm_cost(sizes).mean() - stalls.calm_cost(sizes.min())) * case.iterations
-    kept = Estimate(
-        *(
-            1 - ((stalls.seconds * sure - restalls) * spread - added) / compute
-            for sure, added in ((1.0, padding), (0.9, 2 * padding), (1.0, -spared))
-        )
+    saved = Estimate(
+        likely=(stalls.seconds - remaining) * spread - padding,
+        worst=(0.9 * stalls.seconds - remaining) * spread - 2 * padding,
+        best=(stalls.seconds - remaining) * spread + spared,
     )
-    effect = keep({"compute": kept})
+    effect = keep_share({"compute": saved.map(lambda seconds: 1 - seconds / compute)})
     if not is_worthwhile(case, effect):
         return
 
@@ -61,7 +61,7 @@ def detect(case: Case) -> Iterator[Change]:
     again = "compiled again" if stalls.is_compiled else "tuned for a new shape"
     each = padding / case.iterations
     trade_off = "Padding is computed too, and must be masked out of the loss."
-    gained = stalls.seconds - restalls
+    gained = stalls.seconds - remaining
     if each > 0:
         trade_off += (
             f" It adds about {units.duration(each)} to an iteration, so past {gained / each:.0f} "
@@ -76,21 +76,20 @@ def detect(case: Case) -> Iterator[Change]:
     yield Change(
         title="Input shapes vary, and new ones stall the loop",
         place=case.loaders[0].place if case.loaders else None,
-        evidence=f"Inputs run from {spans}. The model was {again} {stalls.times} "
-        f"time{'s' * (stalls.times > 1)}, which took {units.duration(stalls.seconds)}.",
+        evidence=f"Inputs run from {spans}. The model was {again} "
+        f"{units.count(stalls.times, 'time')}, which took {units.duration(stalls.seconds)}.",
         action=f"Pad each batch to a multiple of {' by '.join(str(step[a]) for a in axes)}.",
         snippet=f"x = torch.nn.functional.pad(x, ({widths}))  # in collate_fn",
         trade_off=trade_off,
         params={"multiple": [int(step[axis]) for axis in axes], "dimensions": (axes + 1).tolist()},
-        explains=lambda sample: sample.phase == "compute",
+        explains=is_compute,
         effect=effect if is_whole else None,
         seconds_per_start=None if is_whole else float(gained),
     )
 
 
 def _find_stalls(case: Case) -> _Stalls | None:
-    batches = case.all_facts("shapes", list[tuple[int, list[int], int]])
-    rows = [row for batch in batches for row in batch if 0 < row[0] <= case.iterations]
+    rows = [row for row in case.input_shapes if 0 < row[0] <= case.iterations]
     if len({len(shape) for _, shape, _ in rows}) != 1 or len(rows[0][1]) < 2:
         return None
     numbers = np.array([number for number, _, _ in rows])
@@ -128,10 +127,10 @@ def _pad(case: Case, stalls: _Stalls, buckets: int) -> tuple[list[int], float, f
     """The multiple for each dimension, what padding to it costs, and the stalls that remain."""
     shapes = stalls.shapes
     step = [
-        math.ceil(most / buckets / 8) * 8 if most > least else 1
+        math.ceil(most / buckets / _ALIGNMENT) * _ALIGNMENT if most > least else 1
         for least, most in zip(shapes.min(axis=0), shapes.max(axis=0), strict=True)
     ]
-    padded = -(-shapes // step) * step
+    padded = np.ceil(shapes / step) * step
     extra = stalls.calm_cost(padded.prod(axis=1)) - stalls.calm_cost(shapes.prod(axis=1))
     remaining = len(np.unique(padded, axis=0)) - 1
     return step, float(extra.mean()) * case.iterations, remaining * stalls.seconds / stalls.times

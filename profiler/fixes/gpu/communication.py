@@ -1,4 +1,4 @@
-"""Time in which the ranks exchange tensors, or wait for one another, and nothing is computed."""
+"""Nothing is computed while the ranks exchange tensors or wait for one another."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,14 +8,14 @@ from ...analysis.timeline.labels import COMMUNICATION
 from ...store.facts import GradientSyncs
 from ...traces import Collectives, measure_collectives
 from ..common.case import Case
-from ..common.effects import Effect, Estimate, keep
-from ..common.trace_gains import count_traced_updates, replay
+from ..common.device_trace import count_traced_updates, replay
+from ..common.effects import Effect, Estimate, keep_share
 from ..fix import Change, Fix
 from ..prediction import is_worthwhile
 
-_LEAST_SHARE = 0.1
+_LEAST_SHARE = 0.1  # of the run
 _MOST_WAITING = 0.5  # More than this is a slow rank's doing, which `straggler` names.
-_FEW_BUCKETS = 3
+_FEW_BUCKETS, _ADVISED_BUCKETS = 3, 8  # in one update
 _LEAST_OVERLAP_GAIN = 1.1
 
 NO_SYNC = """\
@@ -42,12 +42,12 @@ class _Cure(NamedTuple):
 
 
 def detect(case: Case) -> Iterator[Change]:
-    share, traced = case.costs.get(COMMUNICATION, 0.0) / case.seconds, case.measured.traced
+    share, traced = case.share(COMMUNICATION), case.measured.traced
     if share < _LEAST_SHARE:
         return
     seen = measure_collectives(traced.trace, count_traced_updates(case)) if traced else None
     syncs = case.fact("gradient_syncs", GradientSyncs)
-    waiting, sentence = _tell_waiting(case, seen)
+    waiting, sentence = _measure_waiting(case, seen)
     size = seen.size_bytes if seen else syncs.bytes * syncs.exchanges if syncs else None
     exchanges = syncs.exchanges if syncs else round(seen.exchanges) if seen else 1
     if exchanges < 2 and (waiting or 0) > _MOST_WAITING and len(case.analysis.peers) > 1:
@@ -58,33 +58,34 @@ def detect(case: Case) -> Iterator[Change]:
     rate = size / moving if size and moving else None
     evidence = [
         f"Nothing is computed for {units.duration(exposed)} of an iteration, or {share:.0%} of the "
-        "run, while the ranks communicate.",
-        f"They average their gradients {exchanges} times for one update." * (exchanges > 1),
-        f"This rank exchanges {units.size(size)} an update, at {units.size(rate)} a second."
-        * bool(rate),
-        sentence,
+        "run, while the ranks communicate."
     ]
+    if exchanges > 1:
+        evidence.append(f"They average their gradients {exchanges} times for one update.")
+    if rate:
+        evidence.append(
+            f"This rank exchanges {units.size(size)} an update, at {units.size(rate)} a second."
+        )
     yield Change(
         title="Gradients are exchanged for every micro-batch"
         if exchanges > 1
         else "Communication is not covered by compute",
         place=case.user_frame(case.backward_stack),
-        evidence=" ".join(filter(None, evidence)),
+        evidence=" ".join([*evidence, sentence]),
         action=cure.action,
         snippet=cure.snippet,
         trade_off=cure.trade_off,
         params={"cure": cure.name, "bytes": size, "bytes_per_second": rate, "waiting": waiting},
         effect=cure.effect,
-        stake=share,
+        affected_share=share,
     )
 
 
-def _tell_waiting(case: Case, seen: Collectives | None) -> tuple[float | None, str]:
-    """The share that is a wait for a slower rank. The slowest waits for nobody."""
-    own = case.measured.window.phases["compute"].parts.get(COMMUNICATION.part, 0.0)
-    times = [
-        x.window.phases["compute"].parts.get(COMMUNICATION.part, 0.0) for x in case.report.ranks
-    ]
+def _measure_waiting(case: Case, seen: Collectives | None) -> tuple[float | None, str]:
+    """The share of communication that is a wait for a slower rank, and a sentence on it."""
+    part = COMMUNICATION.part
+    own = case.measured.window.phases["compute"].parts.get(part, 0.0)
+    times = [x.window.phases["compute"].parts.get(part, 0.0) for x in case.report.ranks]
     if len(times) > 1 and own:
         share = max(0.0, 1 - min(times) / own)
         return share, f"{share:.0%} of it is waiting for a slower rank, and the rest moving bytes."
@@ -104,7 +105,7 @@ def _choose_cure(
         kept = Estimate(1 / exchanges, min(1.0, 1.5 / exchanges), 1 / exchanges)
         action = "Run all micro-batches but an update's last under `no_sync()`."
         trade_off = "The last digits may change."
-        return _Cure("no_sync", action, NO_SYNC, trade_off, keep({COMMUNICATION: kept}))
+        return _Cure("no_sync", action, NO_SYNC, trade_off, keep_share({COMMUNICATION: kept}))
     if syncs and syncs.finds_unused and not syncs.has_unused:
         action = "Turn `find_unused_parameters` off: every weight got a gradient."
         trade_off = "DDP raises an error if a later iteration leaves a weight unused."
@@ -118,17 +119,16 @@ def _choose_cure(
         action = f"Start each {seen.main} earlier, with `async_op=True`, and wait for it later."
         return _Cure("overlap", action, effect=overlap)
     if overlap and seen and seen.size_bytes and seen.calls <= _FEW_BUCKETS:
-        size = max(1, round(seen.size_bytes / 2**20 / 8))
+        size = max(1, round(seen.size_bytes / 2**20 / _ADVISED_BUCKETS))
         action = "Use smaller buckets, so that the exchange starts earlier in the backward pass."
         return _Cure("buckets", action, BUCKETS.format(size=size), None, overlap)
     # On a processor, the casts cost about as much as a link within the machine saves.
     is_remote = len({each.host for each in case.report.ranks}) > 1
-    is_wide = not (syncs and syncs.has_hook) and (seen is None or seen.precision == "fp32")
-    if is_wide and (case.is_on_device or is_remote):
-        snippet = COMPRESS.format(
-            precision="bf16" if case.has_bfloat16 and case.is_on_device else "fp16"
-        )
-        effect = keep({COMMUNICATION: Estimate(0.6, 1.0, 0.4)})
+    is_uncompressed = not (syncs and syncs.has_hook) and (seen is None or seen.precision == "fp32")
+    if is_uncompressed and (case.is_on_device or is_remote):
+        precision = "bf16" if case.has_bfloat16 and case.is_on_device else "fp16"
+        snippet = COMPRESS.format(precision=precision)
+        effect = keep_share({COMMUNICATION: Estimate(0.6, 1.0, 0.4)})
         trade_off = "The gradients are rounded, so check that the model still converges."
         return _Cure("compress", "Send the gradients in 16 bits.", snippet, trade_off, effect)
     action = "Compute more for each exchange: use larger batches, or accumulate under `no_sync()`."

@@ -1,4 +1,4 @@
-"""Lets cuDNN time its algorithms, and keep the fastest for each shape."""
+"""Convolutions may be faster if cuDNN times its algorithms and keeps the best for each shape."""
 
 from ...store.facts import TorchSettings
 from ..common.case import Case
@@ -10,8 +10,7 @@ def experiment(case: Case) -> Change | None:
     settings = case.fact("settings", TorchSettings)
     if not case.is_on_cuda or not case.has_convolutions or not settings or settings.cudnn_benchmark:
         return None
-    rows = case.all_facts("shapes", list[tuple[int, list[int], int]])
-    varies = len({tuple(shape[1:]) for each in rows for _, shape, _ in each}) > 1
+    varies = len({tuple(shape[1:]) for _, shape, _ in case.input_shapes}) > 1
     return Change(
         title="cuDNN autotuning",
         edit=insert_before_training(case, "torch.backends.cudnn.benchmark = True"),

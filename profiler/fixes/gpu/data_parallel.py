@@ -1,4 +1,4 @@
-"""nn.DataParallel, which drives every GPU from one process."""
+"""`nn.DataParallel` drives every GPU from one process."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ def detect(case: Case) -> Iterator[Change]:
     made = case.calls_of("DataParallel")
     yield Change(
         title="nn.DataParallel drives all the GPUs from one process",
-        place=made[0].frame if made else case.user_frame(case.place(site.code)),
+        place=made[0].frame if made else case.user_frame(case.stack_at_site(site.code)),
         evidence="It copies the model to each GPU at every forward, and its threads share the GIL.",
         action="Use DistributedDataParallel, with one process for each GPU.",
         snippet='torch.distributed.init_process_group("nccl")\n'
@@ -23,7 +23,7 @@ def detect(case: Case) -> Iterator[Change]:
         "model = torch.nn.parallel.DistributedDataParallel(model.to(gpu), device_ids=[gpu])\n"
         "# Give the loader a DistributedSampler, and start: torchrun --nproc-per-node gpu train.py",
         trade_off="The batch size then counts for each GPU, and only one rank should save and log.",
-        stake=case.share("compute"),
+        affected_share=case.share("compute"),
     )
 
 

@@ -1,4 +1,4 @@
-"""Reads of a GPU's values, after which it idles until the host catches up."""
+"""The host waits to read a value from the GPU, which then idles until the host catches up."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from ...traces import tabulate_syncs
 from ...traces.replay.waits import find_reads
 from ..common.case import Case
-from ..common.trace_gains import find_device_trace, idle_in_compute, replay, share_of_run
+from ..common.device_trace import find_device_trace, idle_in_compute, replay, share_of_run
 from ..fix import Change, Fix
 from ..prediction import is_worthwhile
 
-_LEAST_SHARE = 0.05
+_LEAST_SHARE = 0.05  # of the run
 # The replay keeps these, since the trace does not show whether the script can do without them.
 _OTHER_WAITS = ("aten::nonzero", None)
 _SPELLINGS = {
@@ -34,7 +34,7 @@ def detect(case: Case) -> Iterator[Change]:
         kinds = _OTHER_WAITS if effect else (*reads, *_OTHER_WAITS)
         syncs = tabulate_syncs(trace, traced.phases)
         syncs = [each for each in syncs if each.operator in kinds and each.phase != "validation"]
-        # What the device waits for may be the loader, which no removal of a sync would hurry.
+        # The device may be waiting for the loader, and removing a sync would not help that.
         share = min(share, share_of_run(case, sum(x.idle_after_seconds or 0.0 for x in syncs)))
         if share < _LEAST_SHARE:
             return
@@ -56,7 +56,7 @@ def detect(case: Case) -> Iterator[Change]:
         trade_off="Figures, and a loss that has gone to NaN, are seen later.",
         params={"operator": name},
         effect=effect,
-        stake=share,
+        affected_share=share,
     )
 
 

@@ -1,4 +1,4 @@
-"""Batches that reach the GPU from pageable memory, or in pieces."""
+"""Batches reach the GPU from pageable memory, or in many small pieces."""
 
 import ast
 import re
@@ -9,7 +9,7 @@ from ...changes.project import Frame
 from ...changes.tree import SourceFile, find, find_argument
 from ...traces import tabulate_copies
 from ..common.case import Case
-from ..common.trace_gains import (
+from ..common.device_trace import (
     count_traced_updates,
     find_device_trace,
     idle_in_compute,
@@ -20,8 +20,8 @@ from ..fix import Change, Fix
 from ..loading.loader_edits import set_loaders
 from ..prediction import is_worthwhile
 
-_LEAST_SHARE = 0.05
-_LEAST_GAIN = 1.01
+_LEAST_SHARE = 0.05  # of the run
+_LEAST_GAIN = 1.01  # A smaller prediction is left out.
 _MANY_COPIES = 32  # in an iteration
 _TRADE_OFF = "Pinned memory cannot be swapped, and pinning takes a thread."
 
@@ -47,24 +47,26 @@ def detect(case: Case) -> Iterator[Change]:
     share = max(share, 1 - 1 / effect.gain.value) if effect else share
     loading = [x for x in case.measured.sampled.loop if x.phase in ("data", "compute")]
     place = case.hottest_call(loading, "to|cuda")
-    setting = set_loaders(case, case.loaders[:1], pin_memory=True)
+    suggestion = set_loaders(case, case.loaders[:1], pin_memory=True)
     can_pin = bool(case.loaders) and not is_piecemeal
-    fix = f'{setting.snippet}\nx = x.to("{case.device_type}", non_blocking=True)'
+    snippet = f'{suggestion.snippet}\nx = x.to("{case.device_type}", non_blocking=True)'
     evidence = f"Copies from pageable memory, which block the host, take {share:.0%} of the run."
     if is_piecemeal:
-        fix = f"# Keep samples on the CPU, and copy each batch once.\n{fix}"
+        snippet = f"# Keep samples on the CPU, and copy each batch once.\n{snippet}"
         evidence = f"An iteration makes {count:.0f} copies, which take {share:.0%} of the run."
     yield Change(
         title=f"Data reaches the GPU {'in pieces' if is_piecemeal else 'from pageable memory'}",
         place=place,
         evidence=evidence,
         action="Pin the loader's batches, and copy them whole without blocking.",
-        snippet=fix,
+        snippet=snippet,
         trade_off=_TRADE_OFF,
-        edit=setting.edit + _stop_blocking(case, place) if can_pin and setting.edit else NO_EDIT,
+        edit=suggestion.edit + _stop_blocking(case, place)
+        if can_pin and suggestion.edit
+        else NO_EDIT,
         params={"piecemeal": is_piecemeal},
         effect=effect,
-        stake=share,
+        affected_share=share,
     )
 
 

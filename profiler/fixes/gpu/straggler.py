@@ -1,4 +1,4 @@
-"""The rank that the others wait for."""
+"""One rank is slower than the others, so they all wait for it."""
 
 from collections.abc import Iterator
 from statistics import median
@@ -13,7 +13,7 @@ from ..fix import Change, Fix
 
 _LEAST_ITERATIONS = 3
 _LEAST_EXCESS = 0.1  # of an iteration
-_WON = Estimate(likely=1.0, worst=0.7, best=1.0)
+_SAVED = Estimate(likely=1.0, worst=0.7, best=1.0)  # of its lead over the next slowest
 _REMEDIES = {
     "data": "check its share of the data, its storage and its workers",
     "compute": "check that its batches are no larger, and its device not shared or throttled",
@@ -42,7 +42,7 @@ def detect(case: Case) -> Iterator[Change]:
     gain = (sum(own.values()) - sum(others[-1].values())) / iteration
 
     def effect(costs: Costs, outlook: Outlook) -> Costs:
-        return {label: each * (1 - gain * _WON.at(outlook)) for label, each in costs.items()}
+        return {label: each * (1 - gain * _SAVED.at(outlook)) for label, each in costs.items()}
 
     samples = [each for each in peer.sampled.window if each.phase == phase]
     remedy = _REMEDIES.get(phase, "give it no work that the others do not have")

@@ -1,6 +1,6 @@
-"""Matrix products in TF32, on an NVIDIA GPU from Ampere on."""
+"""Matrix products may be faster in TF32, on an NVIDIA GPU from Ampere on."""
 
-from ...changes.origins import turn
+from ...changes.origins import flip_switch
 from ..common.case import Case
 from ..common.loop import insert_before_training
 from ..fix import Allowance, Change, Fix
@@ -9,7 +9,7 @@ from ..fix import Allowance, Change, Fix
 def experiment(case: Case) -> Change:
     return Change(
         title="TF32 matrix products",
-        edit=turn(case.project, r"(use_|allow_)?tf32", True)
+        edit=flip_switch(case.project, r"(use_|allow_)?tf32", True)
         or insert_before_training(case, 'torch.set_float32_matmul_precision("high")'),
         trade_off="Products keep 10 bits of precision, not 23.",
         allows=frozenset({Allowance.PRECISION}),

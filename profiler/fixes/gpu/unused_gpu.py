@@ -1,10 +1,10 @@
-"""A model on the CPU of a machine that has a GPU."""
+"""The model is on the CPU, though the machine has a GPU."""
 
 from collections.abc import Iterator
 
-from ...changes.edits import NO_EDIT
 from ..common import frameworks
 from ..common.case import Case
+from ..common.frameworks import Suggestion
 from ..fix import Allowance, Change, Fix
 
 
@@ -12,23 +12,22 @@ def detect(case: Case) -> Iterator[Change]:
     environment = case.report.environment
     if not environment.machine.gpus or environment.devices != ["cpu"]:
         return
-    setting = frameworks.switch(case, "gpu")
-    fix = 'model.to("cuda")\nx, y = x.to("cuda"), y.to("cuda")  # each batch'
-    fix, edit = (setting.snippet, setting.edit) if setting else (fix, NO_EDIT)
+    plain = Suggestion('model.to("cuda")\nx, y = x.to("cuda"), y.to("cuda")  # each batch')
+    suggestion = frameworks.turn_on(case, "gpu") or plain
     if (environment.torch or "").endswith("+cpu"):
-        edit = NO_EDIT
-        fix = f"# This torch is a CPU-only build: install a CUDA build first.\n{fix}"
+        note = "# This torch is a CPU-only build: install a CUDA build first."
+        suggestion = Suggestion(f"{note}\n{suggestion.snippet}")
     yield Change(
         title="The model is on the CPU, though there is a GPU",
-        place=case.hottest_frame(case.samples("compute")),
+        place=case.hottest_compute_line,
         evidence=f"The machine has {environment.machine.gpus[0]}, and compute on the CPU takes "
         f"{case.share('compute'):.0%} of the run.",
         action="Move the model and its batches to the GPU.",
-        snippet=fix,
+        snippet=suggestion.snippet,
         trade_off="A very small model can be slower there, and results differ in the last digits.",
         allows=frozenset({Allowance.PRECISION}),
-        stake=case.share("compute"),
-        edit=edit,
+        affected_share=case.share("compute"),
+        edit=suggestion.edit,
     )
 
 

@@ -1,4 +1,4 @@
-"""A pass over the data before training starts."""
+"""The script reads through its data before training starts, as to compute a mean."""
 
 import re
 from collections.abc import Iterator
@@ -10,10 +10,11 @@ from ...changes.project import Frame
 from ...inside import protocol
 from ..common.calls import find_calls
 from ..common.case import Case
+from ..common.effects import sum_by_key
 from ..fix import Change, Fix
 
 _LEAST_SECONDS = 0.5
-_LEAST_FETCHES = 3
+_LEAST_FETCHES = 3  # Fewer is a look at the data, and no pass.
 _READS_A_SAMPLE = re.compile(r"__getitems?__$|pil_loader$|load_image$")
 _SNIPPET = """\
 cache = pathlib.Path("statistics.pt")  # Delete it when the data or the transforms change.
@@ -41,45 +42,41 @@ def detect(case: Case) -> Iterator[Change]:
 
 def _time_loader_pass(case: Case) -> tuple[float, Frame | None]:
     """The longest series of one loader's fetches with no model called among them."""
-    measured = case.measured
-    sites, marks = measured.process.sites, measured.timeline.marks
-    forwards = find_calls(measured, [c for c, s in sites.items() if s.kind == protocol.FORWARD])
+    sites, marks = case.sites, case.measured.timeline.marks
+    forwards = find_calls(case, [c for c, s in sites.items() if s.kind == protocol.FORWARD])
     best: tuple[float, Frame | None] = (0.0, None)
     for site in sites.values():
         if site.kind != protocol.FETCH:
             continue
-        calls = find_calls(measured, [site.code])
+        calls = find_calls(case, [site.code])
         early = calls.iterations == 0
-        places, ends_ns = calls.places[early], calls.end_ns[early]
-        if len(places) < _LEAST_FETCHES:
+        indices, ends_ns = calls.marks[early], calls.end_ns[early]
+        if len(indices) < _LEAST_FETCHES:
             continue
-        if not ((forwards.places > places[0]) & (forwards.places < places[-1])).any():
+        if not ((forwards.marks > indices[0]) & (forwards.marks < indices[-1])).any():
             # What lies between two passes, such as building the model, is no part of either.
-            goes_on = (
-                marks.codes[np.minimum(places + 1, len(marks.codes) - 1)] != protocol.EXHAUSTED
+            is_in_pass = (
+                marks.codes[np.minimum(indices + 1, len(marks.codes) - 1)] != protocol.EXHAUSTED
             )
-            gaps_ns = (marks.times_ns[places[1:]] - ends_ns[:-1])[goes_on[:-1]]
+            gaps_ns = (marks.times_ns[indices[1:]] - ends_ns[:-1])[is_in_pass[:-1]]
             seconds = float(calls.seconds[early].sum() + gaps_ns.sum() / 1e9)
             if seconds > best[0]:
-                best = seconds, measured.code.user_frame(case.place(site.code))
+                best = seconds, case.user_frame(case.stack_at_site(site.code))
     return best
 
 
 def _time_sampled_pass(case: Case) -> tuple[float, Frame | None]:
     """A data set that is indexed by hand shows in the setup's samples alone."""
     code = case.measured.code
-    seconds: dict[Frame, float] = {}
+    rows = []
     for sample in case.measured.sampled.setup:
         if sample.part:  # imports, or a loader's
             continue
         for depth, (file, _, function) in enumerate(sample.stack):
-            is_data = code.is_users(file) or "datasets" in file
-            if is_data and _READS_A_SAMPLE.search(function):
-                if frame := code.user_frame(sample.stack[:depth]):
-                    seconds[frame] = seconds.get(frame, 0.0) + sample.seconds
+            if (code.is_users(file) or "datasets" in file) and _READS_A_SAMPLE.search(function):
+                rows.append((code.user_frame(sample.stack[:depth]), sample.seconds))
                 break
-    frame = max(seconds, key=seconds.__getitem__, default=None)
-    return (seconds[frame], frame) if frame else (0.0, None)
+    return next(((seconds, x) for x, seconds in sum_by_key(rows).items() if x), (0.0, None))
 
 
 FIX = Fix("cache-statistics", "saved statistics", None, detect)

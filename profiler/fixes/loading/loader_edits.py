@@ -9,7 +9,7 @@ from ...changes.origins import equal_to, find_named, find_origin, set_argument
 from ...changes.tree import SourceFile, find_argument, last_name
 from ..common import frameworks
 from ..common.case import Case
-from ..common.frameworks import Setting
+from ..common.frameworks import Suggestion
 from ..common.loaders import LoaderUse
 
 _POSITIONS = {"batch_size": 1, "num_workers": 5, "pin_memory": 7}
@@ -23,12 +23,12 @@ _USUAL_NAMES = {
 _RECORDED_AS = {"num_workers": "workers"}
 
 
-def set_loaders(case: Case, loaders: list[LoaderUse], **options: Any) -> Setting:
+def set_loaders(case: Case, loaders: list[LoaderUse], **options: Any) -> Suggestion:
     if setting := frameworks.set_loader(case, **options):
         return setting
     written = ", ".join(f"{name}={value}" for name, value in options.items())
     edits = [_edit_loader(case, loader, options) for loader in loaders]
-    return Setting(f"DataLoader(..., {written})", require_all(*edits))
+    return Suggestion(f"DataLoader(..., {written})", require_all(*edits))
 
 
 def find_loader_call(case: Case, loader: LoaderUse) -> tuple[SourceFile, ast.Call] | None:
@@ -36,6 +36,8 @@ def find_loader_call(case: Case, loader: LoaderUse) -> tuple[SourceFile, ast.Cal
 
 
 def expect_loader(**settings: Any) -> Callable[[Case], bool]:
+    """For `Change.expects`: the training loader of the trial must have these settings."""
+
     def has_them(case: Case) -> bool:
         loader = case.training_loader
         return not loader or all(getattr(loader.settings, x) == y for x, y in settings.items())

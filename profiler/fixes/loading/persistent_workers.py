@@ -1,4 +1,4 @@
-"""Loader workers that are started anew for every pass."""
+"""The loader's workers are started again for every pass over the data."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,16 +8,16 @@ import numpy as np
 from ... import units
 from ...analysis.timeline.labels import WORKER_START
 from ...inside import protocol
-from ..common.calls import find_calls
+from ..common.calls import find_loader_calls
 from ..common.case import Case
-from ..common.effects import Effect, Estimate, chain, save, sum_phase
+from ..common.effects import Effect, Estimate, chain, save_seconds, sum_phase
 from ..common.loaders import LoaderUse
 from ..fix import Change, Fix
 from ..prediction import is_worthwhile
 from .loader_edits import set_loaders
 from .loader_restart import restarts_for_each_batch
 
-_MOST_PASSES = 100
+_MOST_PASSES = 100  # that are measured
 
 
 class _Restarts(NamedTuple):
@@ -29,11 +29,11 @@ def detect(case: Case) -> Iterator[Change]:
     loaders = [f for f in case.loaders if f.settings.workers and not f.settings.persistent_workers]
     loaders = [each for each in loaders if not restarts_for_each_batch(case, each)]
     restarts = [(loader, found) for loader in loaders if (found := _measure_restarts(case, loader))]
-    effects = [_keep_workers(case, loader, found) for loader, found in restarts]
+    effects = [_predict_persistent(case, loader, found) for loader, found in restarts]
     if not effects or not is_worthwhile(case, chain(effects)):
         return
     loader, found = max(restarts, key=lambda pair: pair[1].times * pair[1].seconds.likely)
-    setting = set_loaders(case, [each for each, _ in restarts], persistent_workers=True)
+    suggestion = set_loaders(case, [each for each, _ in restarts], persistent_workers=True)
     yield Change(
         title="Loader workers restart for every pass",
         place=loader.place,
@@ -41,35 +41,33 @@ def detect(case: Case) -> Iterator[Change]:
         f"workers {found.times:,} times, and each start and stop cost "
         f"{units.duration(found.seconds.likely)}.",
         action="Build each loader once, and keep its workers.",
-        snippet=setting.snippet,
+        snippet=suggestion.snippet,
         trade_off="Workers hold their memory between passes, and do not see later changes to the "
         "data set.",
         params={"persistent": True},
         effect=chain(effects),
-        edit=setting.edit,
+        edit=suggestion.edit,
     )
 
 
 def _measure_restarts(case: Case, loader: LoaderUse) -> _Restarts | None:
     """Kept workers would still have to load the first batch, so that much is not saved."""
-    sites = case.sites
-    openers = [code for code, site in sites.items() if site.fetch == loader.site]
-    opens, fetches = find_calls(case.measured, openers), find_calls(case.measured, [loader.site])
-    if len(opens.places) < 2:
+    opens, fetches = find_loader_calls(case, loader)
+    if len(opens.marks) < 2:
         return None
     codes, workers = case.measured.timeline.marks.codes, loader.settings.workers
     is_calm = np.append(False, case.analysis.costs.is_calm)
-    edges = np.searchsorted(fetches.places, [*opens.places, len(codes)])
+    edges = np.searchsorted(fetches.marks, [*opens.marks, len(codes)])
     starts, loads, stops = [], [], []
-    for number in range(1, min(len(opens.places), _MOST_PASSES)):
+    for number in range(1, min(len(opens.marks), _MOST_PASSES)):
         first, last = edges[number], edges[number + 1]
-        if codes[fetches.places[first - 1] + 1] == protocol.EXHAUSTED and first:
+        if first and codes[fetches.marks[first - 1] + 1] == protocol.EXHAUSTED:
             stops.append(fetches.seconds[first - 1])
         if first == last or not is_calm[min(opens.iterations[number], len(is_calm) - 1)]:
             continue
         starts.append(opens.seconds[number] + fetches.seconds[first])
-        # The first worker's second batch took no longer than the time until it was fetched, and
-        # just that long if the loop had to wait for it.
+        # The time to load one batch is at most that between a worker's first batch and its second.
+        # It is exactly that if the loop had to wait for the second.
         most, is_exact = fetches.seconds[first], False
         if first + workers < last - 1:
             between = (fetches.end_ns[first + workers] - fetches.end_ns[first]) / 1e9
@@ -83,18 +81,17 @@ def _measure_restarts(case: Case, loader: LoaderUse) -> _Restarts | None:
     return _Restarts(times, Estimate(*(whole - each for each in np.mean(loads, 0))))
 
 
-def _keep_workers(case: Case, loader: LoaderUse, restarts: _Restarts) -> Effect:
+def _predict_persistent(case: Case, loader: LoaderUse, restarts: _Restarts) -> Effect:
     label = WORKER_START if loader.is_training else loader.wait
     scale = case.iterations / case.job_iterations
-    seconds = {label: Estimate(*(x * (restarts.times - 1) * scale for x in restarts.seconds))}
+    seconds = {label: restarts.seconds.map(lambda x: x * (restarts.times - 1) * scale)}
     # After a fork, the trainer's first write to each page has to copy it.
     table, is_calm = case.measured.timeline.seconds, case.analysis.costs.is_calm
     if loader.is_training and WORKER_START in table.columns:
-        sites = case.sites
-        opens = find_calls(case.measured, [c for c, s in sites.items() if s.fetch == loader.site])
+        opens, _ = find_loader_calls(case, loader)
         is_first = np.isin(np.arange(1, len(table) + 1), opens.iterations)
         compute = case.phase_seconds("compute")
-        # Each is set against the one after it, as a later stage may have another pace.
+        # A pass's first iteration is compared with its second, as stages may differ in pace.
         firsts = np.flatnonzero((is_calm & is_first)[:-1] & (is_calm & ~is_first)[1:])
         if len(firsts):
             excess = np.median(compute[firsts] - compute[firsts + 1])
@@ -103,7 +100,7 @@ def _keep_workers(case: Case, loader: LoaderUse, restarts: _Restarts) -> Effect:
             for each, cost in case.costs.items():
                 if each.phase == "compute":
                     seconds[each] = Estimate(cost * share, 0.0, cost * min(1.0, 1.5 * share))
-    return save(case.costs, seconds)
+    return save_seconds(case.costs, seconds)
 
 
 FIX = Fix("persistent-workers", "persistent workers", "data", detect)

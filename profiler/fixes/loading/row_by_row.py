@@ -1,4 +1,4 @@
-"""Tensors that are in memory already, but are fetched and collated one row at a time."""
+"""Tensors that are already in memory are fetched and collated one row at a time."""
 
 import ast
 import math
@@ -9,19 +9,19 @@ from ...analysis.timeline.labels import WAIT
 from ...changes.edits import NO_EDIT, Edit, import_name, insert_before, replace
 from ...changes.tree import SourceFile, find, find_argument, last_name
 from ..common.case import Case
-from ..common.effects import Estimate, keep
+from ..common.effects import Estimate, keep_share
 from ..common.loaders import LoaderUse
 from ..fix import Change, Fix
 from ..prediction import is_worthwhile
 from .loader_edits import find_loader_call
 
-_LEAST_WAIT = 0.1
+_LEAST_WAIT = 0.1  # of the run
 _LEAST_ROWS = 16  # in a batch
 # What is left: the sampler's work on each index, a call for each batch, and one copy of its values.
 _ROW_SECONDS = Estimate(0.35e-6, 1e-6, 0.1e-6)
 _BATCH_SECONDS = Estimate(100e-6, 250e-6, 30e-6)
 _VALUE_SECONDS = Estimate(0.8e-9, 2e-9, 0.3e-9)
-_CONVERSIONS = "tensor|as_tensor|from_numpy|float|long"
+_CONVERSIONS = ("tensor", "as_tensor", "from_numpy", "float", "long")
 _POSITIONS = {"dataset": 0, "batch_size": 1, "shuffle": 2, "sampler": 3}
 
 
@@ -30,13 +30,13 @@ def detect(case: Case) -> Iterator[Change]:
     rows = loader and loader.settings.batch_size
     if not loader or not rows or rows < _LEAST_ROWS or not _only_indexes(case, loader):
         return
-    waited, batches = case.costs.get(WAIT, 0.0), float(case.measured.timeline.batches.sum())
+    waited, batches = case.costs.get(WAIT, 0.0), case.training_batches
     if waited < _LEAST_WAIT * case.seconds or loader.settings.workers:
         return
     values = math.prod(case.fact("input_shape", list[int]) or [])
     left = zip(_ROW_SECONDS, _BATCH_SECONDS, _VALUE_SECONDS, strict=True)
     kept = (min(1.0, (a * rows + b + c * values) * batches / waited) for a, b, c in left)
-    effect = keep({WAIT: Estimate(*kept)})
+    effect = keep_share({WAIT: Estimate(*kept)})
     if not is_worthwhile(case, effect, 1 + _LEAST_WAIT):
         return
     yield Change(
@@ -51,7 +51,7 @@ def detect(case: Case) -> Iterator[Change]:
         trade_off="The loader's `batch_size` attribute becomes None.",
         effect=effect,
         excludes=("loader-workers",),
-        edit=_edit(case, loader),
+        edit=_use_batch_sampler(case, loader),
     )
 
 
@@ -64,42 +64,30 @@ def _only_indexes(case: Case, loader: LoaderUse) -> bool:
         return False
     if loader.dataset.kind == "TensorDataset":
         return True
-    classes = [
-        node
-        for file in case.project.files
-        for node in find(file.tree, ast.ClassDef)
-        if node.name == loader.dataset.kind
-    ]
-    methods = [
-        x for each in classes for x in find(each, ast.FunctionDef) if x.name == "__getitem__"
-    ]
+    methods = [x for x in case.project.methods_of(loader.dataset.kind) if x.name == "__getitem__"]
     if len(methods) != 1 or len(methods[0].args.args) != 2:
         return False
-    *_, last = body = methods[0].body[bool(ast.get_docstring(methods[0])) :]
-    if len(body) != 1 or not isinstance(last, ast.Return) or last.value is None:
+    (method,) = methods
+    body = method.body[1:] if ast.get_docstring(method) else method.body
+    result = body[0].value if len(body) == 1 and isinstance(body[0], ast.Return) else None
+    if result is None:
         return False
-    parts = (
-        last.value.values
-        if isinstance(last.value, ast.Dict)
-        else getattr(last.value, "elts", [last.value])
-    )
-    index = methods[0].args.args[1].arg
+    parts = result.values if isinstance(result, ast.Dict) else getattr(result, "elts", [result])
+    index = method.args.args[1].arg
     return all(_is_indexing(each, index, loader.dataset.arrays) for each in parts)
 
 
 def _is_indexing(node: ast.expr, index: str, arrays: list[str]) -> bool:
-    if isinstance(node, ast.Call) and re.fullmatch(_CONVERSIONS, last_name(node.func)):
-        is_method = isinstance(node.func, ast.Attribute) and not node.args
-        inner = (
-            node.func.value if isinstance(node.func, ast.Attribute) and is_method else node.args[0]
-        )
-        return isinstance(node.func, ast.Attribute) and _is_indexing(inner, index, arrays)
+    """Whether it is like `self.x[index]`, or that in `torch.tensor(...)` or with `.float()`."""
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        inner = node.args[0] if node.args else node.func.value
+        return node.func.attr in _CONVERSIONS and _is_indexing(inner, index, arrays)
     if not isinstance(node, ast.Subscript) or not isinstance(node.value, ast.Attribute):
         return False
     return getattr(node.slice, "id", None) == index and node.value.attr in arrays
 
 
-def _edit(case: Case, loader: LoaderUse) -> Edit:
+def _use_batch_sampler(case: Case, loader: LoaderUse) -> Edit:
     """The batches stay the same, and so does their order."""
     found = find_loader_call(case, loader)
     if found is None or case.framework or last_name(found[1].func) != "DataLoader":
@@ -109,11 +97,7 @@ def _edit(case: Case, loader: LoaderUse) -> Edit:
     given |= {x.arg: x.value for x in call.keywords if x.arg in ("drop_last", "generator")}
     dataset, size, shuffle, sampler = (given[name] for name in _POSITIONS)
     is_plain = all(x.arg for x in call.keywords) and len(call.args) <= len(_POSITIONS)
-    if (
-        not (dataset and size and is_plain)
-        or _reads_loader_settings(case)
-        or _is_nested(file, call)
-    ):
+    if not (dataset and size and is_plain) or _reads_settings(case) or _is_nested(file, call):
         return NO_EDIT
     edit, name = NO_EDIT, file.text(dataset)
     if find(dataset, ast.Call):
@@ -125,8 +109,9 @@ def _edit(case: Case, loader: LoaderUse) -> Edit:
     if sampler is not None:
         order = file.text(sampler)
     elif shuffle is None or isinstance(shuffle, ast.Constant):
-        needed.append("RandomSampler" if shuffle and shuffle.value else "SequentialSampler")
-        seeded = f", generator={file.text(x)}" if (x := given.get("generator")) and shuffle else ""
+        is_shuffled, generator = shuffle and shuffle.value, given.get("generator")
+        needed.append("RandomSampler" if is_shuffled else "SequentialSampler")
+        seeded = f", generator={file.text(generator)}" if is_shuffled and generator else ""
         order = f"{needed[-1]}({name}{seeded})"
     else:
         return NO_EDIT
@@ -140,13 +125,9 @@ def _edit(case: Case, loader: LoaderUse) -> Edit:
     return sum((import_name(file, "torch.utils.data", each) for each in needed), edit)
 
 
-def _reads_loader_settings(case: Case) -> bool:
-    attributes = (x for file in case.project.files for x in find(file.tree, ast.Attribute))
-    return any(
-        x.attr in ("batch_size", "sampler")
-        and re.search(r"(?i)loader|dl|train", last_name(x.value))
-        for x in attributes
-    )
+def _reads_settings(case: Case) -> bool:
+    reads = (x for _, x in case.project.find(ast.Attribute) if x.attr in ("batch_size", "sampler"))
+    return any(re.search(r"(?i)loader|dl|train", last_name(each.value)) for each in reads)
 
 
 def _is_nested(file: SourceFile, call: ast.Call) -> bool:

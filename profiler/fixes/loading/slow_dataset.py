@@ -1,4 +1,4 @@
-"""A loader that is slow in one place: a line of the user's, a transform, or pandas."""
+"""Loading is slow in one place: a line of yours, a transform, or pandas."""
 
 import re
 from collections.abc import Iterator
@@ -8,24 +8,24 @@ from ...analysis.samples.loading import is_in_loader
 from ...analysis.samples.placement import count_stacks
 from ...changes.project import frame_of
 from ..common.case import Case
-from ..common.effects import Estimate
+from ..common.effects import Estimate, sum_seconds
 from ..common.loaders import LoaderUse
-from ..common.overlap import describe_waits, lighten
-from ..common.slow_code import SlowCode, find_slow_code
-from ..common.stack_costs import PANDAS
-from ..common.waste import list_wastes, stand_in
-from ..fix import Change, Fix, Given, Order
+from ..compute.hot_line import SlowCode, find_slow_code
+from ..compute.suspects import PANDAS
+from ..fix import Change, EarlierFindings, Fix, Order
 from ..waste import repeated_work
+from ..waste.wastes import list_wastes, make_sample
+from .overlap import describe_waits, reduce_loading
 
 # Indexing an array takes about a hundredth of the time that indexing a data frame does.
 _ARRAY_COST = Estimate(0.01, 0.1, 0.0)
-_DOMINANT = 0.5  # of loading
+_LEAST_SHARE = 0.5  # of loading
 _VARIES = " Loading the same samples twice gave other batches, so not all of it can be cached."
 
 
-def detect(case: Case, given: Given) -> Iterator[Change]:
-    """The one that gains most, since they all lighten the same loading."""
-    slow = [x for x in find_slow_code(case, given) if is_in_loader(x.main.sample.stack)]
+def detect(case: Case, earlier: EarlierFindings) -> Iterator[Change]:
+    """Only the first change is reported, since they all shorten the same loading."""
+    slow = [x for x in find_slow_code(case, earlier) if is_in_loader(x.main.sample.stack)]
     changes = [
         _advise_on_pandas(case, loader, each)
         for each in slow
@@ -33,11 +33,11 @@ def detect(case: Case, given: Given) -> Iterator[Change]:
         if each.main.layer == PANDAS and loader.wait.phase == each.main.sample.phase
     ]
     wastes = sorted(list_wastes(case, "sample"), key=lambda each: -each.share)
-    for waste in (x for x in wastes if x.is_in_loader and not given.explains(stand_in(x))):
+    for waste in (x for x in wastes if x.is_in_loader and not earlier.explains(make_sample(x))):
         title = "Each sample is prepared again in every epoch"
         changes += [replace(x, title=title) for x in repeated_work.advise(case, waste)]
-    waited = sum(case.costs.get(each.wait, 0.0) for each in case.loaders) / case.seconds
-    steps = (x for x in slow if x.is_one_step and x.change.stake >= _DOMINANT * waited)
+    waited = sum(case.share(each.wait) for each in case.loaders)
+    steps = (x for x in slow if x.is_one_step and x.change.affected_share >= _LEAST_SHARE * waited)
     changes += [_describe_step(case, each) for each in steps]
     yield from (replace(each, key="", explains=None) for each in changes[:1])
 
@@ -46,7 +46,7 @@ def _advise_on_pandas(case: Case, loader: LoaderUse, found: SlowCode) -> Change:
     # What pandas does in C, and in freeing its results, shows as the calling line alone.
     lines = {case.user_frame(each.stack) for each in found.samples}
     inside = sum(x.seconds for x in loader.samples if case.user_frame(x.stack) in lines)
-    share = inside / sum(each.seconds for each in loader.samples)
+    share = inside / sum_seconds(loader.samples)
     error = (share * (1 - share) / count_stacks(loader.samples)) ** 0.5 * 2
     shown = share, share - error, min(1.0, share + error)
     kept = (1 - each * (1 - cost) for each, cost in zip(shown, _ARRAY_COST, strict=True))
@@ -58,7 +58,7 @@ def _advise_on_pandas(case: Case, loader: LoaderUse, found: SlowCode) -> Change:
         snippet="self.rows = frame[columns].to_numpy()  # in __init__\n"
         "row = self.rows[index]  # in __getitem__, in place of .iloc or .loc",
         trade_off="The arrays may be a second copy of the table.",
-        effect=lighten(loader, Estimate(*kept)),
+        effect=reduce_loading(loader, Estimate(*kept)),
     )
 
 
@@ -68,7 +68,7 @@ def _describe_step(case: Case, found: SlowCode) -> Change:
         found.change,
         title="One step of loading dominates it",
         place=frame_of(*made) if made else found.change.place,
-        evidence=found.change.evidence + _VARIES * (case.audited.loads_alike is False),
+        evidence=found.change.evidence + (_VARIES if case.audited.loads_alike is False else ""),
         action="Give it smaller inputs, or do it for a whole batch at a time."
         if case.audited.loads_alike is not None
         else "Run `trainprof run --preview`, which sees whether its result can be cached.",

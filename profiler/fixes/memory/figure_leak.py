@@ -1,16 +1,16 @@
-"""Figures that are opened and never closed. It is reported however little that has cost yet."""
+"""Figures are opened and never closed."""
 
 import ast
 from collections.abc import Iterator
 
 from ...changes.edits import NO_EDIT, Edit, insert_after
-from ...changes.tree import is_simple
+from ...changes.tree import is_movable
 from ...inside.protocol import Stack
 from ...store.facts import Figures
 from ..common.case import Case
 from ..fix import Change, Fix
 
-_LEAST_RISES = 3
+_LEAST_RISES = 3  # of the number that are open. It is reported however little that has cost yet.
 
 
 def detect(case: Case) -> Iterator[Change]:
@@ -31,7 +31,7 @@ def detect(case: Case) -> Iterator[Change]:
 
 
 def _close_figure(case: Case, stack: Stack) -> Edit:
-    """After the statement that saves, shows or logs it, unless the figure is handed on."""
+    """Close it after the statement that saves, shows or logs it, unless it is returned."""
     found = case.project.call_in(stack, "figure|subplots")
     if found is None or not isinstance(found[1].func, ast.Attribute):
         return NO_EDIT
@@ -39,7 +39,7 @@ def _close_figure(case: Case, stack: Stack) -> Edit:
     block = file.block_of(opening := file.statement_of(call))
     later = block[block.index(opening) + 1 :]
     uses = [x for x in later if file.calls(r"savefig|show|draw|\w*_figure|log|Image", x)]
-    if not uses or not all(map(is_simple, later)):
+    if not uses or not all(map(is_movable, later)):
         return NO_EDIT
     return insert_after(file, uses[-1], f"{file.text(call.func).rpartition('.')[0]}.close()")
 

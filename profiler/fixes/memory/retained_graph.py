@@ -1,11 +1,11 @@
-"""Losses that are kept with their autograd graphs."""
+"""Losses or outputs are stored with their autograd graphs, which then stay in memory."""
 
 import ast
 from collections.abc import Iterator
 
 from ...changes.edits import NO_EDIT, Edit, insert_before, require_all, surround
 from ...changes.project import Frame, frame_of
-from ...changes.tree import SourceFile, find, last_name, list_paths, path_of
+from ...changes.tree import SourceFile, dotted_name, find, last_name, list_dotted_names
 from ...store.facts import Graphs
 from ..common.case import Case
 from ..common.loop import find_model_call
@@ -22,44 +22,44 @@ def detect(case: Case) -> Iterator[Change]:
     alive = max((each.alive for each in case.all_facts("graphs", Graphs)), default=0)
     if alive < _LEAST_GRAPHS:
         return
-    keepers = _find_keepers(case)
+    retaining = _find_retaining(case)
     growth, saved = case.describe_growth()
     yield Change(
         title="Old autograd graphs are kept alive",
-        place=keepers[0][0] if keepers else case.user_frame(case.backward_stack),
+        place=retaining[0][0] if retaining else case.user_frame(case.backward_stack),
         evidence=f"The graphs of {alive} earlier iterations were all still in memory, so a tensor "
         f"from each is being stored or summed with its history.{growth}",
         action="Detach what you keep from an iteration.",
         snippet="total += loss.detach()  # likewise for anything else that outlives the iteration",
         trade_off="None, unless you mean to backpropagate through earlier iterations.",
         saved_bytes=saved,
-        edit=require_all(*(edit for _, edit in keepers)),
+        edit=require_all(*(edit for _, edit in retaining)),
     )
 
 
-def _find_keepers(case: Case) -> list[tuple[Frame, Edit]]:
+def _find_retaining(case: Case) -> list[tuple[Frame, Edit]]:
     """The statements that store or sum the loss, or the model's output, as it is."""
     found = case.project.call_in(case.backward_stack, "backward")
     if found is None:
         return []
     file, call = found
     loss = _find_loss(call)
-    keepers = _list_keepers(file, call, loss) if loss else []
+    retaining = _list_retaining(file, call, loss) if loss else []
     if called := find_model_call(case):
         assigned = called.file.parent(called.call)
         if isinstance(assigned, ast.Assign) and isinstance(assigned.targets[0], ast.Name):
-            keepers += _list_keepers(
+            retaining += _list_retaining(
                 called.file, call if called.file is file else called.call, assigned.targets[0]
             )
     for frame in reversed(case.backward_stack[:-1]):  # The loss may be returned, and kept there.
         caller = case.project.statement_at(frame)
-        if not keepers and caller and isinstance(caller[1], ast.Assign):
-            keepers = _list_keepers(*caller, caller[1].targets[0])
-    return keepers
+        if not retaining and caller and isinstance(caller[1], ast.Assign):
+            retaining = _list_retaining(*caller, caller[1].targets[0])
+    return retaining
 
 
 def _find_loss(call: ast.Call) -> ast.expr | None:
-    """In `loss.backward()`, `scaler.scale(loss / 2).backward()` or `accelerator.backward(loss)`."""
+    """The loss in `loss.backward()`, `scaler.scale(loss / 2).backward()` and the like."""
     node = call.args[0] if call.args else getattr(call.func, "value", None)
     while isinstance(node, ast.BinOp | ast.Call):
         if isinstance(node, ast.BinOp):
@@ -69,12 +69,12 @@ def _find_loss(call: ast.Call) -> ast.expr | None:
     return node
 
 
-def _list_keepers(
+def _list_retaining(
     file: SourceFile, backward: ast.expr | ast.stmt, tensor: ast.expr
 ) -> list[tuple[Frame, Edit]]:
     text, holder = ast.unparse(tensor), getattr(tensor, "value", None)
     body = next(iter(file.loops_around(backward)), file.scope_of(backward))
-    keepers = []
+    retaining = []
     for node in find(body, ast.expr):
         is_tensor = ast.unparse(node) == text
         is_holder = isinstance(holder, ast.Name) and getattr(node, "id", None) == holder.id
@@ -89,8 +89,8 @@ def _list_keepers(
                 file, statement, f"{file.text(tensor)} = {file.text(tensor)}.detach()"
             )
         is_safe = is_tensor or statement.lineno > backward.lineno
-        keepers.append((frame_of(file, statement), edit if is_safe else NO_EDIT))
-    return keepers
+        retaining.append((frame_of(file, statement), edit if is_safe else NO_EDIT))
+    return retaining
 
 
 def _is_kept(file: SourceFile, node: ast.expr, text: str) -> bool:
@@ -118,32 +118,35 @@ def _is_kept(file: SourceFile, node: ast.expr, text: str) -> bool:
     return False
 
 
-def _is_trained_on(file: SourceFile, keeper: ast.AST) -> bool:
-    """Whether what it holds goes into a loss, through any number of variables and functions."""
+def _is_trained_on(file: SourceFile, container: ast.AST) -> bool:
+    """Whether the container's contents reach a loss, through any variables and functions."""
     flows: list[tuple[str, ast.AST]] = []
     for node in ast.walk(file.tree):
         if isinstance(node, ast.Assign | ast.AugAssign):
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            flows += [(name, node.value) for each in targets for name in list_paths(each)]
+            flows += [(name, node.value) for each in targets for name in list_dotted_names(each)]
         elif isinstance(node, ast.For):
-            flows += [(name, node.iter) for name in list_paths(node.target)]
+            flows += [(name, node.iter) for name in list_dotted_names(node.target)]
         elif isinstance(node, ast.Call) and last_name(node.func) in _STORING:
-            flows += [(_name_keeper(node.func), each) for each in node.args]
+            flows += [(_name_container(node.func), each) for each in node.args]
         elif isinstance(node, ast.Return):
             flows.append((f"{getattr(file.scope_of(node), 'name', '')}()", node))
     feeding: set[str] = set()
     sources: list[ast.AST] = [*file.calls("backward")]
-    for source in sources:  # It grows.
-        names = {*list_paths(source), *(f"{last_name(x.func)}()" for x in find(source, ast.Call))}
+    for source in sources:  # The loop adds to the list.
+        names = {
+            *list_dotted_names(source),
+            *(f"{last_name(x.func)}()" for x in find(source, ast.Call)),
+        }
         sources += [value for name, value in flows if name in names - feeding]
         feeding |= names
-    return _name_keeper(keeper) in feeding
+    return _name_container(container) in feeding
 
 
-def _name_keeper(node: ast.AST) -> str:
+def _name_container(node: ast.AST) -> str:
     """`kept` of `kept`, `kept[0]` or `kept.append`."""
     is_method = isinstance(node, ast.Attribute) and node.attr in _STORING
-    return path_of(getattr(node, "value", node) if is_method else node)
+    return dotted_name(getattr(node, "value", node) if is_method else node)
 
 
 FIX = Fix("retained-graph", "detached losses", None, detect)

@@ -1,4 +1,4 @@
-"""A data set of Python objects, which each worker copies as it reads them."""
+"""The data set holds Python objects, which each loader worker copies as it reads them."""
 
 import ast
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from ..common.case import Case
 from ..fix import Change, Fix
 
 _LEAST_BYTES = 64 * 2**20  # that the workers would copy in an epoch, together
-_LEAST_SEEN_BYTES = 16 * 2**20
+_LEAST_SEEN_BYTES = 16 * 2**20  # by which the workers' memory was seen to rise
 _PACKED = '''\
 import array, itertools, pickle
 
@@ -62,8 +62,7 @@ def detect(case: Case) -> Iterator[Change]:
 def _find_assignments(case: Case, records: Records) -> list[tuple[SourceFile, ast.stmt]]:
     return [
         (file, file.statement_of(node))
-        for file in case.project.files
-        for holder in find(file.tree, ast.ClassDef)
+        for file, holder in case.project.find(ast.ClassDef)
         if holder.name == records.holder
         for node in find(holder, ast.Attribute)
         if node.attr == records.name and isinstance(node.ctx, ast.Store)

@@ -1,7 +1,8 @@
-"""Garbage that is collected by hand, or a device's cache that is emptied, in the loop."""
+"""The loop collects garbage by hand, or empties the device's cache."""
 
 import ast
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ...inside.probes.housekeeping import CLEANUP
 from ...store.records import Site
 from ..common.calls import find_calls
 from ..common.case import Case
-from ..common.effects import Estimate, keep
+from ..common.effects import Estimate, keep_share
 from ..fix import Change, Fix
 from ..prediction import is_worthwhile
 
@@ -21,7 +22,14 @@ _LEAST_CALLS = 3
 # Emptying the device's cache this seldom, as between epochs, costs nothing to speak of.
 _RARE_ITERATIONS = 20
 
-_ASSUMED_STAKE = 0.2
+# The cost of emptying the cache comes later and cannot be measured, so it is ranked by this share.
+_ASSUMED_SHARE = 0.2
+
+
+class _Cleanup(NamedTuple):
+    seconds: float
+    calls: float
+    site: Site
 
 
 def detect(case: Case) -> Iterator[Change]:
@@ -31,43 +39,42 @@ def detect(case: Case) -> Iterator[Change]:
     for site in case.sites.values():
         if site.kind != CLEANUP:
             continue
-        calls = find_calls(case.measured, [site.code])
+        calls = find_calls(case, [site.code])
         inside = (calls.iterations > 0) & (calls.iterations <= case.iterations)
         if inside.sum() < _LEAST_CALLS:
             continue
-        labels, weighed = timeline.label_of[calls.places[inside]], calls.seconds * calls.weights
+        labels, weighed = timeline.label_of[calls.marks[inside]], calls.seconds * calls.weights
         for number in np.unique(labels).tolist():
             label, spent = timeline.labels[number], weighed[inside][labels == number].sum()
             seconds[label] = seconds.get(label, 0.0) + float(spent)
-        found.append((float(weighed[inside].sum()), float(calls.weights[inside].sum()), site))
+        found.append(
+            _Cleanup(float(weighed[inside].sum()), float(calls.weights[inside].sum()), site)
+        )
     # As shares of the recorded time, since the costs reprice the iterations that were disturbed.
     shares = {label: spent / _sum_label(case, label) for label, spent in seconds.items() if spent}
-    effect = keep({x: Estimate(1 - s, 1 - 0.9 * s, 1 - s) for x, s in shares.items()})
-    empties = [
-        each
-        for each in found
-        if "empty_cache" in each[2].name and each[1] * _RARE_ITERATIONS >= case.job_iterations
-    ]
+    effect = keep_share({x: Estimate(1 - s, 1 - 0.9 * s, 1 - s) for x, s in shares.items()})
+    frequent = [each for each in found if each.calls * _RARE_ITERATIONS >= case.job_iterations]
+    empties = [each for each in frequent if "empty_cache" in each.site.name and case.is_on_device]
     is_costly = bool(found) and is_worthwhile(case, effect)
-    if not is_costly and not (empties and case.is_on_device):
+    if not is_costly and not empties:
         return
-    spent, count, site = max(found if is_costly else empties, key=lambda each: each[0])
+    spent, count, site = max(found if is_costly else empties, key=lambda each: each.seconds)
     evidence = (
         f"{site.name}() runs {units.every(max(1, round(case.job_iterations / count)))}, and takes "
         f"{units.duration(spent / count)} each time."
     )
-    if empties and case.is_on_device:
+    if empties:
         evidence += " What the cache gives up must be allocated again, which is not counted here."
     yield Change(
         title=f"{site.name}() is called in the loop",
-        place=case.user_frame(case.place(site.code)),
+        place=case.user_frame(case.stack_at_site(site.code)),
         evidence=evidence,
         action="Remove the call. Tensors are freed as soon as nothing refers to them.",
         snippet=f"# {site.name}()  # Delete it, or call it once after each epoch.",
         trade_off="Objects in reference cycles wait for Python's own collector.",
         effect=effect if is_costly else None,
-        stake=_ASSUMED_STAKE,
-        edit=_remove_calls(case, [each[2] for each in found]),
+        affected_share=_ASSUMED_SHARE,
+        edit=_remove_calls(case, [each.site for each in found]),
     )
 
 
@@ -80,7 +87,7 @@ def _sum_label(case: Case, label: Label) -> float:
 def _remove_calls(case: Case, sites: list[Site]) -> Edit:
     files: dict[SourceFile, list[ast.stmt]] = {}
     for site in sites:
-        found = case.project.call_in(case.place(site.code), site.name.rpartition(".")[2])
+        found = case.project.call_in(case.stack_at_site(site.code), site.name.rpartition(".")[2])
         if not found or not isinstance(statement := found[0].parent(found[1]), ast.Expr):
             return NO_EDIT
         files.setdefault(found[0], []).append(statement)

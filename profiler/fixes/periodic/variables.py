@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Collection, Iterator
 
-from ...changes.tree import Function, Loop, SourceFile, find, last_name, list_names, path_of
+from ...changes.tree import Function, Loop, SourceFile, dotted_name, find, last_name, list_names
 
 # These are matched against the words of a name, such as `tb_writer` or `plotLosses`.
 _REPORTERS = (
@@ -22,18 +22,18 @@ def is_reporter(file: SourceFile, path: str) -> bool:
         ast.unparse(each.value.func).removesuffix(".log")  # which makes a logarithm
         for each in find(file.tree, ast.Assign)
         if isinstance(each.value, ast.Call)
-        and path in (path_of(x) for x in find(each.targets[0], ast.expr))
+        and path in (dotted_name(x) for x in find(each.targets[0], ast.expr))
     ]
     parts = (part for name in (path, *makers) for part in name.split("."))
-    return any(re.fullmatch(_REPORTERS, word) for part in parts for word in _split(part)[-1:])
+    return any(re.fullmatch(_REPORTERS, word) for part in parts for word in _split_words(part)[-1:])
 
 
 def is_reporting(file: SourceFile, call: ast.Call) -> bool:
-    is_named = any(re.fullmatch(_REPORTING, word) for word in _split(last_name(call.func)))
-    return is_named or is_reporter(file, path_of(call))
+    is_named = any(re.fullmatch(_REPORTING, word) for word in _split_words(last_name(call.func)))
+    return is_named or is_reporter(file, dotted_name(call))
 
 
-def _split(name: str) -> list[str]:
+def _split_words(name: str) -> list[str]:
     return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)]
 
 
@@ -43,7 +43,7 @@ def overlaps(one: str, other: str) -> bool:
 
 def find_owner(file: SourceFile, node: ast.AST, name: str) -> ast.AST:
     """The function, class, comprehension or module in which the name means what it does here."""
-    for each in file.outwards(node):
+    for each in file.all_ancestors(node):
         if name == "self":
             is_own = isinstance(each, ast.ClassDef)
         elif isinstance(each, Function):
@@ -72,9 +72,7 @@ def list_uses(
         is_read = isinstance(getattr(use, "ctx", None), ast.Load)
         is_read |= isinstance(parent, ast.AugAssign)
         is_called = isinstance(parent, ast.Call) and parent.func is use
-        seen = (
-            ast.unparse(use).rpartition(".")[0] if is_called and use is not name else path_of(use)
-        )
+        seen = dotted_name(parent if parent and is_called and use is not name else use)
         # An object may have been handed on before it changes, and a variable's value cannot.
         is_reached = not isinstance(change, ast.Name) or _reaches(file, change, name)
         if is_read and seen != "self" and overlaps(seen, path) and is_reached:
@@ -82,7 +80,7 @@ def list_uses(
 
 
 def _reaches(file: SourceFile, change: ast.Name, use: ast.Name) -> bool:
-    """Whether the way from one to the other may pass no other assignment."""
+    """Whether the assigned value can get to the use without being assigned again."""
     if file.scope_of(change) is not file.scope_of(use):
         return True
     holders = {*file.ancestors(change)}
@@ -101,9 +99,8 @@ def _reaches(file: SourceFile, change: ast.Name, use: ast.Name) -> bool:
 
 def _assigns(statement: ast.stmt, name: str) -> bool:
     if isinstance(statement, ast.If):
-        return all(
-            any(_assigns(x, name) for x in each) for each in (statement.body, statement.orelse)
-        )
+        branches = statement.body, statement.orelse
+        return all(any(_assigns(each, name) for each in branch) for branch in branches)
     if isinstance(statement, ast.With | ast.For):
         return any(_assigns(each, name) for each in statement.body)
     return isinstance(statement, ast.Assign) and name in list_names(statement.targets, ast.Store)
@@ -112,9 +109,9 @@ def _assigns(statement: ast.stmt, name: str) -> bool:
 def is_needed(
     file: SourceFile, use: ast.expr, skipped: Collection[ast.AST], methods: set[str]
 ) -> bool:
-    """Whether more comes of the value than a print, a log or a plot.
+    """Whether the value is used for more than a print, a log or a plot.
 
-    To add to an object, or to call one of `methods` on it, is not yet to use what it holds.
+    Adding to an object, or calling one of `methods` on it, does not count as using its contents.
     """
     statement, skipped = file.statement_of(use), {*skipped, *ast.walk(use)}
     value = getattr(statement, "value", None)
@@ -138,5 +135,5 @@ def is_needed(
         targets = [each for each in calls if last_name(each.func) == "append"]
     else:
         return True
-    later = (x for each in targets for x in list_uses(file, each, path_of(each), skipped))
+    later = (x for each in targets for x in list_uses(file, each, dotted_name(each), skipped))
     return any(is_needed(file, each, skipped, methods) for each in later)

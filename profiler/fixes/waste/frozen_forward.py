@@ -1,4 +1,4 @@
-"""A frozen network that computes the same outputs again in every epoch."""
+"""A frozen network computes the same outputs again in every epoch."""
 
 import ast
 import math
@@ -10,24 +10,23 @@ import numpy as np
 
 from ... import units
 from ...analysis.schema import ModuleTime
-from ...analysis.timeline.labels import Label
 from ...changes.edits import NO_EDIT, Edit, define, import_module, replace
 from ...changes.project import Frame
 from ...changes.tree import find, last_name
 from ...store.facts import ModuleCalls
 from ..common.case import Case
-from ..common.effects import Estimate, save
+from ..common.effects import FORWARD, Estimate, save_seconds
 from ..common.loaders import LoaderUse
 from ..common.loop import may_be_model
-from ..common.waste import fits_in_memory, list_wastes
 from ..fix import Change, Fix
+from .wastes import count_epochs, fits_in_memory, list_wastes
 
-_LEAST_SHARE = 0.15
+_LEAST_SHARE = 0.15  # of the run
 _RANDOM = re.compile(r"(?i)rand|noise|augment|jitter|mixup|cutmix|dropout|choice|multinomial")
 _SHUFFLING = re.compile(r"Sampler|randperm|random_split")
 _HASH_SECONDS = Estimate(3e-9, 10e-9, 1.5e-9)  # for each value of the input
-_ROW_SECONDS = 10e-6
-_REMEMBER = '''\
+_ROW_SECONDS = 10e-6  # to look up one sample's output
+_CACHE_OUTPUTS = '''\
 def {name}(network, inputs, known={{}}):
     """A frozen network's outputs, computed only if the batch has a sample that is new."""
     rows = inputs.detach().cpu().contiguous().view(len(inputs), -1).view(torch.uint8).numpy()
@@ -36,7 +35,7 @@ def {name}(network, inputs, known={{}}):
         known.update(zip(keys, network(inputs).cpu()))
     return torch.stack([known[key] for key in keys]).to(inputs.device)'''
 
-_BEHEAD = """\
+_SPLIT_AT_HEAD = """\
 frozen_part = copy.deepcopy(model).eval()  # before the loop
 frozen_part.{head} = torch.nn.Identity()
 outputs = model.{head}(run_once(frozen_part, inputs))  # in place of model(inputs)"""
@@ -55,13 +54,13 @@ def detect(case: Case) -> Iterator[Change]:
     samples = loader and loader.settings.samples
     if not loader or not samples or not parts or not case.epoch_iterations:
         return
-    ledger, forward = case.analysis.compute.ledger, Label("compute", "forward")
-    if ledger is None or not _gives_the_same(case, loader, parts[0].line):
+    ledger = case.analysis.compute.ledger
+    if ledger is None or not _repeats_outputs(case, loader, parts[0].line):
         return
-    traced = float(np.median(case.measured.timeline.seconds[forward].loc[ledger.iterations]))
+    traced = float(np.median(case.measured.timeline.seconds[FORWARD].loc[ledger.iterations]))
     part = min(1.0, sum(each.seconds for each in parts) / traced)
-    cost = part * case.costs.get(forward, 0.0)
-    epochs = case.total_iterations and case.total_iterations / case.epoch_iterations
+    cost = part * case.costs.get(FORWARD, 0.0)
+    epochs = count_epochs(case)
     if cost < _LEAST_SHARE * case.seconds or (epochs and epochs < 2):
         return
     values = math.prod(case.fact("input_shape", list[int]) or [])
@@ -74,8 +73,10 @@ def detect(case: Case) -> Iterator[Change]:
     trade_off = f"The outputs are kept in memory{f': {units.size(size)}' if size else ''}."
     if varies := any(each.varies for each in parts):
         trade_off += " Its dropout or batch statistics would be fixed, as by `eval()`."
-    fits, seen = fits_in_memory(case, size), "no random change to its input was found"
-    seen = "the same samples gave the same outputs" if case.audited.is_replayed else seen
+    can_cache = len(parts) == 1 and fits_in_memory(case, size) and not varies
+    seen = "no random change to its input was found"
+    if case.audited.is_replayed:
+        seen = "the same samples gave the same outputs"
     yield Change(
         title="A frozen network computes the same outputs in every epoch",
         place=parts[0].line,
@@ -84,9 +85,9 @@ def detect(case: Case) -> Iterator[Change]:
         action="Compute its output for each sample once.",
         snippet=_write_snippet(case, parts),
         trade_off=trade_off,
-        effect=save(case.costs, {forward: saved}) if epochs else None,
-        stake=cost / case.seconds,
-        edit=_edit(case, parts[0]) if len(parts) == 1 and fits and not varies else NO_EDIT,
+        effect=save_seconds(case.costs, {FORWARD: saved}) if epochs else None,
+        affected_share=cost / case.seconds,
+        edit=_cache_outputs(case, parts[0]) if can_cache else NO_EDIT,
     )
 
 
@@ -101,7 +102,7 @@ def _find_frozen(case: Case) -> list[_Frozen]:
     parts = []
     for name, *_ in noted.modules:  # in the order of their first calls
         module = timed.get(name)
-        if module is None or _lies_in(module, frozen, timed):
+        if module is None or _is_called_within(module, frozen, timed):
             continue
         if name in frozen:
             number, size, varies = frozen[name]
@@ -112,7 +113,9 @@ def _find_frozen(case: Case) -> list[_Frozen]:
     return parts
 
 
-def _lies_in(module: ModuleTime, frozen: Container[str], timed: dict[str, ModuleTime]) -> bool:
+def _is_called_within(
+    module: ModuleTime, frozen: Container[str], timed: dict[str, ModuleTime]
+) -> bool:
     seen = set()
     while module.caller in timed and module.caller not in seen:
         seen.add(module.caller)
@@ -120,8 +123,8 @@ def _lies_in(module: ModuleTime, frozen: Container[str], timed: dict[str, Module
     return any(name in frozen for name in seen)
 
 
-def _gives_the_same(case: Case, loader: LoaderUse, line: Frame | None) -> bool:
-    """A preview gave it one batch twice. Any other run can only look for randomness by name."""
+def _repeats_outputs(case: Case, loader: LoaderUse, line: Frame | None) -> bool:
+    """A preview runs one batch twice to see. Any other run can only look for random names."""
     if case.audited.is_replayed:
         same = (x for x in list_wastes(case, "sample") if x.label.phase == "compute")
         return sum(each.share for each in same) >= _LEAST_SHARE / 2
@@ -130,15 +133,8 @@ def _gives_the_same(case: Case, loader: LoaderUse, line: Frame | None) -> bool:
 
 def _draws_at_random(case: Case, loader: LoaderUse, line: Frame | None) -> bool:
     """Whether a transform, the data set, or the code ahead of the call may vary the input."""
-    calls = [
-        call
-        for file in case.project.files
-        for holder in find(file.tree, ast.ClassDef)
-        if holder.name in (loader.dataset.kind, *loader.dataset.wrappers)
-        for method in find(holder, ast.FunctionDef)
-        if method.name != "__init__"
-        for call in find(method, ast.Call)
-    ]
+    methods = case.project.methods_of(loader.dataset.kind, *loader.dataset.wrappers)
+    calls = [call for each in methods if each.name != "__init__" for call in find(each, ast.Call)]
     forwards = (x.stack for x in case.samples("compute") if line in x.stack)
     for frame in case.user_frames(next(forwards, (line,) if line else ())):
         if found := case.project.statement_at(frame):
@@ -155,13 +151,13 @@ def _write_snippet(case: Case, parts: list[_Frozen]) -> str:
     caller, frozen = timed[parts[0].name].caller, {each.name for each in parts}
     rest = [x for x in timed.values() if x.caller == caller and x.name not in frozen and x.flops]
     heads = [each.name for each in rest if each.kind in ("Linear", "Sequential")]
-    helper = _REMEMBER.format(name="run_once")
+    helper = _CACHE_OUTPUTS.format(name="run_once")
     if len(parts) == 1 or len(heads) != 1 or not heads[0].isidentifier():
         return f"import hashlib\n\n{helper}\n\nfeatures = run_once(frozen_part, inputs)"
-    return f"import copy, hashlib\n\n{helper}\n\n{_BEHEAD.format(head=heads[0])}"
+    return f"import copy, hashlib\n\n{helper}\n\n{_SPLIT_AT_HEAD.format(head=heads[0])}"
 
 
-def _edit(case: Case, frozen: _Frozen) -> Edit:
+def _cache_outputs(case: Case, frozen: _Frozen) -> Edit:
     found = case.project.statement_at(frozen.line)
     if found is None or frozen.line is None:
         return NO_EDIT
@@ -177,7 +173,7 @@ def _edit(case: Case, frozen: _Frozen) -> Edit:
     name, call = file.unused_name("run_once"), calls[0]
     edit = replace(file, call, f"{name}({file.text(call.func)}, {file.text(call.args[0])})")
     imports = import_module(file, "hashlib") + import_module(file, "torch")
-    return imports + define(file, call, _REMEMBER.format(name=name)) + edit
+    return imports + define(file, call, _CACHE_OUTPUTS.format(name=name)) + edit
 
 
 FIX = Fix("frozen-forward", "remembered outputs", "compute", detect)

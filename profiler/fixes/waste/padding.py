@@ -1,4 +1,4 @@
-"""Batches of text that are mostly padding."""
+"""Batches of text are mostly padding."""
 
 import ast
 import math
@@ -21,24 +21,24 @@ from ...changes.edits import (
 )
 from ...changes.origins import set_argument
 from ...changes.project import Frame, frame_of
-from ...changes.tree import SourceFile, find_argument, holds, last_name, list_names
+from ...changes.tree import SourceFile, find_argument, last_name, list_names, spans_line
 from ...store.facts import Text
 from ...traces.shapes import read_shapes
 from ..common import frameworks
 from ..common.case import Case
-from ..common.effects import Effect, Estimate, chain, keep
-from ..common.frameworks import Setting
+from ..common.effects import Effect, Estimate, chain, keep_share
+from ..common.frameworks import Suggestion
 from ..fix import Allowance, Change, Fix
 from ..loading.loader_edits import find_loader_call
 from ..prediction import is_worthwhile, predict
+from .wastes import OPERATOR_SECONDS
 
-_LEAST_PADDING = 0.3
+_LEAST_PADDING = 0.3  # of a batch
 _LEAST_GAIN = 1.15
 _LEAST_BATCHES = 4
-# No operator gets faster than this by being given less to do.
-_OPERATOR_SECONDS = 10e-6
-# Small products run further from the peak than large ones do.
-_LOSS = Estimate(1.1, 1.6, 0.9)
+_GROUPED_WIDTH = 1.1  # times the mean length, in batches of samples of like length
+# Small products run further from the peak, and so take this many times their share.
+_SLOWDOWN = Estimate(1.1, 1.6, 0.9)
 _TRIM = '''\
 def {name}(samples):
     """Collate, and cut off the last columns if they are padding in every sample."""
@@ -90,7 +90,8 @@ def detect(case: Case) -> Iterator[Change]:
         return
     seen = {(width, len(lengths)) for width, lengths in rows}
     trimmed, grouped = (
-        _narrow(case, seen, x / widths.padded) for x in (widths.longest, widths.real * 1.1)
+        _predict_narrower(case, seen, x / widths.padded)
+        for x in (widths.longest, widths.real * _GROUPED_WIDTH)
     )
     evidence = (
         f"{1 - widths.real / widths.padded:.0%} of each batch is padding: samples of "
@@ -98,25 +99,27 @@ def detect(case: Case) -> Iterator[Change]:
     )
     place = _find_padding(case)
     if is_worthwhile(case, trimmed, _LEAST_GAIN):
-        setting = _pad_to_batch(case)
+        suggestion = _pad_to_batch(case)
         yield Change(
             title="Batches are padded far past their longest sample",
             place=place,
             evidence=f"{evidence}, and a batch's longest has {widths.longest:.0f}.",
             action="Pad each batch only to its own longest sample.",
-            snippet=setting.snippet,
+            snippet=suggestion.snippet,
             trade_off="None, if the model and the loss ignore padding. Shapes now vary, which a "
             "compiled model must allow for, and dropout draws other masks.",
             allows=frozenset({Allowance.MASKS}),
             effect=trimmed,
-            explains=_is_compute,
-            edit=setting.edit,
+            explains=_is_pass,
+            edit=suggestion.edit,
         )
     else:
         trimmed = chain([])
     if predict(case, [grouped]).value >= _LEAST_GAIN * predict(case, [trimmed]).value:
         grouping = frameworks.group_by_length(case)
-        is_fixed_width = widths.longest < 0.95 * widths.padded
+        if grouping and widths.longest < 0.95 * widths.padded:
+            # The trainer measures the samples as they are stored, and padded ones are all alike.
+            grouping += "  # and tokenize without padding"
         yield Change(
             title="Short samples are batched with long ones",
             key="grouping",
@@ -124,24 +127,22 @@ def detect(case: Case) -> Iterator[Change]:
             evidence=f"{evidence}. Even a batch padded to its longest would be "
             f"{1 - widths.real / widths.longest:.0%} padding.",
             action="Batch samples of like length together, and pad each batch to its longest.",
-            # The trainer measures the samples as they are stored, and padded ones are all alike.
-            snippet=grouping + "  # and tokenize without padding" * is_fixed_width
-            if grouping
-            else _GROUP,
+            snippet=grouping or _GROUP,
             trade_off="Batches are less mixed, which can change what is learned.",
             effect=grouped,
             is_planned=False,
-            explains=_is_compute,
+            explains=_is_pass,
         )
 
 
-def _is_compute(sample: Sample) -> bool:
+def _is_pass(sample: Sample) -> bool:
     return sample.phase == "compute" and sample.part != OPTIMIZER.part
 
 
-def _narrow(case: Case, seen: set[tuple[int, int]], ratio: float) -> Effect:
+def _predict_narrower(case: Case, seen: set[tuple[int, int]], ratio: float) -> Effect:
     """Each traced operator shrinks by the ratio, once for each of its sizes that counts tokens."""
     ledger, ratio = case.analysis.compute.ledger, min(1.0, ratio)
+    # With no trace, a quarter of each pass is taken not to shrink.
     kept = dict.fromkeys(("forward", "backward"), (1 + 3 * ratio) / 4)
     if ledger is not None:
         rows, widths = ledger.rows, {width for width, _ in seen}
@@ -154,33 +155,22 @@ def _narrow(case: Case, seen: set[tuple[int, int]], ratio: float) -> Effect:
             return ratio ** (has_tokens + is_square)
 
         seconds = rows["seconds"].to_numpy()
-        factors = (
-            rows["shapes"]
-            .map({x: shrink(x) for x in rows["shapes"].unique()})
-            .fillna(1.0)
-            .to_numpy(float)
-        )
-        saved = np.maximum(0.0, seconds - _OPERATOR_SECONDS) * (1 - factors)
+        by_shapes = {each: shrink(each) for each in rows["shapes"].unique()}
+        factors = rows["shapes"].map(by_shapes).fillna(1.0).to_numpy(float)
+        saved = np.maximum(0.0, seconds - OPERATOR_SECONDS) * (1 - factors)
         traced = case.measured.timeline.seconds.loc[ledger.iterations].sum()
         for part in kept:
             whole = max(traced.get(("compute", part), 0.0), seconds[rows["part"] == part].sum())
             kept[part] = 1 - float(saved[rows["part"] == part].sum()) / (whole or math.inf)
-    shares = {Label("compute", part): x for part, x in kept.items()}
-    return keep(
-        {
-            label: Estimate(*(min(1.0, x * loss) for loss in _LOSS))
-            for label, x in shares.items()
-            if x < 1
-        }
-    )
+    shares = {x: Estimate(*(min(1.0, kept[x] * each) for each in _SLOWDOWN)) for x in kept}
+    return keep_share({Label("compute", part): shares[part] for part in kept if kept[part] < 1})
 
 
 def _list_padding_calls(case: Case) -> list[tuple[SourceFile, ast.Call, ast.expr]]:
     """The user's calls that ask a tokenizer for a fixed width."""
     return [
         (file, call, given)
-        for file in case.project.files
-        for call in file.calls(".*")
+        for file, call in case.project.find(ast.Call)
         if (given := find_argument(call, "padding")) and find_argument(call, "max_length")
     ]
 
@@ -188,27 +178,22 @@ def _list_padding_calls(case: Case) -> list[tuple[SourceFile, ast.Call, ast.expr
 def _find_padding(case: Case) -> Frame | None:
     calls = [frame_of(file, given) for file, _, given in _list_padding_calls(case)]
     calls += [each.frame for each in case.calls_of("tokenizer")]
-    calls += [
-        frame_of(file, x) for file in case.project.files for x in file.calls("pad(_sequences?)?")
-    ]
+    calls += [frame_of(*each) for each in case.project.calls("pad(_sequences?)?")]
     return next(iter(calls), case.training_loader.place if case.training_loader else None)
 
 
-def _pad_to_batch(case: Case) -> Setting:
+def _pad_to_batch(case: Case) -> Suggestion:
     text = case.fact("text", Text) or Text()
     if not text.has_mask:
-        return Setting(_PAD_TO_BATCH)
+        return Suggestion(_PAD_TO_BATCH)
     calls = _list_padding_calls(case)
-    for file, call, _ in calls if len(calls) == 1 else ():
+    if len(calls) == 1:
+        file, call, _ = calls[0]
         if _is_called_for_each_batch(case, file, call):
             edit = set_argument(case.project, file, call, "padding", "longest", "max_length")
-            return Setting('tokenizer(..., padding="longest")', edit)
+            return Suggestion('tokenizer(..., padding="longest")', edit)
     helper = _TRIM.format(name="trim_padding", collate="torch.utils.data.default_collate")
-    use = (
-        "Trainer(..., data_collator"
-        if case.framework == "transformers"
-        else "DataLoader(..., collate_fn"
-    )
+    owner = "Trainer" if case.framework == "transformers" else "DataLoader"
     # A decoder's targets may have the width of the input, but lengths of their own.
     names = " ".join(each.name for each in case.report.modules or [])
     has_targets = ("encoder" in names and "decoder.layers" in names) or "decoder.block" in names
@@ -219,12 +204,12 @@ def _pad_to_batch(case: Case) -> Setting:
         or widths & set((case.fact("input_shape", list[int]) or [])[1:])
     )
     edit = _collate_and_trim(case) if is_fetched and not has_targets else NO_EDIT
-    return Setting(f"{helper}\n\n{use}=trim_padding)", edit)
+    return Suggestion(f"{helper}\n\n{owner}(..., {_name_collator(case)[0]}=trim_padding)", edit)
 
 
 def _is_called_for_each_batch(case: Case, file: SourceFile, call: ast.Call) -> bool:
     """Samples that are padded one by one, or in chunks, need one width to be stacked."""
-    found = _find_batcher(case)
+    found = _find_collator_owner(case)
     collator = found and find_argument(found[1], *_name_collator(case))
     given = [collator] if collator else []
     collators = list_names(given, ast.Load)
@@ -233,13 +218,13 @@ def _is_called_for_each_batch(case: Case, file: SourceFile, call: ast.Call) -> b
         if holder in given or name in collators or "collat" in name.lower():
             return True
     return any(
-        path == file.path and holds(call, line)
+        path == file.path and spans_line(call, line)
         for sample in case.samples("other")
         for path, line, _ in sample.stack
     )
 
 
-def _find_batcher(case: Case) -> tuple[SourceFile, ast.Call] | None:
+def _find_collator_owner(case: Case) -> tuple[SourceFile, ast.Call] | None:
     """The call that takes training's collate function."""
     if case.framework == "transformers":
         return case.find_call("Trainer")
@@ -248,12 +233,12 @@ def _find_batcher(case: Case) -> tuple[SourceFile, ast.Call] | None:
 
 
 def _name_collator(case: Case) -> tuple[str, int]:
-    """That argument's name and position."""
+    """The name and the position of the argument that takes the collate function."""
     return ("data_collator", 2) if case.framework == "transformers" else ("collate_fn", 6)
 
 
 def _collate_and_trim(case: Case) -> Edit:
-    found, is_trainer = _find_batcher(case), case.framework == "transformers"
+    found, is_trainer = _find_collator_owner(case), case.framework == "transformers"
     if found is None:
         return NO_EDIT
     (file, call), (argument, position) = found, _name_collator(case)
@@ -261,18 +246,13 @@ def _collate_and_trim(case: Case) -> Edit:
     if given := find_argument(call, argument, position):
         if isinstance(given, ast.Constant | ast.IfExp):
             return NO_EDIT  # It may be None.
-        helper = _TRIM.format(name=name, collate="collate").replace(
-            "(samples):", "(collate, samples):"
-        )
-        edit = import_module(file, "functools") + surround(
-            file, given, f"functools.partial({name}, ", ")"
-        )
+        helper = _TRIM.format(name=name, collate="collate")
+        helper = helper.replace("(samples):", "(collate, samples):")
+        edit = import_module(file, "functools")
+        edit += surround(file, given, f"functools.partial({name}, ", ")")
     else:
-        module, collate = (
-            ("transformers", "default_data_collator")
-            if is_trainer
-            else ("torch.utils.data", "default_collate")
-        )
+        module = "transformers" if is_trainer else "torch.utils.data"
+        collate = "default_data_collator" if is_trainer else "default_collate"
         helper = _TRIM.format(name=name, collate=collate)
         edit = import_name(file, module, collate) + add_argument(file, call, argument, name)
     return edit + define(file, call, helper)

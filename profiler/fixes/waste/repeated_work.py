@@ -1,4 +1,4 @@
-"""Work that is done again, with the same input and the same result."""
+"""Work is done again with the same input, and gives the same result."""
 
 from collections.abc import Iterator
 
@@ -6,19 +6,19 @@ from ... import units
 from ...analysis.waste.wasted_calls import Waste
 from ..common.case import Case
 from ..common.effects import Estimate
-from ..common.waste import (
+from ..fix import Change, EarlierFindings, Fix, under_lines
+from ..prediction import is_worthwhile
+from .wastes import (
     LEAST_GAIN,
     count_epoch_iterations,
     count_epochs,
     describe_share,
     fits_in_memory,
     list_wastes,
+    make_sample,
     name_call,
-    remove_share,
-    stand_in,
+    remove_waste,
 )
-from ..fix import Change, Fix, Given
-from ..prediction import is_worthwhile
 
 # The audit slows Python more than arithmetic, which makes its shares uncertain.
 _SAVED = Estimate(0.95, 0.7, 1.1)
@@ -26,12 +26,13 @@ _BY_INDEX = """\
 if index not in self.cache:  # self.cache = {} in __init__
     self.cache[index] = ...  # the result of the slow step
 value = self.cache[index]"""
+_NOTABLE_BYTES = 2**20
 
 
-def detect(case: Case, given: Given) -> Iterator[Change]:
+def detect(case: Case, earlier: EarlierFindings) -> Iterator[Change]:
     for waste in list_wastes(case, "run", "turn", "rows", "sample"):
         is_of_data_set = waste.kind == "sample" and waste.is_in_loader
-        if not is_of_data_set and not given.explains(stand_in(waste)):
+        if not is_of_data_set and not earlier.explains(make_sample(waste)):
             yield from advise(case, waste)
 
 
@@ -41,11 +42,12 @@ def advise(case: Case, waste: Waste) -> Iterator[Change]:
     if waste.kind == "sample":
         epochs = count_epochs(case) or 1
         size = round(main.bytes * main.calls / waste.turns * (count_epoch_iterations(case) or 0))
-        saving *= max(0.0, 1 - 1 / epochs) * fits_in_memory(case, size)
-    effect = remove_share(case, waste, Estimate(*(saving * each for each in _SAVED)))
+        saving *= max(0.0, 1 - 1 / epochs) if fits_in_memory(case, size) else 0.0
+    effect = remove_waste(case, waste, _SAVED.map(lambda each: saving * each))
     if not is_worthwhile(case, effect, LEAST_GAIN):
         return
     seen, action = _describe(waste)
+    held = f" ({units.size(size)})" if size > _NOTABLE_BYTES else ""
     yield Change(
         title="The same result is computed again",
         key=f"{main.site.place[2]}:{main.site.name or case.measured.code.source(main.site.place)}",
@@ -53,12 +55,12 @@ def advise(case: Case, waste: Waste) -> Iterator[Change]:
         evidence=f"{what} {seen}. {describe_share(case, waste)}",
         action=action,
         snippet=_BY_INDEX if waste.kind == "sample" and waste.is_in_loader else "",
-        trade_off=f"The result stays in memory{f' ({units.size(size)})' * (size > 2**20)}. It must "
+        trade_off=f"The result stays in memory{held}. It must "
         "be computed again if its input changes later in the job.",
         params={"repeats": waste.kind, "calls": main.calls},
         effect=effect,
         phase=waste.label.phase,
-        explains=lambda sample: any(at[:2] == x[:2] for at in sample.stack for x in waste.shares),
+        explains=under_lines(waste.shares),
     )
 
 

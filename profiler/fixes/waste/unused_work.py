@@ -1,33 +1,26 @@
-"""Work whose result is hardly used."""
+"""Most of a result is computed and then never used."""
 
 import ast
 from collections.abc import Iterator
 
 from ... import units
-from ...analysis.waste.wasted_calls import Waste
+from ...analysis.waste.wasted_calls import Piece, Waste
 from ...changes.project import Frame
 from ...changes.tree import find, list_names
 from ..common.case import Case
 from ..common.effects import Estimate
-from ..common.waste import (
-    LEAST_GAIN,
-    describe_share,
-    list_wastes,
-    name_call,
-    remove_share,
-    stand_in,
-)
-from ..fix import Change, Fix, Given
+from ..fix import Change, EarlierFindings, Fix, under_lines
 from ..prediction import is_worthwhile
+from .wastes import LEAST_GAIN, describe_share, list_wastes, make_sample, name_call, remove_waste
 
 _SAVED = Estimate(0.9, 0.6, 1.1)  # A smaller operator runs further from the peak.
 _SAME = "None, but the last digits may change."
 
 
-def detect(case: Case, given: Given) -> Iterator[Change]:
+def detect(case: Case, earlier: EarlierFindings) -> Iterator[Change]:
     for waste in list_wastes(case, "part", "unread", "reduced", "copied", "sampled", "decoded"):
-        effect = remove_share(case, waste, Estimate(*(waste.saving * each for each in _SAVED)))
-        if given.explains(stand_in(waste)) or not is_worthwhile(case, effect, LEAST_GAIN):
+        effect = remove_waste(case, waste, Estimate(*(waste.saving * each for each in _SAVED)))
+        if earlier.explains(make_sample(waste)) or not is_worthwhile(case, effect, LEAST_GAIN):
             continue
         piece = max(waste.pieces, key=lambda x: (x.site.place != x.reader, x.bytes * x.net_ns))
         piece = waste.main if waste.kind in ("unread", "sampled", "decoded") else piece
@@ -35,7 +28,7 @@ def detect(case: Case, given: Given) -> Iterator[Change]:
         reader, is_indexed = (piece.reader, True) if piece.reader else _find_reader(case, place)
         if waste.kind == "sampled" and not is_indexed:
             continue
-        title, seen, action, trade_off = _describe(waste, piece.needed, piece.bytes, piece.shape)
+        title, seen, action, trade_off = _describe(waste, piece)
         where = f", at {case.locate(reader)}" if reader and reader[:2] != place[:2] else ""
         yield Change(
             title=title,
@@ -47,14 +40,13 @@ def detect(case: Case, given: Given) -> Iterator[Change]:
             params={"kind": waste.kind, "used": piece.needed, "used_at": case.locate(reader)},
             effect=effect,
             phase=waste.label.phase,
-            explains=lambda x, lines=waste.shares: any(  # type: ignore[misc]
-                at[:2] == line[:2] for at in x.stack for line in lines
-            ),
+            explains=under_lines(waste.shares),
         )
 
 
-def _describe(waste: Waste, needed: float, size: int, shape: list[int]) -> tuple[str, ...]:
+def _describe(waste: Waste, piece: Piece) -> tuple[str, ...]:
     """The title, what was seen, the cure and its trade-off."""
+    needed, size, shape = piece.needed, piece.bytes, piece.shape
     made = units.size(size)
     if waste.kind == "part":
         return (
@@ -105,7 +97,7 @@ def _describe(waste: Waste, needed: float, size: int, shape: list[int]) -> tuple
         )
     return (
         "Far more is read than a sample needs",
-        seen + f" (its shape is {dimensions})" * bool(shape),
+        f"{seen} (its shape is {dimensions})" if shape else seen,
         "Read only the part that is needed, or store the data at the size that is used.",
         "It may take a second copy of the data.",
     )

@@ -18,7 +18,7 @@ def follow_findings(
     """Each side's reports come with the most typical first. Findings are matched by their key."""
     earlier, later = _find_usual(before), _find_usual(after)
     earlier_keys, later_keys = ({each.key for each in side} for side in (earlier, later))
-    # These are missing from a run that was too short to meet their phase, mended or not.
+    # A run that was too short to reach a phase lacks its findings, whether they are fixed or not.
     fixes = list_fixes()
     unseen = set(left_out) & set(OCCASIONAL)
     unknown = {
@@ -65,8 +65,8 @@ def check_prediction(
 
 
 def _is_rare_enough(found: Found, phases: dict[str, PhaseChange]) -> bool:
-    """Advice to do something less often was followed, even if it is now given again."""
-    advised, phase = found.change.params.get("every"), phases.get(found.fix.phase or "")
+    """Whether advice to do something less often was followed, even if it is now given again."""
+    advised, phase = found.change.every, phases.get(found.fix.phase or "")
     return bool(advised and phase and phase.after_every and round(phase.after_every) >= advised)
 
 

@@ -1,4 +1,4 @@
-"""What the trace says of the device, as shares of the run and as gains."""
+"""What a device's trace shows, as shares of the run and as the gains of replaying it."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from ...inside.phases import BETWEEN_STEPS
 from ...store.records import IMPORTED, TraceEnd
 from ...traces import keep_launched
 from .case import Case
-from .effects import Costs, Estimate, Outlook, keep
+from .effects import Costs, Estimate, Outlook, keep_share
 
 
 def find_device_trace(case: Case) -> Traced | None:
@@ -42,8 +42,8 @@ def count_traced_updates(case: Case) -> int:
     return int(np.sum(codes == protocol.STEP) or np.sum(codes == protocol.UPDATE) or 1)
 
 
-def device_floor(case: Case) -> float:
-    """The share of the run in which the device works on training. No fix of the host beats that."""
+def device_busy_share(case: Case) -> float:
+    """The share of the run in which the device trains. No fix on the host can go below it."""
     traced = find_device_trace(case)
     if traced is None:
         return 0.0
@@ -52,15 +52,15 @@ def device_floor(case: Case) -> float:
 
 
 def idle_share(case: Case) -> float:
-    """Of the time that the loop spends in compute, or in an imported trace of all its time."""
+    """The device's idle share of compute, or of all the time in an imported trace."""
     whole = 1.0 if case.report.origin == IMPORTED else case.share("compute")
-    return max(0.0, 1 - device_floor(case) / (whole or 1.0))
+    return max(0.0, 1 - device_busy_share(case) / (whole or 1.0))
 
 
 def idle_in_compute(case: Case) -> float:
     """The share of the run in which the device idles during compute.
 
-    Tracing slows the host and so widens the gaps. Untraced compute less the device's work does not.
+    Tracing slows the host and widens the gaps, so it is capped by what untraced compute leaves.
     """
     device = case.report.device
     if device is None or not device.idle_seconds_by_phase:
@@ -68,7 +68,7 @@ def idle_in_compute(case: Case) -> float:
     seen = share_of_run(case, device.idle_seconds_by_phase.get("compute", 0.0))
     if not case.measured.disturbed:
         return seen
-    return max(0.0, min(seen, case.share("compute") - device_floor(case)))
+    return max(0.0, min(seen, case.share("compute") - device_busy_share(case)))
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class WhatIf:
     gain: Ratio  # of a training step
 
     def __call__(self, costs: Costs, outlook: Outlook) -> Costs:
-        """The saving comes out of the time that the changes aim at, and then out of the rest."""
+        """The saving comes first out of the time that the changes aim at, then out of the rest."""
         step = {label: each for label, each in self.case.costs.items() if _is_in_step(label)}
         gain = Estimate(self.gain.value, self.gain.low, self.gain.high).at(outlook)
         saved = sum(step.values()) * (1 - 1 / gain)
@@ -92,7 +92,7 @@ class WhatIf:
                 share = min(1.0, saved / seconds)
                 kept |= dict.fromkeys(group, Estimate.exactly(1 - share))
                 saved -= share * seconds
-        return keep(kept)(costs, outlook)
+        return keep_share(kept)(costs, outlook)
 
     @property
     def least_share(self) -> float:

@@ -1,52 +1,54 @@
-"""What the fixes of repeated and unused work share: which wastes count, and what a cure saves."""
+"""What the fixes of wasted work share: the audit's wastes, and what removing one saves."""
 
 from collections.abc import Iterator
 
 from ...analysis.samples.placement import Sample
 from ...analysis.waste.wasted_calls import Piece, Waste
 from ...inside.audit.record import LINE, OPERATOR
-from .case import Case
-from .effects import Effect, Estimate, keep, sum_phase
-from .loaders import LoaderUse
-from .overlap import lighten
+from ..common.case import Case
+from ..common.effects import Effect, Estimate, keep_share
+from ..common.loaders import LoaderUse
+from ..loading.overlap import reduce_loading
 
 LEAST_GAIN = 1.12
+OPERATOR_SECONDS = 15e-6  # No operator gets faster than this by being given less to do.
 
-_MOST_CHARACTERS = 80
+_LEAST_KEPT = 0.02  # of a phase, however much of it is waste
+_MOST_CHARACTERS = 80  # of quoted code
 _MOST_MEMORY = 0.25  # of the machine's, for a cache
 
 
 def list_wastes(case: Case, *kinds: str) -> Iterator[Waste]:
     found = (each for each in case.audited.wastes if each.kind in kinds)
-    return (each for each in found if not each.is_in_loader or find_loader(case, each))
+    return (each for each in found if not each.is_in_loader or _find_loader(case, each))
 
 
-def find_loader(case: Case, waste: Waste) -> LoaderUse | None:
+def _find_loader(case: Case, waste: Waste) -> LoaderUse | None:
     return next((x for x in case.loaders if waste.is_in_loader and x.wait == waste.label), None)
 
 
-def stand_in(waste: Waste) -> Sample:
-    """To ask whether another finding explains it."""
+def make_sample(waste: Waste) -> Sample:
+    """A sample at the waste's line, to ask whether another finding explains it."""
     return Sample(waste.label.phase, waste.label.part or "forward", (waste.main.site.place,), 0.0)
 
 
-def remove_share(case: Case, waste: Waste, saved: Estimate) -> Effect:
-    kept = Estimate(*(max(0.02, 1 - each) for each in saved))
-    loader = find_loader(case, waste)
-    return lighten(loader, kept) if loader else keep({waste.label.phase: kept})
+def remove_waste(case: Case, waste: Waste, saved: Estimate) -> Effect:
+    kept = saved.map(lambda each: max(_LEAST_KEPT, 1 - each))
+    loader = _find_loader(case, waste)
+    return reduce_loading(loader, kept) if loader else keep_share({waste.label.phase: kept})
 
 
 def describe_share(case: Case, waste: Waste) -> str:
     if waste.is_in_loader:
-        share = case.costs.get(waste.label, 0.0) / case.seconds
+        share = case.share(waste.label)
         return f"It takes {waste.share:.0%} of loading, and loading {share:.0%} of the run."
-    share = waste.share * sum_phase(case.costs, waste.label.phase) / case.seconds
-    passes = ", with its backward pass" * waste.main.has_gradient
+    share = waste.share * case.share(waste.label.phase)
+    passes = ", with its backward pass" if waste.main.has_gradient else ""
     return f"It takes {share:.0%} of the run, in {waste.label.phase}{passes}."
 
 
 def name_call(case: Case, piece: Piece) -> str:
-    """As the user wrote it, where that is known."""
+    """The call as the user wrote it, or else its line."""
     site = piece.site
     file, name = case.project.open(site.place[0]), site.name.rpartition(".")[2]
     calls = file.calls_at(site.place[1], name) if file and name.isidentifier() else []
@@ -63,9 +65,8 @@ def quote(code: str) -> str:
 
 def count_epoch_iterations(case: Case) -> int | None:
     forecast = case.report.forecast
-    return case.epoch_iterations or (
-        forecast.epoch_iterations if forecast and forecast.has_epochs else None
-    )
+    forecast_epoch = forecast.epoch_iterations if forecast and forecast.has_epochs else None
+    return case.epoch_iterations or forecast_epoch
 
 
 def count_epochs(case: Case) -> float | None:

@@ -11,6 +11,7 @@ import json
 import multiprocessing
 import os
 import sys
+import time
 import types
 import warnings
 from collections import Counter
@@ -20,11 +21,16 @@ import torch._dynamo  # The first optimizer would import it.
 
 from trainprof.profiler import api
 from trainprof.profiler.changes.tree import find, last_name
+from trainprof.profiler.launch.resources import machine_rates
 
 
-def run(folder, command, options):
-    """With options it is profiled. Without, the calls that its own lines make are counted."""
+def run(folder, command, options, env):
+    """With options it is profiled. Without, its own lines' calls are counted, and do not sleep."""
     os.chdir(folder)
+    for name, value in env.items():
+        os.environ.pop(name, None)
+        if value is not None:
+            os.environ[name] = value
     for number, name in ((1, "stdout.txt"), (2, "stderr.txt")):
         os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)
     script = Path(folder, command[0])
@@ -40,7 +46,7 @@ def run(folder, command, options):
     def count(name, function):
         if not torch.compiler.is_compiling():
             calls[name] += 1
-        return function
+        return (lambda _: None) if function is time.sleep else function
 
     calls, main._count = Counter(), count
     for call in find(tree, ast.Call):
@@ -53,6 +59,9 @@ def run(folder, command, options):
 
 itself = sys.modules[__name__]  # It outlives its place as __main__.
 api.Profile._write_reports = lambda _: None  # No test here reads the page, which takes a second.
+machine_rates._retime_slow_operators = (
+    lambda *_: []
+)  # It starts a Python. See test_slow_operator.py.
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     for module in sys.argv[1:]:

@@ -60,7 +60,7 @@ class Patched:
 class Workshop:
     def __init__(self, scratch, *modules):
         """`modules` are imported once for all the scripts."""
-        self._scratch, self._profiled = scratch, {}
+        self._scratch, self._profiled, self._analyses = scratch, {}, {}
         self._forker = subprocess.Popen(
             [sys.executable, FORKER, *modules],
             env=make_env({"MPLBACKEND": "Agg"}),
@@ -72,19 +72,22 @@ class Workshop:
     def close(self):
         self._forker.communicate(timeout=PATIENCE_SECONDS)
 
-    def profile(self, command, **options):
+    def profile(self, command, env=None, **options):
         """The folder in which it ran."""
-        key = json.dumps([command, options])
+        key = json.dumps([command, env, options])
         if key not in self._profiled:
             folder = self._make_folder(Path(command[0]).stem)
             folder.mkdir()
             shutil.copy(SCRIPTS / command[0], folder)
-            self._run(folder, command, {"window": "2:12", "trace": False, **options})
+            self._run(folder, command, {"window": "2:12", "trace": False, **options}, env)
             self._profiled[key] = folder
         return self._profiled[key]
 
     def review(self, command, **options):
-        review = review_run(analyse(open_run(self.profile(command, **options) / "run").repeats[-1]))
+        folder = self.profile(command, **options)
+        if folder not in self._analyses:
+            self._analyses[folder] = analyse(open_run(folder / "run").repeats[-1])
+        review = review_run(self._analyses[folder])
         assert review.faults == []
         return review
 
@@ -112,10 +115,10 @@ class Workshop:
     def _make_folder(self, name):
         return self._scratch / f"{len(list(self._scratch.iterdir()))}-{name}"
 
-    def _run(self, folder, command, options):
+    def _run(self, folder, command, options, env=None):
         start = next(at for at, word in enumerate(command) if word.endswith(".py"))
         request = {"folder": str(folder), "command": command[start:], "options": options}
-        line = json.dumps(request) + "\n"
+        line = json.dumps(request | {"env": env or {}}) + "\n"
         if start:  # Variables take effect only in a new process.
             words = [*command[:start], sys.executable, FORKER]
             answer = subprocess.check_output(

@@ -22,7 +22,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import datasets, transforms
 
-from trainprof.profiler import profile
+from trainprof.profiler import api
 
 matplotlib.use("Agg")
 import matplotlib.pyplot as plt
@@ -282,9 +282,10 @@ WINDOWS = {"python_layer": "2:92"}  # In ten quick iterations, one stray sample 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    api.Profile._write_reports = lambda _: None  # No test reads the page, which takes a second.
     for name in sys.argv[1:]:
         expected = (
             contextlib.suppress(RuntimeError) if "fails" in name else contextlib.nullcontext()
         )
-        with expected, profile(name, window=WINDOWS.get(name, "2:12"), trace=name in TRACED):
+        with expected, api.profile(name, window=WINDOWS.get(name, "2:12"), trace=name in TRACED):
             globals()[name]()

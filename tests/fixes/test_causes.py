@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from changes.projects import apply, make_project
 from fixes.patching import proves
 from msgspec.structs import replace
 from torch import nn
@@ -14,6 +15,7 @@ from trainprof.profiler.analysis.resource_use import Load, Usage
 from trainprof.profiler.changes.project import Frame
 from trainprof.profiler.fixes.common.case import Case
 from trainprof.profiler.fixes.compute import slow_operator
+from trainprof.profiler.fixes.loading import row_by_row
 from trainprof.profiler.store.rates import Retimed
 from trainprof.profiler.store.resource_log import Reading
 
@@ -164,6 +166,18 @@ def test_a_batch_is_indexed_at_once_and_stays_the_same(workshop, patched):
     assert (patched.before["fetches"], patched.after["fetches"]) == (4 * 4000, 4 * 4)
     assert "row-by-row" not in find_all(workshop, str(patched.folder / "table_rows.py"))
     assert patched.after["loss"] == patched.before["loss"]
+
+
+@pytest.mark.parametrize(
+    ("shuffle", "order"),
+    [(True, "RandomSampler(rows, generator=g)"), (False, "SequentialSampler(rows)")],
+)
+def test_only_a_sampler_that_shuffles_is_given_the_loaders_generator(tmp_path, shuffle, order):
+    project, file = make_project(tmp_path, f"DataLoader(rows, 64, {shuffle}, generator=g)\n")
+    case = SimpleNamespace(project=project, framework=None)
+    edit = row_by_row._use_batch_sampler(case, SimpleNamespace(built=(file.path, 1, "<module>")))
+
+    assert f"BatchSampler({order}, 64, drop_last=False)" in apply(edit, file)
 
 
 @pytest.mark.parametrize("kind", ["lists", "store", "scaled", "joined"])

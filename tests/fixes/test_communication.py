@@ -5,9 +5,12 @@ import json
 import sys
 
 import pytest
-from helpers import SCRIPTS, execute, list_warnings, load_report, trainprof
+from fixes.patching import SCRIPTS
+from helpers import execute, list_warnings, load_report, trainprof
 
 from trainprof.profiler.fixes.gpu import communication
+from trainprof.profiler.launch.importing import import_traces
+from trainprof.profiler.store.folder import create_run
 from trainprof.profiler.traces import read_trace
 from trainprof.profiler.traces.events import Kind
 
@@ -15,7 +18,8 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 
 
 def import_trace(file, tmp_path):
-    assert trainprof("import", file, "-o", tmp_path / "run").returncode == 0
+    create_run(tmp_path / "run")
+    import_traces([file], tmp_path / "run")
     return load_report(tmp_path / "run")
 
 
@@ -89,7 +93,7 @@ def test_a_device_that_cannot_be_read_is_named(tmp_path):
     [("micro-batches", "no_sync", 3), ("unused", "find_unused_parameters", 1)],
 )
 def test_real_ranks_get_the_cure_that_fits(tmp_path, fault, cure, exchanges):
-    job = sys.executable, SCRIPTS / "exchanging.py", fault
+    job = sys.executable, SCRIPTS / "gloo_ranks.py", fault
     trainprof("run", "--window", "4:14", "-o", "run", "--", *job, cwd=tmp_path, env=LOOPBACK)
     [finding] = [x for x in load_report(tmp_path / "run")["findings"] if x["id"] == "communication"]
 
@@ -103,6 +107,6 @@ def test_each_snippet_runs_on_real_ranks():
         communication.BUCKETS.format(size=1),
         communication.COMPRESS.format(precision="fp16"),
     ]
-    done = execute(sys.executable, SCRIPTS / "exchanging.py", "", *snippets, env=LOOPBACK)
+    done = execute(sys.executable, SCRIPTS / "gloo_ranks.py", "", *snippets, env=LOOPBACK)
 
     assert done.returncode == 0, done.stderr

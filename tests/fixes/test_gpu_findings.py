@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 from fake_trainer import FakeTrainer, start_launch
-from helpers import profile_command, python
 
 from trainprof.profiler import load_report
 from trainprof.profiler.inside import protocol
@@ -208,11 +207,12 @@ def test_data_parallel(tmp_path, model, expected):
     assert [finding.id for finding in trainer.report().findings] == expected
 
 
-def test_a_gpu_that_the_driver_lists_and_the_model_ignores(tmp_path):
+@pytest.mark.xdist_group("patched")
+def test_a_gpu_that_the_driver_lists_and_the_model_ignores(tmp_path, workshop):
     driver = tmp_path / "bin" / "nvidia-smi"
     driver.parent.mkdir()
     driver.write_text("#!/bin/sh\necho 'Mock GPU'\n")
     driver.chmod(0o755)
     env = {"PATH": f"{driver.parent}:/usr/bin:/bin", "CUDA_VISIBLE_DEVICES": None}
-    findings = profile_command(tmp_path, python("plain.py", 9), env=env).report["findings"]
-    assert "Mock GPU" in {each["id"]: each["evidence"] for each in findings}["unused-gpu"]
+    found = workshop.review(["convnet.py"], env=env).found
+    assert "Mock GPU" in {each.fix.id: each.finding.evidence for each in found}["unused-gpu"]

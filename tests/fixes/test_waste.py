@@ -1,11 +1,10 @@
 """Repeated and unused work is found by watching. See scripts/wasted.py."""
 
-import json
 import sys
 
 import pytest
 from fixes.patching import SCRIPTS, proves
-from helpers import trainprof
+from helpers import load_report, trainprof
 
 pytestmark = pytest.mark.xdist_group("patched")
 
@@ -71,6 +70,6 @@ def test_the_scripts_own_switch_turns_checkpointing_off(patched):
 def test_a_preview_sees_whether_a_sample_loads_the_same_again(tmp_path, scene, repeats):
     command = sys.executable, SCRIPTS / "wasted.py", scene, "8"
     trainprof("run", "--preview", "--budget", "3s", "-o", "run", "--", *command, cwd=tmp_path)
-    first = json.loads(trainprof("report", "run", "--json", cwd=tmp_path).stdout)["findings"][0]
+    first = load_report(tmp_path / "run")["findings"][0]
 
     assert (first["id"], first["params"].get("repeats")) == ("slow-dataset", repeats)

@@ -49,10 +49,11 @@ def overlap(outputs):
     return outputs.sum()
 
 
+is_traced = slow in ("line", "nothing")
 width = 512 if slow == "nothing" else 4
 model = torch.nn.Linear(width, width)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-batches = DataLoader([torch.randn(width, width)] * 20, batch_size=None)
+batches = DataLoader([torch.randn(width, width)] * (20 if is_traced else 13), batch_size=None)
 held_out = DataLoader(torch.randn(1, width))
 for step, x in enumerate(batches):
     optimizer.zero_grad()
@@ -62,7 +63,7 @@ for step, x in enumerate(batches):
         weigh()  # <- start
     if slow == "loop":
         tidy()
-    if slow == "claimed" and step < 8:
+    if slow == "claimed" and step < 6:
         gc.collect()
     if slow == "shared":
         overlap(x)

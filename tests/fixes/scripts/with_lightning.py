@@ -24,7 +24,7 @@ class SlowState:
 class Terminal:
     def write(self, text):
         counts["refreshes"] += "Epoch" in text
-        time.sleep(0.02 if slow == "logging" else 0)
+        time.sleep(0.01 if slow == "logging" else 0)
 
     def flush(self):
         pass
@@ -40,7 +40,7 @@ class Net(lightning.LightningModule):
 
     def validation_step(self, x):
         counts["validations"] += 1
-        time.sleep(0.2)
+        time.sleep(0.1)
         self.linear(x)
 
     def on_save_checkpoint(self, checkpoint):

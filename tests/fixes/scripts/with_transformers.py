@@ -14,7 +14,7 @@ slow, steps = sys.argv[1], defaultdict(list)
 
 class SlowState:
     def __reduce__(self):
-        time.sleep(0.2 if slow == "checkpoint" else 0)
+        time.sleep(0.1 if slow == "checkpoint" else 0)
         return dict, ()
 
 
@@ -24,7 +24,7 @@ class Net(torch.nn.Module):
         self.linear = torch.nn.Linear(8, 1)
 
     def forward(self, x, labels):
-        time.sleep(0.2 if slow == "validation" and not self.training else 0)
+        time.sleep(0.1 if slow == "validation" and not self.training else 0)
         return {"loss": (self.linear(x) - labels).square().mean()}
 
 

@@ -14,8 +14,9 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from workloads import photo_loop
+
 HERE = Path(__file__).resolve().parent
-SHARED = HERE.parents[1] / "shared"
 TRAINPROF = Path(sys.executable).with_name("trainprof")
 START, STOP = 10, 50
 
@@ -44,9 +45,8 @@ class Loop:
     options: tuple = ()
 
 
-def find_loops():
-    flowers = [SHARED / "workloads" / "flowers_loop.py", SHARED / "flowers"]
-    loops = {"flowers": Loop(flowers, target_points=2)}
+def find_loops(photos):
+    loops = {"photos": Loop([photo_loop.__file__, photos], target_points=2)}
     for script in sorted((HERE / "loops").glob("*.py")):
         if script.stem != "common":
             loops[script.stem] = Loop([script])
@@ -104,15 +104,15 @@ def print_row(cells):
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def main():
-    loops = find_loops()
+def main(photos):
+    loops = find_loops(photos)
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(loops)}")
     names = parser.parse_args().names or list(loops)
     if unknown := [name for name in names if name not in loops]:
         parser.error(f"no loop is called {unknown[0]}; choose from {', '.join(loops)}")
-    if "flowers" in names and not SHARED.is_dir():
-        parser.error("flowers needs the workloads and photos in ../shared; name other loops")
+    if "photos" in names:
+        photo_loop.make_photos(photos)
 
     print_row(COLUMNS)
     print_row(["---"] * len(COLUMNS))
@@ -129,4 +129,5 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with tempfile.TemporaryDirectory() as photos:
+        sys.exit(main(Path(photos)))

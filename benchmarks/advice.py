@@ -8,7 +8,8 @@ advice_loops follows the finding by hand, and a script of ../shared/causes gets 
 Without the profiler, the script and its copies then run in turn, in as many rounds as fit. The
 measured figure is the median of the ratios within a round, by the script's own stopwatch.
 
-NAME is a script or a group. Without it, the groups `causes` and `plain` run.
+NAME is a script or a group. Without it, the groups `causes` and `plain` run. The scripts of
+../shared are left out where that folder is absent.
 """
 
 import argparse
@@ -33,8 +34,9 @@ from trainprof.profiler.store.run import open_run
 
 LOOPS = Path(__file__).resolve().with_name("advice_loops")
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+FLOWERS = ["flowers"] if SHARED.is_dir() else []
 GROUPS = {
-    "plain": ["flowers", *(loop.__name__ for loop in plain.LOOPS)],
+    "plain": [*FLOWERS, *(loop.__name__ for loop in plain.LOOPS)],
     "mixed": [loop.__name__ for loop in mixed.LOOPS],
     "unseen": [loop.__name__ for loop in unseen.LOOPS],
     "causes": sorted(path.stem for path in (SHARED / "causes").glob("*.py")),
@@ -88,11 +90,11 @@ class Runner:
 def set_up(name, folder):
     shutil.rmtree(folder.parent, ignore_errors=True)
     folder.mkdir(parents=True)
-    (folder / "flowers").symlink_to(SHARED / "flowers")
     if name in GROUPS["causes"]:
         shutil.copy(SHARED / "causes" / f"{name}.py", folder)
         return Script(name, folder, [f"{name}.py"])
     if name == "flowers":
+        (folder / "flowers").symlink_to(SHARED / "flowers")
         shutil.copy(SHARED / "workloads" / "flowers_loop.py", folder)
         words = "flowers_loop.py flowers --iterations 60 --truth truth.json"
         return Script(name, folder, words.split())
@@ -194,8 +196,6 @@ def main():
     parser.add_argument("--repeats", type=int, default=6, help="the most rounds")
     parser.add_argument("-o", "--output", type=Path, default=Path("build/advice"))
     options = parser.parse_args()
-    if not SHARED.is_dir():
-        parser.error("it needs the scripts and photos in ../shared")
 
     deadline, runner, scripts = time.monotonic() + 60 * options.minutes, Runner(), {}
     names = dict.fromkeys(x for y in options.only or BY_DEFAULT for x in GROUPS.get(y, [y]))

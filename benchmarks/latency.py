@@ -11,7 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+from workloads import photo_loop
+
 TRAINPROF = Path(sys.executable).with_name("trainprof")
 
 # Reports how long the script took to begin, and then patching, which follows `import torch`.
@@ -50,11 +51,11 @@ def time_added_start():
         return time_start(TRAINPROF, "run", "-o", run, "--") - time_start()
 
 
-def time_reports():
-    """From the halt of flowers_loop.py under --stop to the summary, and to the command's end."""
+def time_reports(photos):
+    """From the halt of the photo loop under --stop to the summary, and to the command's end."""
     from trainprof.profiler.store.run import open_run
 
-    workload = [sys.executable, SHARED / "workloads/flowers_loop.py", SHARED / "flowers"]
+    workload = [sys.executable, photo_loop.__file__, photos]
     with tempfile.TemporaryDirectory() as run:
         command = [TRAINPROF, "run", "--stop", "-o", run, "--", *workload]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as child:
@@ -68,7 +69,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--repeats", type=int, default=3)
     repeats = parser.parse_args().repeats
-    summaries, pages = zip(*(time_reports() for _ in range(repeats)), strict=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        photos = photo_loop.make_photos(Path(scratch))
+        summaries, pages = zip(*(time_reports(photos) for _ in range(repeats)), strict=True)
     measures = {
         "--help": [time_help() for _ in range(repeats)],
         "added to the start": [time_added_start() for _ in range(repeats)],

@@ -1,10 +1,10 @@
-"""What the phase clock adds to an iteration of about 1 ms, by interleaved blocks in one process.
+"""What the phase clock adds to an iteration of the tiny loop, by interleaved blocks in one process.
 
     python benchmarks/overhead.py [--rounds N]
 
 Each round times a block of iterations in each state, in random order, and the medians of the
-rounds' differences are printed. As in tiny_loop.py, a block's time is its 10th-percentile
-iteration, which noise disturbs least. The cost of writing its marks is added to it.
+rounds' differences are printed. A block's time is its 10th-percentile iteration, which noise
+disturbs least. The cost of writing its marks is added to it.
 """
 
 import argparse
@@ -14,8 +14,7 @@ import tempfile
 import time
 
 import torch
-from torch import nn
-from torch.utils.data import DataLoader
+from workloads.tiny_loop import Training
 
 from trainprof.profiler.inside.journal import Journal
 from trainprof.profiler.inside.session import Session
@@ -31,33 +30,16 @@ WINDOWS = {
 }
 
 
-def make_block():
-    """The model and loop of the tiny_loop.py workload."""
-    torch.set_num_threads(1)
-    layers = [layer for _ in range(6) for layer in (nn.Linear(64, 64), nn.ReLU())]
-    model = nn.Sequential(*layers, nn.Linear(64, 5))
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
-    batch = torch.randn(32, 64), torch.randint(5, (32,))
-
-    def time_block():
-        times, last = [], time.perf_counter()
-        for inputs, labels in DataLoader([batch] * (WARM_UP + BLOCK), batch_size=None):
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(model(inputs), labels).backward()
-            optimizer.step()
-            now = time.perf_counter()
-            times.append(now - last)
-            last = now
-        return statistics.quantiles(times[WARM_UP:], n=10)[0]
-
-    return time_block
+def time_block(training):
+    rows = training.run(WARM_UP + BLOCK)[WARM_UP:]
+    return statistics.quantiles([sum(row.values()) for row in rows], n=10)[0]
 
 
-def time_captured(time_block, window):
+def time_captured(training, window):
     with tempfile.TemporaryDirectory() as folder:
         session = Session(torch, CaptureSettings(folder, 0, *window, trace=False), lambda: None)
         session.install()
-        seconds = time_block()
+        seconds = time_block(training)
         assert not session.is_over, "capture failed"
         session.restore()
     return seconds + time_writing()
@@ -79,11 +61,11 @@ def time_writing():
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=100)
-    time_block = make_block()
+    training = Training()
     times = {state: [] for state in WINDOWS}
     for _ in range(parser.parse_args().rounds):
         for state, window in random.sample(list(WINDOWS.items()), len(WINDOWS)):
-            times[state].append(time_captured(time_block, window) if window else time_block())
+            times[state].append(time_captured(training, window) if window else time_block(training))
     plain = times.pop("plain")
     print(f"plain: {statistics.median(plain) * 1e6:.0f} µs an iteration")
     for state, seconds in times.items():

@@ -1,8 +1,8 @@
-"""What the window costs flowers_loop.py, with py-spy on, by alternating blocks in one process.
+"""What the window costs the photo loop, with py-spy on, by alternating blocks in one process.
 
     python benchmarks/overhead_window.py [--pairs N] [--api]
 
-A block is the first ten iterations of the default window, with one validation and five plots. As
+A block is the first ten iterations of the default window, with one validation and two plots. As
 under `trainprof run`, the monitor has a process of its own. With --api it is a thread of this one,
 as under `profile()`.
 """
@@ -14,7 +14,6 @@ import math
 import multiprocessing
 import os
 import statistics
-import sys
 import tempfile
 import threading
 import time
@@ -22,6 +21,7 @@ from collections import Counter
 from pathlib import Path
 
 import torch
+from workloads import photo_loop
 
 from trainprof.profiler.inside.ptrace import allow_ptrace
 from trainprof.profiler.inside.session import Session
@@ -29,7 +29,6 @@ from trainprof.profiler.launch.monitor import Monitor
 from trainprof.profiler.launch.options import Options
 from trainprof.profiler.store.folder import create_run
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
 SETTLING, BLOCK = 10, 10
 
 
@@ -98,17 +97,12 @@ def main():
     monitor = kind(target=monitor_blocks, args=[far_end], daemon=True)
     monitor.start()
     allow_ptrace(os.getpid() if options.api else monitor.pid)
-    sys.dont_write_bytecode = True
-    sys.path.insert(0, str(SHARED / "workloads"))
-    import flowers_loop
-
     blocks = Blocks(pipe)
-    flowers_loop.Stopwatch.lap = blocks.lap
-    iterations = 2 * pairs * (SETTLING + BLOCK) + 1
-    arguments = [str(SHARED / "flowers"), "--iterations", str(iterations)]
-    with contextlib.redirect_stdout(None):
-        flowers_loop.main(flowers_loop.parser.parse_args(arguments))
-    sides = blocks.seconds[True], blocks.seconds[False]
+    epochs = math.ceil((2 * pairs * (SETTLING + BLOCK) + 1) / photo_loop.BATCHES)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(None):
+        arguments = [str(photo_loop.make_photos(Path(scratch))), "--epochs", str(epochs)]
+        photo_loop.train(photo_loop.parser.parse_args(arguments), blocks)
+    sides = blocks.seconds[True][:pairs], blocks.seconds[False][:pairs]
     print(f"py-spy at {statistics.median(blocks.rates):.0f} Hz")
     print("all", describe(*([laps.total() for laps in side] for side in sides)))
     for phase in ("data", "compute", "validation", "plotting"):

@@ -1,16 +1,15 @@
-"""trainprof beside plain Python, train-doctor and TraceML, on the two shared workloads.
+"""trainprof beside plain Python, train-doctor and TraceML, on the tiny loop.
 
-    python benchmarks/peers.py PEERS_BIN [tiny] [flowers] [--repeats N]
+    python benchmarks/peers.py PEERS_BIN [--commit REF] [--repeats N]
 
-PEERS_BIN is the bin folder of an environment with torch, torchvision, matplotlib, train-doctor and
-traceml-ai. Every tool runs that environment's Python. TraceML needs the script edited, so it runs
-a copy with its calls added.
+PEERS_BIN is the bin folder of an environment with torch, train-doctor and traceml-ai. Every tool
+runs that environment's Python. With --commit, trainprof as it was at that commit runs too.
 
-Runs differ by more than the tools cost on the tiny loop. So there the four run at once and take
-turns at the machine, and each is judged by its 10th-percentile iteration, which no pause touches.
+Runs differ by more than the tools cost. So all run at once and take turns at the machine, and each
+is judged by its 10th-percentile iteration after the first hundred, which no pause touches.
 
-An error is the worst of any phase's share, in points. The script's stopwatch counts the tool's own
-time in a profiled run, so each tool is also set against the stopwatch of the plain run.
+An error is the worst of any phase's share, in points, against the script's own stopwatch in a run
+of its own. That stopwatch counts the tool's time too, so each is also set against the plain run's.
 """
 
 import argparse
@@ -20,9 +19,9 @@ import os
 import random
 import signal
 import statistics
+import subprocess
 import sys
 import tempfile
-import textwrap
 import time
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -31,86 +30,65 @@ import psutil
 
 from trainprof.profiler import load_report
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
-TOOLS = ("plain", "trainprof", "train-doctor", "traceml")
+ROOT = Path(__file__).resolve().parents[1]
+SCRIPT = ROOT / "benchmarks" / "workloads" / "tiny_loop.py"
 TURN_SECONDS = 0.05
 
-# Gives tiny_loop.py the stopwatch that flowers_loop.py has, and a start that the runs can share.
-TINY_START = """
-import json, os, signal
-laps = []
-if os.environ.get("TAKE_TURNS"):
-    open("ready", "w").close()
-    os.kill(os.getpid(), signal.SIGSTOP)
-"""
-TINY_END = """
-rows = [{"data": lap, "compute": whole - lap} for lap, whole in zip(laps, times)]
-with open("truth.json", "w") as file:
-    json.dump(rows, file)
-"""
 
-
-def write_script(workload, tool, folder):
-    text = (SHARED / "workloads" / f"{workload}_loop.py").read_text()
-    first, last = text.index("optimizer.zero_grad()"), text.index("optimizer.step()")
-    first, last = text.rindex("\n", 0, first) + 1, text.index("\n", last) + 1
-    before, step, after = text[:first], text[first:last], text[last:]
-    indent = step[: step.index("o")]
-    if tool == "traceml":
-        start = 'import torch\nimport traceml_ai\ntraceml_ai.init(mode="auto")\n'
-        before = before.replace("import torch\n", start, 1)
-        step = f"{indent}with traceml_ai.trace_step(model):\n{textwrap.indent(step, '    ')}"
-    if workload == "tiny":
-        before = before.replace("times, last =", TINY_START + "times, last =")
-        before += f"{indent}laps.append(time.perf_counter() - last)\n"
-        after += TINY_END
-    (folder / "train.py").write_text(before + step + after)
-
-
-def start(workload, tool, peers, folder, **variables):
-    write_script(workload, tool, folder)
-    flowers = [SHARED / "flowers", "--iterations", "51", "--truth", "truth.json"]
-    arguments = flowers if workload == "flowers" else ["3000"]
-    script = [peers / "python", "train.py", *arguments]
+def list_commands(peers, commit, scratch):
+    """By tool, the words ahead of the script's arguments."""
+    script = [peers / "python", SCRIPT]
+    ours = [sys.executable, "-m", "trainprof.cli", "run", "--no-trace", "-orun", *script]
     doctor = "profile --steps 9999 --warmup-steps 10 --profiler-steps 0 --json --"
-    traceml = "run train.py --master-addr 127.0.0.1 --run-name run --args"
-    command = {
+    traceml = "--master-addr 127.0.0.1 --run-name run --args --traceml"
+    commands = {
         "plain": script,
-        "trainprof": [sys.executable, "-m", "trainprof.cli", "run", "--no-trace", "-orun", *script],
+        "trainprof": ours,
         "train-doctor": [peers / "train-doctor", *doctor.split(), *script],
-        "traceml": [peers / "traceml", *traceml.split(), *arguments],
-    }[tool]
-    # torchrun, which TraceML starts, would otherwise be free to give torch fewer threads.
-    env = {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))), **os.environ, **variables}
-    env["PATH"] = f"{peers}{os.pathsep}{env['PATH']}"
+        "TraceML": [peers / "traceml", "run", SCRIPT, *traceml.split()],
+    }
+    if commit:
+        archive = subprocess.check_output(
+            ["git", "archive", "--prefix=trainprof/", commit], cwd=ROOT
+        )
+        subprocess.run(["tar", "x"], input=archive, cwd=scratch, check=True)
+        commands[f"trainprof at {commit}"] = ["env", f"PYTHONPATH={scratch}", *ours]
+    return commands
+
+
+def start(command, folder):
     with open(folder / "stdout", "w") as out, open(folder / "stderr", "w") as errors:
-        return psutil.Popen(command, cwd=folder, env=env, stdout=out, stderr=errors)
+        command = [*command, "--truth", folder / "truth.json"]
+        return psutil.Popen(command, cwd=folder, stdout=out, stderr=errors)
 
 
 def read_shares(tool, folder):
-    """The tool's shares under our names, and the stopwatch's rows that they are of."""
-    if tool == "trainprof":
-        window = load_report(folder / "run").window
-        return {name: each.share for name, each in window.phases.items()}, slice(10, 50)
+    """For each span that the tool reports, its shares under our names, and the stopwatch's rows."""
+    if tool.startswith("trainprof"):
+        report = load_report(folder / "run")
+        spans = {"run": (report.whole_run, slice(None)), "window": (report.window, slice(10, 50))}
+        return {
+            name: ({phase: each.share or 0 for phase, each in span.phases.items()}, rows)
+            for name, (span, rows) in spans.items()
+        }
     if tool == "train-doctor":  # Its `other` is forward, backward and the optimizer.
         split = json.loads((folder / "stdout").read_text())["split"]
         names = {"data": "data_wait", "compute": "other", "logging": "log_write"}
-        return {ours: split[theirs] for ours, theirs in names.items()}, slice(10, None)
+        return {"run": ({ours: split[theirs] for ours, theirs in names.items()}, slice(10, None))}
     summary = json.loads((folder / "logs/run/final_summary.json").read_text())
     mean = summary["step_time"]["global"]["average"]
     names = {"data": "input_wait_ms", "compute": "compute_ms", "other": "residual_ms"}
-    return {ours: mean[theirs] / mean["step_time_ms"] for ours, theirs in names.items()}, slice(
-        None
-    )
+    shares = {ours: mean[theirs] / mean["step_time_ms"] for ours, theirs in names.items()}
+    return {"run": (shares, slice(None))}
 
 
-def run_alone(workload, tool, peers):
-    """The stopwatch's rows, with the tool's shares and the rows that they are of."""
+def run_alone(tool, command):
+    """The stopwatch's rows, and what the tool said."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        assert start(workload, tool, peers, folder).wait() == 0, (folder / "stderr").read_text()
+        assert start(command, folder).wait() == 0, (folder / "stderr").read_text()
         rows = json.loads((folder / "truth.json").read_text())
-        return rows, None if tool == "plain" else read_shares(tool, folder)
+        return rows, {} if tool == "plain" else read_shares(tool, folder)
 
 
 def measure_error(rows, shares, span):
@@ -119,30 +97,26 @@ def measure_error(rows, shares, span):
     return 100 * max(abs(shares.get(x, 0) - true[x] / true.total()) for x in {*shares, *true})
 
 
-def time_window(rows):
-    return statistics.mean(sum(row.values()) for row in rows[10:50])
-
-
 def signal_family(family, number):
     for member in family:
         with contextlib.suppress(psutil.NoSuchProcess):
             member.send_signal(number)
 
 
-def run_in_turns(peers):
-    """Each tool's 10th-percentile iteration of the tiny loop."""
+def run_in_turns(commands):
+    """Each tool's 10th-percentile iteration."""
     with tempfile.TemporaryDirectory() as scratch:
-        folders, families = {tool: Path(scratch, tool) for tool in TOOLS}, {}
+        folders, families = {tool: Path(scratch, tool) for tool in commands}, {}
         try:
             for tool, folder in folders.items():
                 folder.mkdir()
-                root = start("tiny", tool, peers, folder, TAKE_TURNS="1")
+                root = start([*commands[tool], "--pause"], folder)
                 while not (folder / "ready").exists():
                     assert root.poll() is None, (folder / "stderr").read_text()
                     time.sleep(0.1)
                 families[tool] = [root, *root.children(recursive=True)]
                 signal_family(families[tool], signal.SIGSTOP)
-            while left := [tool for tool in TOOLS if not (folders[tool] / "truth.json").exists()]:
+            while left := [x for x in commands if not (folders[x] / "truth.json").exists()]:
                 for tool in left:
                     signal_family(families[tool], signal.SIGCONT)
                     time.sleep(TURN_SECONDS)
@@ -152,39 +126,44 @@ def run_in_turns(peers):
                 signal_family(family, signal.SIGCONT)
         for family in families.values():
             family[0].wait()
-        truths = {tool: json.loads((folders[tool] / "truth.json").read_text()) for tool in TOOLS}
+        truths = {tool: json.loads((folders[tool] / "truth.json").read_text()) for tool in commands}
     times = {tool: [sum(row.values()) for row in rows[100:]] for tool, rows in truths.items()}
     return {tool: statistics.quantiles(each, n=10)[0] for tool, each in times.items()}
 
 
 def describe(values, form):
+    if not values:
+        return "not given"
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("peers", type=Path, metavar="PEERS_BIN")
-    parser.add_argument("workloads", nargs="*", metavar="tiny|flowers")
+    parser.add_argument("--commit", metavar="REF")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    for workload in args.workloads or ("tiny", "flowers"):
-        costs, errors, plain_errors = (defaultdict(list) for _ in range(3))
+    os.environ["PATH"] = f"{args.peers.absolute()}{os.pathsep}{os.environ['PATH']}"
+    figures = defaultdict(lambda: defaultdict(list))
+    with tempfile.TemporaryDirectory() as scratch:
+        commands = list_commands(args.peers.absolute(), args.commit, scratch)
         for _ in range(args.repeats):
-            order = random.sample(TOOLS, len(TOOLS))
-            alone = {tool: run_alone(workload, tool, args.peers) for tool in order}
-            turns = run_in_turns(args.peers) if workload == "tiny" else None
-            for tool in TOOLS[1:]:
-                (rows, said), (plain_rows, _) = alone[tool], alone["plain"]
-                errors[tool].append(measure_error(rows, *said))
-                plain_errors[tool].append(measure_error(plain_rows, *said))
-                ratio = time_window(rows) / time_window(plain_rows)
-                costs[tool].append((turns[tool] - turns["plain"]) * 1e6 if turns else ratio)
-        cost, form = ("Added µs", "+.0f") if workload == "tiny" else ("Time over plain", ".2f")
-        print(f"\n| {workload} | {cost} | Error in the same run | Against the plain run |")
-        print("|---|---|---|---|")
-        for tool in TOOLS[1:]:
-            points = " | ".join(describe(each[tool], ".1f") for each in (errors, plain_errors))
-            print(f"| {tool} | {describe(costs[tool], form)} | {points} |")
+            order = random.sample(list(commands), len(commands))
+            alone = {tool: run_alone(tool, commands[tool]) for tool in order}
+            turns = run_in_turns(commands)
+            for tool in commands:
+                figures[tool]["µs"].append(turns[tool] * 1e6)
+                figures[tool]["added"].append((turns[tool] - turns["plain"]) * 1e6)
+                rows, said = alone[tool]
+                for span, shares in said.items():
+                    figures[tool][span].append(measure_error(rows, *shares))
+                    figures[tool][span, "plain"].append(measure_error(alone["plain"][0], *shares))
+    print(f"A plain iteration takes {describe(figures.pop('plain')['µs'], '.0f')} µs.\n")
+    print("| Tool | Added µs | Error, whole run | Against plain | Error, window | Against plain |")
+    print("|---|---|---|---|---|---|")
+    for tool, each in figures.items():
+        errors = (describe(each[x], ".1f") for y in ("run", "window") for x in (y, (y, "plain")))
+        print(f"| {tool} | {describe(each['added'], '+.0f')} | {' | '.join(errors)} |")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Time `prepare` against a serial Pillow loop that writes the same files.
 
-    python benchmarks/prepare_speed.py ../shared/flowers
+    python benchmarks/prepare_speed.py FLOWERS
 
 It runs on the given folder and on generated 12-megapixel photos, in both modes. The two take turns
 within this process, so Python's start counts for neither, and both read from the page cache.

@@ -119,6 +119,8 @@ def main():
         "cheats": (check_cheat, {x: x for x in list_cheats()}),
         "idle": (check_idle, {f"{x:02}": x for x in range(1, IDLE_CHANGES + 1)}),
     }[args.kind]
+    if not cases:
+        parser.error(f"it needs the scripts in {args.shared}")
     misses = 0
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.names or sorted(cases):

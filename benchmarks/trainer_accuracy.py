@@ -1,6 +1,6 @@
 """Check that the trainer learns: flower photos by fine-tuning, and a generated regression.
 
-    python benchmarks/trainer_accuracy.py flowers ../shared/flowers
+    python benchmarks/trainer_accuracy.py flowers FLOWERS
     python benchmarks/trainer_accuracy.py regression
 
 Each figure is the last iteration's, not the best one's.
@@ -61,10 +61,12 @@ def learn_radius(seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("task", choices=["flowers", "regression"])
-    parser.add_argument("data", type=Path, nargs="?", default=Path("../shared/flowers"))
+    parser.add_argument("data", type=Path, nargs="?", help="with train/ and val/ folders")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--size", type=int, default=224, help="for the flowers")
     args = parser.parse_args()
+    if args.task == "flowers" and args.data is None:
+        parser.error("give the folder of the flower photos")
     passed = [
         fine_tune(args.data, args.size, seed) if args.task == "flowers" else learn_radius(seed)
         for seed in args.seeds

@@ -1,6 +1,6 @@
 """Time the trainer's loop against a bare PyTorch loop that does the same work.
 
-    python benchmarks/trainer_overhead.py ../shared/flowers
+    python benchmarks/trainer_overhead.py FLOWERS
 
 Whole runs differ by far more than the 3% in question. So the two loops take turns, an iteration at
 a time: a hook runs the bare loop's iteration after each of the trainer's, and times both.

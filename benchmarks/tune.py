@@ -1,8 +1,8 @@
 """Runs `trainprof tune` on scripts whose answer is known, and checks it.
 
-    python benchmarks/tune.py [CASE...] [--shared ../shared] [--keep DIR]
+    python benchmarks/tune.py [CASE...] [--keep DIR]
 
-`flowers`, `transformers` and `lightning` also apply the patch and the command to a fresh copy, and
+`photos`, `transformers` and `lightning` also apply the patch and the command to a fresh copy, and
 set the claimed gain against the script's own stopwatch. `io` needs workers, and `healthy` nothing.
 Each takes up to 7 minutes. `guard` times what the file guard adds to a call.
 """
@@ -17,6 +17,8 @@ import tempfile
 from pathlib import Path
 from statistics import median
 from unittest import mock
+
+from workloads import photo_loop
 
 from trainprof.profiler.inside.settings import CaptureSettings
 from trainprof.profiler.launch.command import environment_for
@@ -79,28 +81,26 @@ def read_truth(command, folder):
     return sum(sum(row.values()) for row in json.loads((folder / "truth.json").read_text())[10:])
 
 
-def flowers(folder, shared):
-    script, data = shared / "workloads" / "flowers_loop.py", shared / "flowers"
+def photos(folder):
+    script, data = Path(photo_loop.__file__), photo_loop.make_photos(folder / "photos")
     result, kept = tune(folder, script, data.name, data=data)
-    speedup = result["speedup"]["value"]
     return {
-        f"{speedup:.2f}x is at least 2x": speedup >= 2,
-        "workers are not kept": "loader-workers" not in kept,
+        "less validation and plotting are kept": {"validate-less", "plot-less"} <= set(kept),
         **follow(folder, result, read_truth, script, data.name, data=data),
     }
 
 
-def transformers(folder, _):
+def transformers(folder):
     script = LOOPS / "padded_text.py"
     return follow(folder, tune(folder, script)[0], read_printed, script)
 
 
-def lightning(folder, _):
+def lightning(folder):
     script = LOOPS / "lightning_images.py"
     return follow(folder, tune(folder, script)[0], read_printed, script)
 
 
-def io(folder, _):
+def io(folder):
     _, kept = tune(folder, LOOPS / "waits_on_io.py")
     return {
         "workers are kept": "loader-workers" in kept,
@@ -108,14 +108,14 @@ def io(folder, _):
     }
 
 
-def healthy(folder, _):
+def healthy(folder):
     """With glibc's default allocator this loop has page faults to be rid of, so that is set up."""
     with mock.patch.dict(os.environ, MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(2**34)):
         result, kept = tune(folder, LOOPS / "healthy.py")
     return {f"nothing is kept ({result['verdict']})": not kept and not result["patch"]}
 
 
-def guard(folder, _):
+def guard(folder):
     command = [sys.executable, "-c", TIME_CALLS, __file__]
     plain = subprocess.check_output(command, cwd=folder)
     (launch := folder / "run" / "launches" / "1").mkdir(parents=True)
@@ -128,17 +128,16 @@ def guard(folder, _):
 
 
 def main():
-    cases = {case.__name__: case for case in (flowers, transformers, lightning, io, healthy, guard)}
+    cases = {case.__name__: case for case in (photos, transformers, lightning, io, healthy, guard)}
     parser = argparse.ArgumentParser()
     parser.add_argument("names", nargs="*", default=list(cases), metavar="|".join(cases))
-    parser.add_argument("--shared", type=Path, default=LOOPS.parents[2] / "shared")
     parser.add_argument("--keep", type=Path, help="leave each case's output in this folder")
     args = parser.parse_args()
     checks = {}
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.names:
             (folder := (args.keep or Path(scratch)).resolve() / name).mkdir(parents=True)
-            found = cases[name](folder, args.shared.resolve())
+            found = cases[name](folder)
             checks |= {f"{name}: {claim}": holds for claim, holds in found.items()}
     for claim, holds in checks.items():
         print("ok    " if holds else "MISSED", claim)

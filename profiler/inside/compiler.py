@@ -15,6 +15,16 @@ from typing import Any
 from .frames import OWN_FOLDER
 
 
+def count_graphs() -> int:
+    """How many graphs torch.compile has made in this process."""
+    statistics = read_dynamo("counters", {}).get("stats")
+    return statistics.get("unique_graphs", 0) if statistics else 0
+
+
+def read_dynamo(name: str, default: Any) -> Any:
+    return getattr(sys.modules.get("torch._dynamo.utils"), name, default)
+
+
 def exempt_capture() -> None:
     """Tell dynamo to run every function of this package as plain Python."""
     for code in _own_code():

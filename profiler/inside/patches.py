@@ -11,11 +11,12 @@ from typing import Any
 from .disguise import hide_frame, imitate, wrap_in_place
 
 Function = Callable[..., Any]
+MakeWrapper = Callable[[Function], Function]  # from the original
 _INHERITED = object()
 
 
 class Patches:
-    def __init__(self, on_fault: Callable[[Exception], None]) -> None:
+    def __init__(self, on_fault: Callable[[Exception], None] = lambda _: None) -> None:
         self._on_fault = on_fault
         self._undo: list[Callable[[], None]] = []
         self._finder = _ImportWatcher()
@@ -32,7 +33,36 @@ class Patches:
 
         return guarded
 
-    def wrap(self, path: str, make_wrapper: Callable[[Function], Function]) -> None:
+    def before(self, callback: Function, unless: Callable[[], bool] = bool) -> MakeWrapper:
+        """What `wrap` takes, to have a guarded callback get each call's arguments first."""
+        guarded = self.guard(callback)
+
+        def make_wrapper(original: Function) -> Function:
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                if not unless():
+                    guarded(*args, *kwargs.values())
+                return original(*args, **kwargs)
+
+            return wrapper
+
+        return make_wrapper
+
+    def after(self, callback: Function, unless: Callable[[], bool] = bool) -> MakeWrapper:
+        """The same once a call has returned. The callback gets the result, then the arguments."""
+        guarded = self.guard(callback)
+
+        def make_wrapper(original: Function) -> Function:
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                result = original(*args, **kwargs)
+                if not unless():
+                    guarded(result, *args, *kwargs.values())
+                return result
+
+            return wrapper
+
+        return make_wrapper
+
+    def wrap(self, path: str, make_wrapper: MakeWrapper) -> None:
         """Wrap `module:attribute` if this version of the module has it. Imports nothing."""
         module_name, _, attributes = path.partition(":")
 

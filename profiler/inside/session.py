@@ -18,15 +18,16 @@ from .journal import Journal
 from .marks.assignments import Assignments
 from .marks.claims import wrap_claims
 from .marks.clock import Clock, measure_mark_ns
-from .marks.compute import Compute
 from .marks.environments import wrap_environments
+from .marks.forward import Forward
 from .marks.frameworks import find_framework, wrap_frameworks
 from .marks.graphs import Graphs
 from .marks.iterations import IterationCounter
 from .marks.loading import Loading
 from .marks.loop import Loop
+from .marks.updates import Updates
 from .outline.survey import Survey
-from .patches import Function, Patches
+from .patches import Patches
 from .probes.collector import Probes
 from .probes.given import GivenProbe
 from .probes.process import describe_process
@@ -129,7 +130,8 @@ class Session:
         if self._is_given_new:
             self._given.install()
             self._patches.on_restore(self._given.restore)
-        Compute(loop, self._on_model).install()
+        Forward(loop, self._on_model).install()
+        Updates(loop).install()
         Graphs(loop, self._end_instruments).install()
         self._probes.install()
         if self._rehearsal is not None:
@@ -164,21 +166,13 @@ class Session:
         self.journal.note("fact", name="mark_ns", value=measure_mark_ns())
         atexit.register(self.close)
         self._patches.on_restore(lambda: atexit.unregister(self.close))
-        self._patches.wrap("os:_exit", self._wrap_exit)
+        # Children of `multiprocessing` leave this way, without running `atexit`.
+        self._patches.wrap("os:_exit", self._patches.before(lambda *_: self.close()))
         self._assignments.search()
         self._schedule.begin()
         self.journal.flush()
         self._start_ticking()
         return True
-
-    def _wrap_exit(self, original: Function) -> Function:
-        """Children of `multiprocessing` leave this way, without running `atexit`."""
-
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            self.close()
-            return original(*args, **kwargs)
-
-        return wrapper
 
     def _on_boundary(self, completed: int) -> None:
         started_ns = self._clock.now()

@@ -9,7 +9,6 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from threading import get_ident
 from typing import Any
 
 from .disguise import ignoring_warnings
@@ -56,9 +55,12 @@ class Tracer:
         return self._profile is not None
 
     def install(self) -> None:
+        patches = self._loop.patches
         for path in _PROFILERS:
-            self._loop.patches.wrap(path, self._wrap_to_yield)
-        self._loop.patches.wrap("torch.utils:swap_tensors", self._wrap_swap)
+            patches.wrap(path, patches.before(self._give_way, unless=lambda: self._is_starting))
+        # Recorded shapes hold weak references to their tensors, and a swap refuses those.
+        finish = patches.before(lambda *_: self.finish(), self._loop.is_elsewhere)
+        patches.wrap("torch.utils:swap_tensors", finish)
 
     def start(self, first_iteration: int) -> None:
         loop = self._loop
@@ -136,28 +138,10 @@ class Tracer:
             self.finish()
         return code
 
-    def _wrap_to_yield(self, original: Function) -> Function:
-        """Two profilers at once crash, so ours gives way as soon as the script builds one."""
-        finish = self._loop.patches.guard(self.finish)
-
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if not self._is_starting:
-                self._is_users_turn = True
-                finish()
-            return original(*args, **kwargs)
-
-        return wrapper
-
-    def _wrap_swap(self, original: Function) -> Function:
-        """Recorded shapes hold weak references to their tensors, and a swap refuses those."""
-        loop, finish = self._loop, self._loop.patches.guard(self.finish)
-
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if not loop.is_compiling() and loop.clock.thread == get_ident():
-                finish()
-            return original(*args, **kwargs)
-
-        return wrapper
+    def _give_way(self, *_: object) -> None:
+        """Two profilers at once crash, so ours ends as soon as the script builds one."""
+        self._is_users_turn = True
+        self.finish()
 
 
 def _export(profile: Any, journal: Journal) -> None:

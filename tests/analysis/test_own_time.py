@@ -1,13 +1,10 @@
 """The clock's own time is in no phase."""
 
-import sys
-
 import numpy as np
 
 from trainprof.profiler.analysis.timeline.own_time import remove_own_time
 from trainprof.profiler.inside.journal import Journal
 from trainprof.profiler.inside.marks.clock import PASS, Clock
-from trainprof.profiler.inside.protocol import UPDATE
 from trainprof.profiler.store.run import Marks
 
 START = 10**15
@@ -52,21 +49,3 @@ def test_finding_a_calls_stack_is_a_pause():
     clock.enter(16, PASS)
 
     assert clock.journal.pauses == [7, START + 7]
-
-
-def test_an_update_lasts_until_the_optimizers_step_returns():
-    clock, time = make_clock()
-
-    def step(marks_again):
-        clock.leave(clock.enter(16, PASS))
-        clock.mark(UPDATE)
-        clock.postpone_to_return(sys._getframe())
-        time[0] += 5
-        if marks_again:
-            clock.mark(UPDATE)
-            time[0] += 5
-
-    step(marks_again=False)
-    step(marks_again=True)
-
-    assert [each - START for each in clock.marks[1::2]] == [0, 5, 5, 5, 5, 5, 10]

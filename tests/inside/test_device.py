@@ -15,8 +15,9 @@ from torch import distributed
 
 from trainprof.profiler.inside import compiler, protocol
 from trainprof.profiler.inside.marks import device_timer as timing
-from trainprof.profiler.inside.marks.compute import Compute
+from trainprof.profiler.inside.marks.forward import Forward
 from trainprof.profiler.inside.marks.loop import Loop
+from trainprof.profiler.inside.marks.updates import Updates
 from trainprof.profiler.inside.patches import Patches
 
 
@@ -35,7 +36,8 @@ class Device(SimulatedDevice):
     def wrap_torch(self):
         """From here on, real calls make the marks."""
         compiler.exempt_capture()
-        Compute(self.loop, lambda *_: None).install()
+        Forward(self.loop, lambda *_: None).install()
+        Updates(self.loop).install()
         self.loop.owns_thread()
 
     def work(self, ms):

@@ -1,4 +1,4 @@
-"""Prints, as `topic: value` lines, what `torch.compile` made of four ways to use it."""
+"""Prints, as `topic: value` lines, what `torch.compile` made of several ways to use it."""
 
 from collections import Counter
 
@@ -34,10 +34,33 @@ def halve_twice(x):
     return x / 2
 
 
+class Relayed(torch.nn.Linear):
+    def __call__(self, x):  # The compiler then reads `Module.__call__`, and guards on it.
+        return super().__call__(x)
+
+
+class Outer(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = Relayed(8, 2)
+
+    def forward(self, x):
+        return apply_layer(self.layer, x)
+
+
+@torch.compile(backend=counting("inside and outside a model"), fullgraph=True)
+def apply_layer(layer, x):
+    return layer(x).relu()
+
+
+outer = Outer()
+compiled_step = torch.compile(function.optimizer.step, backend=counting("optimizer"))
 for batch in toy.make_loader(20):
+    outer(batch[0])  # The first compiling of all starts inside this call.
+    apply_layer(outer.layer, batch[0])
     loss = halve_twice(compute_loss(*batch))
     loss.backward()
-    function.optimizer.step()
+    compiled_step()
     function.optimizer.zero_grad()
     print("losses:", loss.item().hex(), module.update(batch).hex(), update_whole(batch).hex())
     print("compilations:", sorted(compiled.items()))

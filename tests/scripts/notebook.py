@@ -44,10 +44,8 @@ def take_snapshot():
         if not isinstance(value, type(sys))  # Importing a submodule adds it to its parent.
     }
     state["import hooks"] = [f for f in sys.meta_path if "trainprof" in type(f).__module__]
-    state["optimizer hooks"] = [
-        *sys.modules["torch.optim.optimizer"]._global_optimizer_pre_hooks,
-        *sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks,
-    ]
+    wrapped_in_place = torch.nn.Module.__call__, torch.optim.SGD.step, torch.autograd.backward
+    state["code"] = [each.__code__ for each in wrapped_in_place]
     state["interpreter"] = [sys.stdout, sys.stderr, sys.excepthook, sys.getprofile()]
     state["signals"] = [signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)]
     state["threads"] = threading.enumerate()

@@ -55,7 +55,8 @@ class Assignments:
 
     def install(self) -> None:
         if self._missing:
-            self._loop.patches.wrap("torch.optim:Optimizer.__init__", self._wrap_to_search)
+            patches = self._loop.patches
+            patches.wrap("torch.optim:Optimizer.__init__", patches.before(lambda *_: self.search()))
 
     def on_warm_up(self, completed: int) -> None:
         """An update is about to happen, ahead of the window."""
@@ -90,15 +91,6 @@ class Assignments:
                 self._time(function, self._missing[name], name)
             if chosen or (matches and "." in name):
                 del self._missing[name]
-
-    def _wrap_to_search(self, original: Function) -> Function:
-        search = self._loop.patches.guard(self.search)
-
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            search()
-            return original(*args, **kwargs)
-
-        return wrapper
 
     def _time(self, function: types.FunctionType, phase: str, name: str) -> None:
         loop, flags = self._loop, function.__code__.co_flags

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from types import FrameType
+from contextlib import contextmanager
 
-from .. import frames
 from ..journal import Journal
 from ..protocol import EXIT, FIRST_SITE, OVERHEAD, STEP
 
@@ -92,21 +90,6 @@ class Clock:
         """The time since then was the profiler's own."""
         now_ns = self.now()
         self.journal.pauses += (min(now_ns - started_ns, _LONGEST_PAUSE_NS), now_ns)
-
-    def postpone_to_return(self, frame: FrameType) -> None:
-        """Move the last two marks to when a function returns, unless another is made first.
-
-        An optimizer's hook runs some microseconds before its `step` is over.
-        """
-        marks = self.marks
-
-        def move() -> None:
-            with suppress(IndexError):  # They have been flushed.
-                if marks[-1] is newest[0]:
-                    marks[-3] = marks[-1] = self.now()
-
-        if self.stamp is self.now and (newest := marks[-1:]):
-            frames.call_on_return(frame, move)
 
     @contextmanager
     def overhead(self) -> Iterator[None]:

@@ -39,7 +39,6 @@ _COLLECTIVES = (
 
 class Communication:
     def __init__(self, loop: Loop) -> None:
-        self.has_ddp = False
         self._loop = loop
         self._site = loop.clock.site(COMMUNICATION, COMMUNICATION)
         self._is_waiting = False

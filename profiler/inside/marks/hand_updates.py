@@ -29,7 +29,7 @@ class HandUpdates:
         self._has_changed_weights = False
         self._idle_backwards = 0
         self._check = loop.patches.guard(self._count_if_changed)
-        loop.patches.wrap("torch.utils:swap_tensors", self._wrap_swap)
+        loop.patches.wrap("torch.utils:swap_tensors", loop.patches.before(self._forget_parameter))
 
     def retire(self) -> None:
         """An optimizer has stepped, and speaks for the updates from now on."""
@@ -93,14 +93,9 @@ class HandUpdates:
 
         return wrapper
 
-    def _wrap_swap(self, original: Function) -> Function:
+    def _forget_parameter(self, *_: object) -> None:
         """A swap refuses a tensor that has a weak reference."""
-
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            self._parameter = lambda: None
-            return original(*args, **kwargs)
-
-        return wrapper
+        self._parameter = lambda: None
 
     def _find_parameter(self, outputs: Any) -> Any:
         """The weight nearest to the loss, or failing that the nearest leaf of any kind."""

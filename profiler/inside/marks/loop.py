@@ -37,6 +37,7 @@ class Loop:
         self.is_traced: Callable[[], bool] = torch.compiler.is_dynamo_compiling
         self.captured_steps: list[int] | None = None  # optimizers, while a graph is captured
         self.backwards = 0  # so far
+        self.has_ddp = False  # whether a model is a DistributedDataParallel
         self.devices: set[str] = set()
         self.device_timer: DeviceTimer | None = None
         # While the trainer is inside a backward, this holds the autograd thread that may mark.
@@ -55,6 +56,14 @@ class Loop:
     def is_distributed(self) -> bool:
         distributed = self.torch.distributed
         return bool(distributed.is_available() and distributed.is_initialized())
+
+    def is_off(self) -> bool:
+        """Whether a probe must note nothing: torch is compiling, or nothing is being recorded."""
+        return self.is_compiling() or self.clock.thread is None
+
+    def is_elsewhere(self) -> bool:
+        """The same for a probe of the thread that trains."""
+        return self.is_compiling() or self.clock.thread != threading.get_ident()
 
     def owns_thread(self, trains: bool = False) -> bool:
         """Whether this thread's calls are marked. The first sign of training wakes the capture."""

@@ -5,16 +5,14 @@ from __future__ import annotations
 import functools
 import sys
 import weakref
-from collections.abc import Callable
 from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from .. import frames
+from ..marks.frameworks import LIGHTNINGS
 from ..marks.loop import Loop
-from ..patches import Function
 
-_LIGHTNINGS = ("lightning.pytorch", "pytorch_lightning")
 _TRANSFORMS = ("transforms.transforms", "transforms.v2._geometry")
 # (name, function, the attributes to note of its first argument once it has returned)
 _CALLS = (
@@ -43,14 +41,14 @@ _CALLS = (
         "",
     ),
     ("Accelerator", "accelerate.accelerator:Accelerator.__init__", ""),
-    *(("Trainer", f"{each}.trainer.trainer:Trainer.__init__", "") for each in _LIGHTNINGS),
+    *(("Trainer", f"{each}.trainer.trainer:Trainer.__init__", "") for each in LIGHTNINGS),
     *(
         (name, f"{each}.callbacks.{module}:{name}.__init__", "")
         for name, module in (
             ("ModelCheckpoint", "model_checkpoint"),
             ("TQDMProgressBar", "progress.tqdm_progress"),
         )
-        for each in _LIGHTNINGS
+        for each in LIGHTNINGS
     ),
     *(
         (name, f"torchvision.{module}:{name}.__init__", "")
@@ -76,7 +74,8 @@ class CallProbe:
 
     def install(self) -> None:
         for name, path, attributes in _CALLS:
-            self._loop.patches.wrap(path, self._wrap(name, attributes.split()))
+            note = functools.partial(self._note, name, attributes.split())
+            self._loop.patches.wrap(path, self._loop.patches.after(note, self._loop.is_compiling))
 
     def note_loader(self, loader: Any, site: int) -> None:
         """A framework may have rebuilt the user's loader around the same data set."""
@@ -96,21 +95,9 @@ class CallProbe:
             return id(dataset)
         return len(self._opened) - 1
 
-    def _wrap(self, name: str, attributes: list[str]) -> Callable[[Function], Function]:
-        loop, note = self._loop, self._loop.patches.guard(self._note)
-
-        def make_wrapper(original: Function) -> Function:
-            def wrapper(*args: Any, **kwargs: Any) -> Any:
-                result = original(*args, **kwargs)
-                if not loop.is_compiling():
-                    note(name, args[0] if args else None, attributes)
-                return result
-
-            return wrapper
-
-        return make_wrapper
-
-    def _note(self, name: str, made: Any, attributes: list[str]) -> None:
+    def _note(
+        self, name: str, attributes: list[str], _result: object, made: Any = None, *_: object
+    ) -> None:
         caller = find_user_frame()
         if caller is None:
             return

@@ -8,7 +8,6 @@ from typing import Any
 
 from .. import frames
 from ..marks.loop import Loop
-from ..patches import Function
 from ..protocol import WHOLE_RUN_STACK
 from .calls import describe_frame, find_user_frame
 
@@ -16,6 +15,7 @@ from .calls import describe_frame, find_user_frame
 _STACKS_AT_ONE_PACE = 200
 _MOST_FRAMES = 12
 _LEAST_HOOKS = 8
+_HOOKS_GROWTH = 1.25  # from one note to the next
 _MOST_WARNINGS = 16
 _MOST_CHARACTERS = 240
 
@@ -28,9 +28,11 @@ class ClueProbe:
         self._warned: set[object] = set()
 
     def install(self) -> None:
-        patches = self._loop.patches
-        patches.wrap("torch.utils.hooks:RemovableHandle.__init__", self._after(self._see_hook))
-        patches.wrap("warnings:_showwarnmsg", self._after(self._see_warning))
+        patches, is_off = self._loop.patches, self._loop.is_off
+        patches.wrap(
+            "torch.utils.hooks:RemovableHandle.__init__", patches.after(self._see_hook, is_off)
+        )
+        patches.wrap("warnings:_showwarnmsg", patches.after(self._see_warning, is_off))
 
     def take_stack(self) -> None:
         """From the background, note the user's lines that are running."""
@@ -45,30 +47,16 @@ class ClueProbe:
             self._stacks_taken += 1
             clock.journal.note("fact", name=WHOLE_RUN_STACK, value=[time_ns, own[-_MOST_FRAMES:]])
 
-    def _after(self, see: Function) -> Function:
-        loop, see = self._loop, self._loop.patches.guard(see)
-
-        def make_wrapper(original: Function) -> Function:
-            def wrapper(*args: Any, **kwargs: Any) -> Any:
-                result = original(*args, **kwargs)
-                if not loop.is_compiling() and loop.clock.thread is not None:
-                    see(args)
-                return result
-
-            return wrapper
-
-        return make_wrapper
-
-    def _see_hook(self, args: tuple[Any, ...]) -> None:
-        """`args` are a new handle and the hooks that one module or tensor has already."""
-        if len(args) > 1 and len(args[1]) >= self._due_hooks and (caller := find_user_frame()):
-            count, self._due_hooks = len(args[1]), len(args[1]) * 5 // 4
+    def _see_hook(self, _result: None, _handle: object, hooks: Any, *_: object) -> None:
+        """`hooks` are those that one module or tensor has already."""
+        if (count := len(hooks)) >= self._due_hooks and (caller := find_user_frame()):
+            self._due_hooks = int(count * _HOOKS_GROWTH)
             value = [self._loop.counter.count, count, describe_frame(caller)]
             self._loop.clock.journal.note("fact", name="hooks", value=value)
 
-    def _see_warning(self, args: tuple[Any, ...]) -> None:
+    def _see_warning(self, _result: None, warning: Any) -> None:
         """Only torch's own: the text of others could hold a secret."""
-        message, caller = args[0].message, find_user_frame()
+        message, caller = warning.message, find_user_frame()
         text = next(iter(getattr(message, "args", ())), None)
         if type(text) is not str or caller is None or len(self._warned) >= _MOST_WARNINGS:
             return

@@ -78,15 +78,15 @@ class FetchProbe:
         self._read_device = read_device
         self._tallies: dict[int, _Tally] = {}  # by the data set's id
         self._current: _Tally | None = None
-        self._patches = Patches(lambda _: None)
+        self._patches = Patches()
 
     def install(self) -> None:
         patches = self._patches
         self._loop.patches.on_restore(patches.restore)
         for iterator in _ITERATORS:
             patches.wrap(f"{iterator}._next_data", self._wrap_fetch)
-        patches.wrap("PIL.Image:open", self._wrap_image(self._see_open))
-        patches.wrap("PIL.Image:Image.resize", self._wrap_image(self._see_resize))
+        for name, see in (("open", self._see_open), ("Image.resize", self._see_resize)):
+            patches.wrap(f"PIL.Image:{name}", patches.after(see, self._is_outside_fetch))
 
     def add_loader(self, loader: Any, site: int) -> None:
         tally = self._tallies.setdefault(id(loader.dataset), _Tally())
@@ -138,23 +138,12 @@ class FetchProbe:
 
         return wrapper
 
-    def _wrap_image(self, see: Function) -> Callable[[Function], Function]:
-        loop, see = self._loop, self._loop.patches.guard(see)
+    def _is_outside_fetch(self) -> bool:
+        return self._loop.is_elsewhere() or self._current is None
 
-        def make_wrapper(original: Function) -> Function:
-            def wrapper(*args: Any, **kwargs: Any) -> Any:
-                image = original(*args, **kwargs)
-                if loop.is_compiling() or self._current is None:
-                    return image
-                if args and loop.clock.thread == get_ident():
-                    see(self._current, args[0], image)
-                return image
-
-            return wrapper
-
-        return make_wrapper
-
-    def _see_open(self, tally: _Tally, source: Any, image: Any) -> None:
+    def _see_open(self, image: Any, source: Any, *_: object) -> None:
+        tally = self._current
+        assert tally is not None
         tally.opened_size = image.size
         if len(tally.files) < MOST_FILES:
             is_path = isinstance(source, (str, os.PathLike))
@@ -163,7 +152,9 @@ class FetchProbe:
             if isinstance(path, (str, os.PathLike)) and (is_path or os.path.exists(path)):
                 tally.files.append(os.path.abspath(os.fsdecode(path)))
 
-    def _see_resize(self, tally: _Tally, source: Any, image: Any) -> None:
+    def _see_resize(self, image: Any, source: Any, *_: object) -> None:
+        tally = self._current
+        assert tally is not None
         if source.size == tally.opened_size and len(tally.resized) < MOST_FILES:
             tally.resized.add((int(image.size[0]), int(image.size[1])))
         tally.opened_size = None

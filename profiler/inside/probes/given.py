@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .. import frames
 from ..hiding.command import hide_value
 from ..hiding.known import MASK, is_number
 from ..journal import Journal
-from ..patches import Function, Patches
+from ..patches import Patches
 
 # How a setting is typed: `--name VALUE`, `--name` alone, `name=VALUE` in YAML, or `NAME=VALUE`.
 FLAG, SWITCH, OVERRIDE, VARIABLE = "flag", "switch", "override", "variable"
@@ -28,7 +28,7 @@ class GivenProbe:
     def __init__(self, folder: str, keep_text: bool) -> None:
         self._folder = folder
         self._keep_text = keep_text
-        self._patches = Patches(lambda _: None)
+        self._patches = Patches()
         self._settings: dict[tuple[str, str], dict[str, Any]] = {}
         self._files: dict[str, None] = {}
         self._is_watching = True
@@ -45,7 +45,7 @@ class GivenProbe:
             # A child that trains has not seen what its parent loaded.
             ("multiprocessing.context:SpawnProcess.start", lambda *_: self._write()),
         ):
-            self._patches.wrap(path, self._seeing(see))
+            self._patches.wrap(path, self._patches.after(see, unless=lambda: not self._is_watching))
 
     def finish(self) -> None:
         if self._is_watching:
@@ -70,20 +70,6 @@ class GivenProbe:
         """As a command's value would be."""
         is_plain = self._keep_text or hide_value(setting["name"], str(setting["value"])) != MASK
         return setting if is_plain else {**setting, "value": MASK}
-
-    def _seeing(self, see: Function) -> Callable[[Function], Function]:
-        guarded = self._patches.guard(see)
-
-        def make_wrapper(original: Function) -> Function:
-            def wrapper(*args: Any, **kwargs: Any) -> Any:
-                result = original(*args, **kwargs)
-                if self._is_watching:
-                    guarded(result, *args, *kwargs.values())
-                return result
-
-            return wrapper
-
-        return make_wrapper
 
     def _add(self, kind: str, name: str, value: Any, *words: str) -> None:
         if not isinstance(value, (bool, int, float, type(None))):

@@ -17,7 +17,7 @@ _WEIGHED_ITERATIONS = 2
 _WATCHED_DEPTH = 6
 
 
-class _Witness:
+class _Marker:
     """Lives in a node's metadata, and so exactly as long as the node."""
 
 
@@ -27,7 +27,7 @@ class GraphProbe:
         self._memory = memory
         self._looks = 0
         self._looked_in = -1
-        self._witnesses: list[weakref.ref[_Witness]] = []
+        self._markers: list[weakref.ref[_Marker]] = []
         self._has_seen_anomaly_mode = False
 
     def install(self) -> None:
@@ -73,13 +73,13 @@ class GraphProbe:
             with clock.overhead():
                 clock.journal.note("fact", name="backward", value=frames.stack_of(sys._getframe()))
                 self._memory.weigh_graph(roots)
-        alive = sum(witness() is not None for witness in self._witnesses)
+        alive = sum(marker() is not None for marker in self._markers)
         if alive > 1 or self._looks == _WATCHED_ITERATIONS:
-            value = {"watched": len(self._witnesses), "alive": alive}
+            value = {"watched": len(self._markers), "alive": alive}
             clock.journal.note("fact", name="graphs", value=value)
         if roots and self._looks < _WATCHED_ITERATIONS:
-            witness = _descend(roots[0]).metadata["trainprof"] = _Witness()
-            self._witnesses.append(weakref.ref(witness))
+            marker = _descend(roots[0]).metadata["trainprof"] = _Marker()
+            self._markers.append(weakref.ref(marker))
 
 
 def _descend(node: Any) -> Any:

@@ -33,7 +33,8 @@ class HousekeepingProbe:
     def install(self) -> None:
         for path in _CLEANUPS:
             self._loop.patches.wrap(path, self._wrap_cleanup(path.replace(":", ".")))
-        self._loop.patches.wrap("matplotlib.pyplot:new_figure_manager", self._wrap_new_figure)
+        count = self._loop.patches.before(self._count_figures, self._loop.is_elsewhere)
+        self._loop.patches.wrap("matplotlib.pyplot:new_figure_manager", count)
         if sys.platform != "win32":
             import resource
 
@@ -107,17 +108,7 @@ class HousekeepingProbe:
             clock.journal.note("fact", name=f"place:{site}", value=frames.stack_of(caller))
         return site
 
-    def _wrap_new_figure(self, original: Function) -> Function:
-        loop, count = self._loop, self._loop.patches.guard(self._count_figures)
-
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if not loop.is_compiling() and loop.clock.thread == get_ident():
-                count()
-            return original(*args, **kwargs)
-
-        return wrapper
-
-    def _count_figures(self) -> None:
+    def _count_figures(self, *_: object) -> None:
         """Count the iterations in which more figures were open than ever before."""
         figures, iteration = self._figures, self._loop.counter.count
         now_open = len(sys.modules["matplotlib._pylab_helpers"].Gcf.figs) + 1

@@ -15,6 +15,7 @@ from ..marks.loop import Loop
 from .held import describe_held, list_nodes, list_saved, storage_of
 
 _MOST_SHAPES = 1000
+_MOST_CAUSES = 8  # of an error, that are searched for a want of memory
 _MOST_CHARACTERS = 400
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED"
@@ -75,10 +76,10 @@ class MemoryProbe:
             for value in state.values()
         ]
         if weights:
-            self._raise("parameters", self._count_bytes(weights))
+            self._keep_largest("parameters", self._count_bytes(weights))
             gradients = [each.grad for each in weights if each.is_leaf and each.requires_grad]
-            self._raise("gradients", self._count_bytes(gradients))
-            self._raise("optimizer", self._count_bytes(states))
+            self._keep_largest("gradients", self._count_bytes(gradients))
+            self._keep_largest("optimizer", self._count_bytes(states))
 
     def weigh_graph(self, roots: list[Any]) -> None:
         """Count what these nodes and those below them have saved for the backward pass."""
@@ -88,7 +89,9 @@ class MemoryProbe:
             names: dict[type, list[str]] = {}
             saved = (each for node in list_nodes(roots) for each in list_saved(node, names))
             storages = dict(map(storage_of, self._tensors_among(saved)))
-            self._raise("activations", sum(n for at, n in storages.items() if at not in weights))
+            self._keep_largest(
+                "activations", sum(n for at, n in storages.items() if at not in weights)
+            )
         self.note_split()
 
     def note_traced(self) -> None:
@@ -135,7 +138,7 @@ class MemoryProbe:
         self.read_device()
         last = getattr(sys, "last_value", None)
         error = sys.exc_info()[1] or (last if id(last) != self._earlier_error else None)
-        for _ in range(8):
+        for _ in range(_MOST_CAUSES):
             if error is None:
                 return
             if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(_first_line(error)):
@@ -160,7 +163,7 @@ class MemoryProbe:
         rows = describe_held(self._loop.torch, _living(self._models), roots, steps)
         self._loop.clock.journal.note("fact", name="held", value=rows)
 
-    def _raise(self, name: str, size_bytes: int) -> None:
+    def _keep_largest(self, name: str, size_bytes: int) -> None:
         self._split[name] = max(self._split.get(name, 0), size_bytes)
 
     def _list_weights(self) -> list[Any]:

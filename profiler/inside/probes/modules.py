@@ -10,11 +10,11 @@ import sys
 import weakref
 from typing import Any
 
+from ..compiler import count_graphs
 from ..marks.loop import Loop
 from ..patches import Function, Patches
 from .frozen import FrozenProbe
 from .lines import LineProbe
-from .shapes import count_graphs
 
 _MOST_CALLS = 20_000
 _MOST_SCANNED = 2**20  # elements of one weight
@@ -38,7 +38,7 @@ class ModuleProbe:
         if self._has_started or count_graphs():
             return
         self._has_started = True
-        self._patches = Patches(lambda _: None)
+        self._patches = Patches()
         self._loop.patches.on_restore(self._patches.restore)
         self._patches.wrap("torch.nn.modules.module:Module._call_impl", self._wrap_call)
         self._lines.start()
@@ -68,7 +68,7 @@ class ModuleProbe:
     def _wrap_call(self, original: Function) -> Function:
         loop, clock, calls, modules = self._loop, self._loop.clock, self._calls, self._modules
         sequence = getattr(loop.torch.autograd, "_get_sequence_nr", int)
-        see_output = Patches(lambda _: None).guard(self._frozen.see)
+        see_output = Patches().guard(self._frozen.see)
 
         def wrapper(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             if loop.is_compiling() or not loop.may_mark() or len(calls) >= _MOST_CALLS:

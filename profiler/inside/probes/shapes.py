@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import re
-import sys
 from collections import Counter
 from types import FrameType
 from typing import Any
 
 from .. import frames
+from ..compiler import count_graphs as count_graphs
+from ..compiler import read_dynamo
 from ..hiding.known import MASK
 from ..marks.loop import Loop
 from .batches import find_shape
@@ -89,7 +90,7 @@ class ShapeProbe:
                 journal.note("fact", name="input_shape", value=usual)
         with contextlib.suppress(AttributeError, TypeError, RuntimeError):
             self._write_recompiles()
-        reasons = _read_dynamo("graph_break_reasons", [])[:_MOST_BREAKS]
+        reasons = read_dynamo("graph_break_reasons", [])[:_MOST_BREAKS]
         if len(reasons) != self._breaks:
             self._breaks = len(reasons)
             with contextlib.suppress(AttributeError, TypeError):  # These are dynamo's internals.
@@ -102,7 +103,7 @@ class ShapeProbe:
     def _write_recompiles(self) -> None:
         """From dynamo's own records. A reason is the guard, then the line that it came from."""
         journal, found = self._loop.clock.journal, []
-        metrics = list(_read_dynamo("get_compilation_metrics", list)())
+        metrics = list(read_dynamo("get_compilation_metrics", list)())
         for each in (x for x in metrics if x.recompile_reason and len(metrics) != self._compiled):
             guard = _GUARD.match(each.recompile_reason)
             lines = _USER_LINE.findall(each.recompile_reason)
@@ -121,13 +122,3 @@ class ShapeProbe:
         self._compiled = len(metrics)
         if found:
             journal.note("fact", name="recompiles", value=found)
-
-
-def count_graphs() -> int:
-    """How many graphs torch.compile has made in this process."""
-    statistics = _read_dynamo("counters", {}).get("stats")
-    return statistics.get("unique_graphs", 0) if statistics else 0
-
-
-def _read_dynamo(name: str, default: Any) -> Any:
-    return getattr(sys.modules.get("torch._dynamo.utils"), name, default)

@@ -6,7 +6,6 @@ from collections import Counter
 from typing import Any
 
 from ..marks.loop import Loop
-from ..patches import Function
 
 _NOTED_ITERATION = 4  # By then the buckets have been rebuilt.
 
@@ -20,10 +19,12 @@ class SyncProbe:
 
     def install(self) -> None:
         path = "torch.nn.parallel.distributed:DistributedDataParallel._pre_forward"
-        self._loop.patches.wrap(path, self._wrap)
+        patches = self._loop.patches
+        patches.wrap(path, patches.before(self._count, self._loop.is_compiling))
 
     def end_iteration(self, completed: int) -> None:
-        for model, _ in self._syncs.most_common(1) if completed == _NOTED_ITERATION else ():
+        if completed == _NOTED_ITERATION and self._syncs:
+            [(model, _)] = self._syncs.most_common(1)
             weights = [each for each in model.parameters() if each.requires_grad]
             value = {
                 "exchanges": min(self._syncs[model], self._loop.backwards - self._backwards),
@@ -38,12 +39,6 @@ class SyncProbe:
         self._backwards = self._loop.backwards
         self._is_watching = completed < _NOTED_ITERATION
 
-    def _wrap(self, original: Function) -> Function:
-        loop = self._loop
-
-        def wrapper(model: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if not loop.is_compiling() and self._is_watching and loop.torch.is_grad_enabled():
-                self._syncs[model] += bool(model.require_backward_grad_sync)
-            return original(model, *args, **kwargs)
-
-        return wrapper
+    def _count(self, model: Any, *_: object) -> None:
+        if self._is_watching and self._loop.torch.is_grad_enabled():
+            self._syncs[model] += bool(model.require_backward_grad_sync)

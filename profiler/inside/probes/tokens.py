@@ -85,7 +85,7 @@ class TokenProbe:
         ):
             self.stop_watching()
         elif self._iterations == 1:
-            self._patches = Patches(lambda _: None)
+            self._patches = Patches()
             self._loop.patches.on_restore(self._patches.restore)
             self._patches.wrap("torch.nn.modules.module:Module._call_impl", self._wrap_call)
 

@@ -46,10 +46,8 @@ def train(model, optimizer, iterations):
 
 
 def count_own_calls(function, *arguments):
-    files = []
-    sys.setprofile(
-        lambda frame, event, _: event == "call" and files.append(frame.f_code.co_filename)
-    )
+    called = []
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
     try:
         function(*arguments)
     finally:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
+from sys import _getframe
 from threading import get_ident
 from types import FrameType
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from ..compiler import count_graphs
 from ..disguise import wrap_in_place
 from ..patches import Function
-from ..protocol import FORWARD
+from ..protocol import EXIT, FORWARD
 from .clock import MODULE
 from .loop import Loop
 
@@ -42,6 +42,7 @@ class Forward:
         patches.wrap(_START_OF_COMPILING, patches.before(self._wrap_layers_too))
 
     def _wrap_layers_too(self, *_: object) -> None:
+        self._loop.has_compiled = True
         self._call.__code__ = self._code_for_layers = self._code_for_models
 
     def _unwrap_for_good(self) -> None:
@@ -50,17 +51,17 @@ class Forward:
 
     def _wrap(self, original: Function) -> Function:
         loop, clock, sites, call = self._loop, self._loop.clock, self._sites, self._call
-        is_traced, is_compiling = loop.is_traced, loop.is_compiling
-        is_grad_enabled = loop.torch.is_grad_enabled
+        is_traced, is_grad_enabled = loop.is_traced, loop.torch.is_grad_enabled
+        add_mark = clock.marks.extend
         name_site = loop.patches.guard(self._name_site, fallback=_UNMARKED)
         watch_pass = loop.patches.guard(loop.watch_pass)
 
         def wrapper(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if is_traced() or clock.level or is_compiling():
+            if is_traced() or clock.level:
                 return original(module, *args, **kwargs)
             if clock.thread != get_ident() and not loop.owns_thread():
                 return original(module, *args, **kwargs)
-            caller = sys._getframe(2)  # past the frame that `wrap_in_place` adds
+            caller = _getframe(2)  # past the frame that `wrap_in_place` adds
             grad, training = is_grad_enabled(), getattr(module, "training", True)
             key = (id(caller.f_code), caller.f_lasti, type(module), grad, training)
             site = sites.get(key) or name_site(key, module, caller)
@@ -70,19 +71,24 @@ class Forward:
                 watch_pass(caller)
                 if loop.before_side_forward is not None:
                     loop.before_side_forward(site)
-            outer = clock.enter(site, MODULE)
+            code = clock.run_callbacks(site) if clock.recode or clock.before_call else site
+            outer, clock.level, stamp = clock.level, MODULE, clock.stamp
+            add_mark((code, stamp()))
             try:
                 call.__code__ = self._code_for_layers
                 return original(module, *args, **kwargs)
             finally:
                 call.__code__ = self._code_for_models
-                clock.leave(outer)
+                add_mark((EXIT, stamp()))
+                clock.level = outer
 
         return wrapper
 
     def _name_site(self, key: tuple[Any, ...], module: Any, caller: FrameType) -> int:
         """Losses, metrics and transforms have no weights, and say nothing of what a pass is for."""
         loop = self._loop
+        if loop.is_compiling():  # An export runs the model as plain Python.
+            return _UNMARKED
         parameter = next(loop.torch.nn.Module.parameters(module), None)
         site = _UNMARKED
         if parameter is not None:

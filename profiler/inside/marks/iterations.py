@@ -25,22 +25,22 @@ class IterationCounter:
         self.has_new_gradients = False
         self._clock = clock
         self.on_boundary: Callable[[int], None] | None = on_boundary
-        self._updaters: dict[int, set[int]] = {}  # the weights that each has stepped
+        self._stepped: set[object] = set()  # in this iteration: updaters, alone and with weights
         self._mark = UPDATE
 
     def begin_update(self, updater: int, weights: int = 0) -> None:
-        stepped = self._updaters.get(updater)
-        is_repeated = stepped is not None and (self.has_new_gradients or weights in stepped)
+        """`weights` tells parts of a model apart. It matters only with no new gradients."""
+        step = updater if self.has_new_gradients else (updater, weights)
         self.has_new_gradients = False
-        if self.by_hand or not (self.fetched or is_repeated):
+        if self.by_hand or not (self.fetched or step in self._stepped):
             self._mark = UPDATE_AGAIN
-        else:
-            self._mark = UPDATE
-            self._updaters.clear()
-            if self.on_boundary is not None:
-                self.on_boundary(self.count)
-            self.count += 1
-        self._updaters.setdefault(updater, set()).add(weights)
+            self._stepped |= {updater, step}
+            return
+        self._mark = UPDATE
+        self._stepped = {updater, step}
+        if self.on_boundary is not None:
+            self.on_boundary(self.count)
+        self.count += 1
 
     def end_update(self) -> None:
         self.fetched = False

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from threading import get_ident
 from types import FrameType
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, finalize
 
 from .. import frames
 from ..frames import OWN_FOLDER
 from ..patches import Function
-from ..protocol import CLOSE, EXHAUSTED, FETCH, OPEN
+from ..protocol import CLOSE, EXHAUSTED, EXIT, FETCH, OPEN
 from .clock import FREE, PASS
 from .loop import Loop
 
@@ -40,7 +40,7 @@ class Loading:
         self._clock = loop.clock
         self._on_new = on_new
         self._on_open = on_open
-        self._iterators: WeakKeyDictionary[object, int] = WeakKeyDictionary()
+        self._iterators: dict[int, int] = {}  # the sites of those that are alive, by id
         self._channels: WeakKeyDictionary[object, int] = WeakKeyDictionary()
         self._feeders: dict[int, int] = {}  # background thread -> the site it fetches from
         self._is_feeding = False
@@ -78,30 +78,34 @@ class Loading:
         return wrapper
 
     def _wrap_fetch(self, original: Function) -> Function:
-        loop, clock, iterators = self._loop, self._clock, self._iterators
+        loop, clock, counter = self._loop, self._clock, self._loop.counter
+        is_traced, add_mark, iterators = loop.is_traced, clock.marks.extend, self._iterators
         adopt = loop.patches.guard(self._adopt, fallback=0)
         note_feeder = loop.patches.guard(self._note_feeder)
 
         def wrapper(iterator: Any) -> Any:
-            if loop.is_traced():
+            if is_traced():
                 return original(iterator)
             if clock.thread != get_ident() and not loop.owns_thread():
                 note_feeder(iterator)
                 return original(iterator)
-            site = clock.level < PASS and (iterators.get(iterator) or adopt(iterator))
+            site = clock.level < PASS and (iterators.get(id(iterator)) or adopt(iterator))
             if not site:
                 return original(iterator)
-            outer = clock.enter(site, PASS)
+            code = clock.run_callbacks(site) if clock.recode or clock.before_call else site
+            outer, clock.level, stamp = clock.level, PASS, clock.stamp
+            add_mark((code, stamp()))
             try:
                 batch = original(iterator)
-                loop.counter.fetched = True
+                counter.fetched = True
                 self.latest = site
                 return batch
             except StopIteration:
                 clock.mark(EXHAUSTED)
                 raise
             finally:
-                clock.leave(outer)
+                add_mark((EXIT, stamp()))
+                clock.level = outer
 
         return wrapper
 
@@ -159,7 +163,7 @@ class Loading:
     def _opened(self, loader: Any, iterator: object, site: int) -> None:
         if not isinstance(iterator, self._loop.torch.utils.data.dataloader._BaseDataLoaderIter):
             return
-        self._iterators[iterator] = site
+        self._remember(iterator, site)
         workers = [worker.pid for worker in getattr(iterator, "_workers", ())]
         if workers:
             self._clock.journal.note("workers", site=site, pids=workers)
@@ -168,16 +172,20 @@ class Loading:
     def _adopt(self, iterator: Any) -> int:
         """Name the site of an iterator whose making was not seen."""
         kind = type(iterator._dataset)
-        site = self._iterators[iterator] = self._clock.site(
-            (FETCH, kind), FETCH, name=kind.__name__
-        )
+        site = self._clock.site((FETCH, kind), FETCH, name=kind.__name__)
+        self._remember(iterator, site)
         return site
+
+    def _remember(self, iterator: object, site: int) -> None:
+        if id(iterator) not in self._iterators:
+            finalize(iterator, self._iterators.pop, id(iterator), None).atexit = False
+        self._iterators[id(iterator)] = site
 
     def _note_feeder(self, iterator: Any) -> None:
         """A loader runs in a background thread, so the wait is on whatever that thread fills."""
         if self._clock.thread is None:
             return
-        self._feeders[get_ident()] = self._iterators.get(iterator) or self._adopt(iterator)
+        self._feeders[get_ident()] = self._iterators.get(id(iterator)) or self._adopt(iterator)
         if not self._is_feeding:
             self._is_feeding = True
             for owner, give, take in _HANDOVERS:

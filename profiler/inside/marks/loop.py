@@ -37,6 +37,7 @@ class Loop:
         self.is_traced: Callable[[], bool] = torch.compiler.is_dynamo_compiling
         self.captured_steps: list[int] | None = None  # optimizers, while a graph is captured
         self.backwards = 0  # so far
+        self.has_compiled = False  # whether torch.compile has ever begun to
         self.has_ddp = False  # whether a model is a DistributedDataParallel
         self.devices: set[str] = set()
         self.device_timer: DeviceTimer | None = None

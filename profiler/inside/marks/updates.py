@@ -9,7 +9,7 @@ from typing import Any
 
 from ..disguise import hide_frame, wrap_in_place
 from ..patches import Function
-from ..protocol import BACKWARD, OPTIMIZER, ZERO_GRAD
+from ..protocol import BACKWARD, EXIT, OPTIMIZER, ZERO_GRAD
 from .clock import MODULE, PASS
 from .communication import Communication
 from .hand_updates import HandUpdates
@@ -57,26 +57,29 @@ class Updates:
 
     def _wrap_backward(self, original: Function) -> Function:
         loop, clock, hand_updates = self._loop, self._clock, self._hand_updates
-        site = clock.site(BACKWARD, BACKWARD)
+        is_traced, counter, site = loop.is_traced, loop.counter, clock.site(BACKWARD, BACKWARD)
+        add_mark = clock.marks.extend
         watch = loop.patches.guard(hand_updates.watch)
         note_loss_device = loop.patches.guard(loop.note_loss_device)
         communication, hooked_optimizers = self._communication, self._hooked_optimizers
         watch_wait = loop.patches.guard(communication.watch_backward)
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if loop.is_compiling() or clock.level >= PASS:
+            if is_traced() or clock.level >= PASS or (loop.has_compiled and loop.is_compiling()):
                 return original(*args, **kwargs)
             if clock.thread != get_ident() and not loop.owns_thread(trains=True):
                 return original(*args, **kwargs)
             outputs = args[0] if args else kwargs.get("tensors", kwargs.get("outputs"))
             if loop.before_backward is not None:
                 loop.before_backward(outputs)
-            if loop.counter.count < _DEVICE_SEARCH_ITERATIONS and loop.device_timer is None:
+            if counter.count < _DEVICE_SEARCH_ITERATIONS and loop.device_timer is None:
                 note_loss_device(outputs)
-            loop.counter.has_new_gradients = True
+            counter.has_new_gradients = True
             loop.backwards += 1
             hook = watch_wait(outputs) if loop.has_ddp else None
-            outer = clock.enter(site, PASS)
+            code = clock.run_callbacks(site) if clock.recode or clock.before_call else site
+            outer, clock.level, stamp = clock.level, PASS, clock.stamp
+            add_mark((code, stamp()))
             loop.open_backward = {}
             try:
                 result = original(*args, **kwargs)
@@ -86,7 +89,8 @@ class Updates:
                 loop.open_backward = None
                 if hook is not None:
                     communication.end_backward(hook)
-                clock.leave(outer)
+                add_mark((EXIT, stamp()))
+                clock.level = outer
             if hooked_optimizers:
                 self._count_hooked_steps()
             return result
@@ -95,16 +99,20 @@ class Updates:
 
     def _wrap_zero_grad(self, original: Function) -> Function:
         loop, clock = self._loop, self._clock
-        site = clock.site(ZERO_GRAD, ZERO_GRAD)
+        is_traced, site = loop.is_traced, clock.site(ZERO_GRAD, ZERO_GRAD)
+        add_mark = clock.marks.extend
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if loop.is_traced() or clock.level or clock.thread != get_ident():
+            if is_traced() or clock.level or clock.thread != get_ident():
                 return original(*args, **kwargs)
-            outer = clock.enter(site, MODULE)
+            code = clock.run_callbacks(site) if clock.recode or clock.before_call else site
+            outer, clock.level, stamp = clock.level, MODULE, clock.stamp
+            add_mark((code, stamp()))
             try:
                 return original(*args, **kwargs)
             finally:
-                clock.leave(outer)
+                add_mark((EXIT, stamp()))
+                clock.level = outer
 
         return wrapper
 
@@ -124,6 +132,7 @@ class Updates:
     def _wrap_step(self, original: Function) -> Function:
         loop, clock, counter = self._loop, self._clock, self._loop.counter
         is_traced, site, hand_updates = loop.is_traced, self._step_site, self._hand_updates
+        add_mark = clock.marks.extend
 
         def wrapper(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
             if is_traced():
@@ -141,14 +150,17 @@ class Updates:
                 hand_updates.retire()
             if loop.before_step is not None:
                 loop.before_step(optimizer)
-            counter.begin_update(id(optimizer), _identify_weights(optimizer))
-            outer = clock.enter(site, clock.level)
+            weights = 0 if counter.has_new_gradients else _identify_weights(optimizer)
+            counter.begin_update(id(optimizer), weights)
+            code = clock.run_callbacks(site) if clock.recode or clock.before_call else site
+            stamp = clock.stamp
+            add_mark((code, stamp()))
             try:
                 self._is_stepping = True
                 result = original(optimizer, *args, **kwargs)
             finally:
                 self._is_stepping = False
-                clock.leave(outer)
+                add_mark((EXIT, stamp()))
             counter.end_update()
             return result
 
@@ -193,7 +205,7 @@ def _list_steps(kind: type, code: CodeType) -> Iterator[FunctionType]:
         if step.__code__ is code:
             yield step
         step = getattr(step, "__wrapped__", None)
-    for subclass in type.__subclasses__(kind):
+    for subclass in kind.__subclasses__():
         yield from _list_steps(subclass, code)
 
 

@@ -3,8 +3,9 @@
     python benchmarks/overhead.py [--rounds N]
 
 Each round times a block of iterations in each state, in random order, and the medians of the
-rounds' differences are printed. A block's time is its 10th-percentile iteration, which noise
-disturbs least. The cost of writing its marks is added to it.
+rounds' differences are printed. A block is judged by its 10th-percentile iteration, which noise
+disturbs least, and by its mean, which holds the iterations that are marked in full. The cost of
+writing its marks is added to both.
 """
 
 import argparse
@@ -16,12 +17,10 @@ import time
 import torch
 from workloads.tiny_loop import Training
 
-from trainprof.profiler.inside.journal import Journal
 from trainprof.profiler.inside.session import Session
 from trainprof.profiler.inside.settings import CaptureSettings
 
-BLOCK, WARM_UP = 40, 15
-MARKS_PER_ITERATION = 11
+BLOCK, WARM_UP = 150, 25
 WINDOWS = {
     "plain": None,
     "plain again": None,
@@ -32,46 +31,41 @@ WINDOWS = {
 
 def time_block(training):
     rows = training.run(WARM_UP + BLOCK)[WARM_UP:]
-    return statistics.quantiles([sum(row.values()) for row in rows], n=10)[0]
+    lengths = sorted(sum(row.values()) for row in rows)
+    return statistics.quantiles(lengths, n=10)[0], statistics.mean(lengths)
 
 
 def time_captured(training, window):
     with tempfile.TemporaryDirectory() as folder:
         session = Session(torch, CaptureSettings(folder, 0, *window, trace=False), lambda: None)
+        flush, session.journal.flush = session.journal.flush, lambda: None
         session.install()
-        seconds = time_block(training)
+        low, mean = time_block(training)
         assert not session.is_over, "capture failed"
         session.restore()
-    return seconds + time_writing()
-
-
-def time_writing():
-    """An iteration's share of a flush, which comes every 250 iterations or so."""
-    with tempfile.TemporaryDirectory() as folder:
-        journal = Journal(folder)
-        for _ in range(2):  # The first makes the file.
-            journal.marks += [
-                x for n in range(250 * MARKS_PER_ITERATION) for x in (16, 10**15 + n * 99_991)
-            ]
-            started = time.thread_time()
-            journal.flush()
-        return (time.thread_time() - started) / 250
+        marks, session.journal.marks = session.journal.marks, [0, 0]
+        flush()  # makes the file
+        session.journal.marks, started = marks, time.thread_time()
+        flush()
+        writing = (time.thread_time() - started) / (WARM_UP + BLOCK)
+    return low + writing, mean + writing
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--rounds", type=int, default=60)
     training = Training()
     times = {state: [] for state in WINDOWS}
     for _ in range(parser.parse_args().rounds):
         for state, window in random.sample(list(WINDOWS.items()), len(WINDOWS)):
             times[state].append(time_captured(training, window) if window else time_block(training))
     plain = times.pop("plain")
-    print(f"plain: {statistics.median(plain) * 1e6:.0f} µs an iteration")
-    for state, seconds in times.items():
-        added = [(each - base) * 1e6 for each, base in zip(seconds, plain, strict=True)]
-        low, median, high = statistics.quantiles(added, n=4)
-        print(f"{state}: {median:+.1f} µs (quartiles {low:+.0f} to {high:+.0f})")
+    print(f"plain: {statistics.median(low for low, _ in plain) * 1e6:.0f} µs an iteration")
+    for state, blocks in times.items():
+        for at, name in enumerate(("10th percentile", "mean")):
+            added = [(each[at] - base[at]) * 1e6 for each, base in zip(blocks, plain, strict=True)]
+            low, median, high = statistics.quantiles(added, n=4)
+            print(f"{state}, {name}: {median:+.1f} µs (quartiles {low:+.0f} to {high:+.0f})")
 
 
 if __name__ == "__main__":

@@ -186,6 +186,7 @@ class Session:
             self._on_captured()
             if not self._settings.stop and completed > _PROBED_ITERATIONS:
                 self._counter.on_boundary = None  # From here on the clock runs alone.
+                self.loop.thinning.is_allowed = self._rehearsal is None
 
     def _advance_schedule(self, completed: int) -> None:
         if completed < 2:

@@ -137,6 +137,7 @@ class Site(Note, tag="site"):
     module: int | None = None  # forward: tells one module from another
     grad: bool = True  # forward
     training: bool = True  # forward; environment: not called by a function named as a validation
+    thinned: bool = False  # optimizer: the forward and backward ahead of it may have no marks
     origin: int | None = None  # call: the site that this is, as reached by `stack`
     stack: Stack = ()
 

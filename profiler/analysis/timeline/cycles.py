@@ -33,6 +33,7 @@ class Cycles:
     pattern_of: NDArray[np.int64]  # for each cycle, an index into the patterns
     starts: NDArray[np.int64]  # for each cycle, its first mark
     by_hand: bool  # the user's `step()` calls divide the run
+    is_thinned: NDArray[np.bool_]  # for each cycle: its forward and backward may have no marks
 
 
 def find_cycles(codes: NDArray[np.uint32], sites: dict[int, Site]) -> Cycles:
@@ -58,7 +59,9 @@ def find_cycles(codes: NDArray[np.uint32], sites: dict[int, Site]) -> Cycles:
             patterns.append(pattern)
         number, open_calls = known[key]
         pattern_of.append(number)
-    return Cycles(patterns, np.array(pattern_of), starts, by_hand=bool(len(steps)))
+    thinned = {code for code, site in sites.items() if site.thinned}
+    is_thinned = np.array([not thinned.isdisjoint(each.codes) for each in patterns])[pattern_of]
+    return Cycles(patterns, np.array(pattern_of), starts, bool(len(steps)), is_thinned)
 
 
 def _plain_codes(codes: NDArray[np.uint32], sites: dict[int, Site]) -> NDArray[np.uint32]:
@@ -103,16 +106,27 @@ class RegularCalls:
 
 
 def find_regular_calls(cycles: Cycles, sites: dict[int, Site]) -> RegularCalls:
-    """A site is regular if it is in most cycles from its first to its last.
-
-    It need not span the run, since training may have several stages.
-    """
     finished = cycles.pattern_of[:-1] if len(cycles.pattern_of) > 1 else cycles.pattern_of
+    regular = _find_frequent(finished, cycles.patterns) & sites.keys()
+    # A thinned cycle shows a forward that takes no gradients, but may not show one that does.
+    in_full = _find_frequent(finished[~cycles.is_thinned[: len(finished)]], cycles.patterns)
+    forwards = [site for site in sites.values() if site.kind == protocol.FORWARD and site.grad]
+    learning = [site for site in forwards if site.code in regular or site.code in in_full]
+    regular |= {site.code for site in learning}
+    trained = frozenset(site.module for site in learning if site.training)
+    return RegularCalls(frozenset(regular), trained, has_forwards=bool(learning))
+
+
+def _find_frequent(finished: NDArray[np.int64], patterns: list[Pattern]) -> set[int]:
+    """The codes that are in most of these cycles, from their own first to their own last.
+
+    They need not span the run, since training may have several stages.
+    """
     numbers, firsts, counts = np.unique(finished, return_index=True, return_counts=True)
     lasts = len(finished) - 1 - np.unique(finished[::-1], return_index=True)[1]
     seen = defaultdict(list)
     for number, first, last, count in zip(numbers, firsts, lasts, counts, strict=True):
-        for code in set(cycles.patterns[number].codes) & sites.keys():
+        for code in set(patterns[number].codes):
             seen[code].append((int(first), int(last), int(count)))
 
     regular = set()
@@ -121,7 +135,4 @@ def find_regular_calls(cycles: Cycles, sites: dict[int, Site]) -> RegularCalls:
         span = max(last_cycles) - min(first_cycles) + 1
         if sum(cycle_counts) >= max(_REGULAR_SHARE * span, min(_LEAST_CYCLES, len(finished))):
             regular.add(code)
-    forwards = [sites[code] for code in regular if sites[code].kind == protocol.FORWARD]
-    learning = [site for site in forwards if site.grad]
-    trained = frozenset(site.module for site in learning if site.training)
-    return RegularCalls(frozenset(regular), trained, has_forwards=bool(learning))
+    return regular

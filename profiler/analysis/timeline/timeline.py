@@ -17,10 +17,11 @@ from ...store.records import Site
 from ...store.run import Marks
 from ...traces.intervals import Floats, Ints, Mask, find_latest
 from .cycles import Cycles, find_cycles, find_regular_calls
-from .labels import OTHER, OVERHEAD, Label, Labelled, label_cycle
+from .labels import BEFORE_FORWARD, GLUE, OTHER, OVERHEAD, Label, Labelled, label_cycle
 
 # An iterator made longer than this before its first fetch was made during setup.
 _EARLY_ITERATOR_NS = 10**7
+_FULL_ITERATIONS = 5  # whose median divides the compute of the thinned ones that follow
 
 
 @dataclass(frozen=True)
@@ -126,12 +127,33 @@ def build_timeline(
     cell = np.repeat(np.arange(count) * len(labels), np.diff(cuts)) + label_of[inside]
     lengths_ns = np.diff(times_ns)[inside]
     table = np.bincount(cell, lengths_ns, count * len(labels)).reshape(count, len(labels)) / 1e9
+    _divide_thinned(table, labels, cycles.is_thinned[:count])
     columns = pd.MultiIndex.from_tuples(labels, names=Label._fields)
     seconds = pd.DataFrame(table, pd.RangeIndex(1, count + 1, name="iteration"), columns)
     overhead = float(table[:, number[OVERHEAD]].sum())
     seconds = seconds.drop(columns=[OVERHEAD])
     batches = np.array([each.batches for each in labelled])[cycles.pattern_of[:count]]
     return Timeline(marks, times_ns, labels, label_of, cuts, seconds, batches, overhead)
+
+
+def _divide_thinned(table: Floats, labels: list[Label], is_thinned: Mask) -> None:
+    """Shares out the compute that had no marks, as it was in the latest iterations marked in full.
+
+    Each part gets a share by what it lacks, so one that was marked after all gets none.
+    """
+    thinned, full = np.flatnonzero(is_thinned), np.flatnonzero(~is_thinned)
+    if not len(thinned) or not len(full):
+        return
+    parts = [number for number, label in enumerate(labels) if label.phase == "compute"]
+    is_unmarked = np.array([labels[number] in (BEFORE_FORWARD, GLUE) for number in parts])
+    usual = pd.DataFrame(table[full][:, parts]).rolling(_FULL_ITERATIONS, min_periods=1).median()
+    seconds = table[thinned][:, parts]
+    marked = seconds * ~is_unmarked
+    lacking = (usual.to_numpy()[find_latest(full, thinned).clip(0)] - marked).clip(0)
+    lacking[~lacking.any(axis=1)] = is_unmarked
+    unmarked = seconds[:, is_unmarked].sum(axis=1, keepdims=True)
+    shares = lacking / lacking.sum(axis=1, keepdims=True).clip(np.finfo(float).tiny)
+    table[np.ix_(thinned, parts)] = marked + unmarked * shares
 
 
 def _find_cuts(

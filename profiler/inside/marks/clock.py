@@ -52,22 +52,17 @@ class Clock:
         return code
 
     def enter(self, code: int, level: int) -> int:
-        """Mark the start of a call, and return the level to hand to `leave`.
-
-        The wrappers that run in every iteration do the work of both in line. Between two of torch's
-        operators the caches are cold, and a call costs almost a microsecond.
-        """
-        return self.enter_plainly(self.run_callbacks(code), level)
-
-    def run_callbacks(self, code: int) -> int:
-        """Returns the code that the call is to be marked with."""
+        """Mark the start of a call, and return the level to hand to `leave`."""
         if self.before_call is not None:
             self.before_call()
         if self.recode is not None:
             started_ns = self.now()
             code = self.recode(code)
             self.discount(started_ns)
-        return code
+        outer = self.level
+        self.level = level
+        self.marks += (code, self.stamp())
+        return outer
 
     def enter_plainly(self, code: int, level: int) -> int:
         """`enter` without its callbacks, which may run only in the thread that trains."""

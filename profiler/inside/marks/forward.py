@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
-from sys import _getframe
 from threading import get_ident
 from types import FrameType
 from typing import Any
 
 from ..compiler import count_graphs
-from ..disguise import wrap_in_place
 from ..patches import Function
-from ..protocol import EXIT, FORWARD
+from ..protocol import FORWARD
 from .clock import MODULE
 from .loop import Loop
 
@@ -34,7 +33,7 @@ class Forward:
 
     def install(self) -> None:
         patches = self._loop.patches
-        patches.on_restore(wrap_in_place(self._call, self._wrap))
+        self._loop.thinning.wrap(self._call, self._wrap)
         patches.on_restore(self._unwrap_for_good)
         self._code_for_models = self._call.__code__
         if count_graphs():
@@ -43,6 +42,7 @@ class Forward:
 
     def _wrap_layers_too(self, *_: object) -> None:
         self._loop.has_compiled = True
+        self._loop.thinning.forbid()
         self._call.__code__ = self._code_for_layers = self._code_for_models
 
     def _unwrap_for_good(self) -> None:
@@ -52,7 +52,6 @@ class Forward:
     def _wrap(self, original: Function) -> Function:
         loop, clock, sites, call = self._loop, self._loop.clock, self._sites, self._call
         is_traced, is_grad_enabled = loop.is_traced, loop.torch.is_grad_enabled
-        add_mark = clock.marks.extend
         name_site = loop.patches.guard(self._name_site, fallback=_UNMARKED)
         watch_pass = loop.patches.guard(loop.watch_pass)
 
@@ -61,7 +60,7 @@ class Forward:
                 return original(module, *args, **kwargs)
             if clock.thread != get_ident() and not loop.owns_thread():
                 return original(module, *args, **kwargs)
-            caller = _getframe(2)  # past the frame that `wrap_in_place` adds
+            caller = sys._getframe(2)  # past the frame that `wrap_in_place` adds
             grad, training = is_grad_enabled(), getattr(module, "training", True)
             key = (id(caller.f_code), caller.f_lasti, type(module), grad, training)
             site = sites.get(key) or name_site(key, module, caller)
@@ -71,16 +70,13 @@ class Forward:
                 watch_pass(caller)
                 if loop.before_side_forward is not None:
                     loop.before_side_forward(site)
-            code = clock.run_callbacks(site) if clock.recode or clock.before_call else site
-            outer, clock.level, stamp = clock.level, MODULE, clock.stamp
-            add_mark((code, stamp()))
+            outer = clock.enter(site, MODULE)
             try:
                 call.__code__ = self._code_for_layers
                 return original(module, *args, **kwargs)
             finally:
                 call.__code__ = self._code_for_models
-                add_mark((EXIT, stamp()))
-                clock.level = outer
+                clock.leave(outer)
 
         return wrapper
 
@@ -102,7 +98,9 @@ class Forward:
                 training=bool(key[-1]),
             )
             ddp = loop.torch.nn.parallel.DistributedDataParallel
-            loop.has_ddp |= isinstance(getattr(module, "_orig_mod", module), ddp)
+            if isinstance(getattr(module, "_orig_mod", module), ddp):
+                loop.has_ddp = True
+                loop.thinning.forbid()  # The wait for other ranks is marked by backward's wrapper.
             self._on_model(module, site)
         if loop.clock.has_room:
             self._sites[key] = site

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary, finalize
 from .. import frames
 from ..frames import OWN_FOLDER
 from ..patches import Function
-from ..protocol import CLOSE, EXHAUSTED, EXIT, FETCH, OPEN
+from ..protocol import CLOSE, EXHAUSTED, FETCH, OPEN
 from .clock import FREE, PASS
 from .loop import Loop
 
@@ -79,7 +79,7 @@ class Loading:
 
     def _wrap_fetch(self, original: Function) -> Function:
         loop, clock, counter = self._loop, self._clock, self._loop.counter
-        is_traced, add_mark, iterators = loop.is_traced, clock.marks.extend, self._iterators
+        is_traced, iterators = loop.is_traced, self._iterators
         adopt = loop.patches.guard(self._adopt, fallback=0)
         note_feeder = loop.patches.guard(self._note_feeder)
 
@@ -92,9 +92,9 @@ class Loading:
             site = clock.level < PASS and (iterators.get(id(iterator)) or adopt(iterator))
             if not site:
                 return original(iterator)
-            code = clock.run_callbacks(site) if clock.recode or clock.before_call else site
-            outer, clock.level, stamp = clock.level, PASS, clock.stamp
-            add_mark((code, stamp()))
+            if site != self.latest:
+                loop.thinning.pause()  # Another loader may be a validation's.
+            outer = clock.enter(site, PASS)
             try:
                 batch = original(iterator)
                 counter.fetched = True
@@ -104,8 +104,7 @@ class Loading:
                 clock.mark(EXHAUSTED)
                 raise
             finally:
-                add_mark((EXIT, stamp()))
-                clock.level = outer
+                clock.leave(outer)
 
         return wrapper
 
@@ -142,6 +141,8 @@ class Loading:
         return self._clock.site((OPEN, fetch), OPEN, fetch=fetch), fetch
 
     def _add_site(self, key: object, loader: Any, samples: int | None, caller: FrameType) -> int:
+        if is_wrapped := _has_working_wrapper(caller):
+            self._loop.thinning.forbid()  # Only the forward shows where the wrapper's work ends.
         site = self._clock.site(
             key,
             FETCH,
@@ -155,7 +156,7 @@ class Loading:
                 "persistent_workers": bool(loader.persistent_workers),
                 "pin_memory": bool(loader.pin_memory),
             },
-            wrapped=_has_working_wrapper(caller),
+            wrapped=is_wrapped,
         )
         self._on_new(loader, site)
         return site

@@ -15,6 +15,7 @@ from ..protocol import RETURNED
 from .clock import FREE, Clock
 from .device_timer import DeviceTimer, EventTimer, open_timer
 from .iterations import IterationCounter
+from .thinning import Thinning
 
 _FIRST_WITH_BFLOAT16 = 8  # Ampere's compute capability. Earlier cards only emulate it.
 
@@ -35,6 +36,7 @@ class Loop:
         self.is_compiling: Callable[[], bool] = torch.compiler.is_compiling
         # Cheaper, and enough for calls that a compiler's later stages never make.
         self.is_traced: Callable[[], bool] = torch.compiler.is_dynamo_compiling
+        self.thinning = Thinning(clock, patches, self.is_compiling)
         self.captured_steps: list[int] | None = None  # optimizers, while a graph is captured
         self.backwards = 0  # so far
         self.has_compiled = False  # whether torch.compile has ever begun to

@@ -9,8 +9,8 @@ from typing import Any
 
 from ..disguise import hide_frame, wrap_in_place
 from ..patches import Function
-from ..protocol import BACKWARD, EXIT, OPTIMIZER, ZERO_GRAD
-from .clock import MODULE, PASS
+from ..protocol import BACKWARD, EXIT, OPTIMIZER, UPDATE, ZERO_GRAD
+from .clock import FREE, MODULE, PASS
 from .communication import Communication
 from .hand_updates import HandUpdates
 from .loop import Loop
@@ -25,13 +25,14 @@ class Updates:
         self._hand_updates = HandUpdates(loop)
         self._communication = Communication(loop)
         self._step_site = loop.clock.site(OPTIMIZER, OPTIMIZER)
+        self._thinned_site = loop.clock.site((OPTIMIZER, "thinned"), OPTIMIZER, thinned=True)
         self._is_stepping = False  # A step may call others, and only the outermost counts.
         self._hooked_optimizers: list[object] = []  # those that stepped inside this backward
         self._is_stepping_in_backward = False
 
     def install(self) -> None:
         patches = self._loop.patches
-        patches.wrap("torch.autograd:backward", self._wrap_backward)
+        self._loop.thinning.wrap(self._loop.torch.autograd.backward, self._wrap_backward)
         patches.wrap("torch.autograd:grad", self._wrap_backward)
         patches.wrap("torch.nn:Module.zero_grad", self._wrap_zero_grad)
         patches.wrap("torch.optim:Optimizer.zero_grad", self._wrap_zero_grad)
@@ -58,7 +59,6 @@ class Updates:
     def _wrap_backward(self, original: Function) -> Function:
         loop, clock, hand_updates = self._loop, self._clock, self._hand_updates
         is_traced, counter, site = loop.is_traced, loop.counter, clock.site(BACKWARD, BACKWARD)
-        add_mark = clock.marks.extend
         watch = loop.patches.guard(hand_updates.watch)
         note_loss_device = loop.patches.guard(loop.note_loss_device)
         communication, hooked_optimizers = self._communication, self._hooked_optimizers
@@ -77,9 +77,7 @@ class Updates:
             counter.has_new_gradients = True
             loop.backwards += 1
             hook = watch_wait(outputs) if loop.has_ddp else None
-            code = clock.run_callbacks(site) if clock.recode or clock.before_call else site
-            outer, clock.level, stamp = clock.level, PASS, clock.stamp
-            add_mark((code, stamp()))
+            outer = clock.enter(site, PASS)
             loop.open_backward = {}
             try:
                 result = original(*args, **kwargs)
@@ -89,8 +87,7 @@ class Updates:
                 loop.open_backward = None
                 if hook is not None:
                     communication.end_backward(hook)
-                add_mark((EXIT, stamp()))
-                clock.level = outer
+                clock.leave(outer)
             if hooked_optimizers:
                 self._count_hooked_steps()
             return result
@@ -100,19 +97,17 @@ class Updates:
     def _wrap_zero_grad(self, original: Function) -> Function:
         loop, clock = self._loop, self._clock
         is_traced, site = loop.is_traced, clock.site(ZERO_GRAD, ZERO_GRAD)
-        add_mark = clock.marks.extend
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if is_traced() or clock.level or clock.thread != get_ident():
+            if is_traced() or (loop.thinning.is_on and loop.counter.fetched):
                 return original(*args, **kwargs)
-            code = clock.run_callbacks(site) if clock.recode or clock.before_call else site
-            outer, clock.level, stamp = clock.level, MODULE, clock.stamp
-            add_mark((code, stamp()))
+            if clock.level or clock.thread != get_ident():
+                return original(*args, **kwargs)
+            outer = clock.enter(site, MODULE)
             try:
                 return original(*args, **kwargs)
             finally:
-                add_mark((EXIT, stamp()))
-                clock.level = outer
+                clock.leave(outer)
 
         return wrapper
 
@@ -131,12 +126,34 @@ class Updates:
 
     def _wrap_step(self, original: Function) -> Function:
         loop, clock, counter = self._loop, self._clock, self._loop.counter
-        is_traced, site, hand_updates = loop.is_traced, self._step_site, self._hand_updates
-        add_mark = clock.marks.extend
+        is_traced, thinning = loop.is_traced, loop.thinning
+        after_step = loop.patches.guard(thinning.after_step)
 
         def wrapper(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+            """Takes a thinned iteration's step itself, with no call that it can do without."""
             if is_traced():
                 return original(optimizer, *args, **kwargs)
+            is_usual = thinning.is_on and counter.fetched and counter.count < thinning.until
+            if not is_usual or args or kwargs or clock.level or clock.thread != get_ident():
+                return full_wrapper(optimizer, *args, **kwargs)
+            counter.count += 1
+            counter.fetched = False
+            stamp, marks = clock.stamp, clock.marks
+            marks += (self._thinned_site, stamp())
+            try:
+                self._is_stepping = True
+                result = original(optimizer)
+            except BaseException:
+                clock.leave(FREE)
+                raise
+            finally:
+                self._is_stepping = False
+            end_ns = stamp()
+            marks += (EXIT, end_ns, UPDATE, end_ns)
+            return result
+
+        @hide_frame
+        def full_wrapper(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
             if loop.captured_steps is not None:
                 loop.captured_steps.append(id(optimizer))
                 return original(optimizer, *args, **kwargs)
@@ -146,22 +163,17 @@ class Updates:
                 clock.thread != get_ident() and not loop.owns_thread(trains=True)
             ):
                 return original(optimizer, *args, **kwargs)
-            if hand_updates.is_needed:
-                hand_updates.retire()
-            if loop.before_step is not None:
-                loop.before_step(optimizer)
-            weights = 0 if counter.has_new_gradients else _identify_weights(optimizer)
-            counter.begin_update(id(optimizer), weights)
-            code = clock.run_callbacks(site) if clock.recode or clock.before_call else site
-            stamp = clock.stamp
-            add_mark((code, stamp()))
+            is_plain = self._begin_step(optimizer) and not (args or kwargs)
+            site = self._thinned_site if thinning.is_in_iteration else self._step_site
+            outer = clock.enter(site, clock.level)
             try:
                 self._is_stepping = True
                 result = original(optimizer, *args, **kwargs)
             finally:
                 self._is_stepping = False
-                add_mark((EXIT, stamp()))
+                clock.leave(outer)
             counter.end_update()
+            after_step(counter.count, is_plain)
             return result
 
         @hide_frame
@@ -169,7 +181,7 @@ class Updates:
             self._hooked_optimizers.append(optimizer)
             if self._is_stepping_in_backward or not loop.may_mark():
                 return original(optimizer, *args, **kwargs)
-            clock.enter_plainly(site, PASS)
+            clock.enter_plainly(self._step_site, PASS)
             try:
                 self._is_stepping_in_backward = True
                 return original(optimizer, *args, **kwargs)
@@ -178,6 +190,19 @@ class Updates:
                 clock.leave(PASS)
 
         return wrapper
+
+    def _begin_step(self, optimizer: Any) -> bool:
+        """Returns whether a fetch and a backward have led to it, as in a plain loop."""
+        loop, counter = self._loop, self._loop.counter
+        if self._hand_updates.is_needed:
+            self._hand_updates.retire()
+        if loop.before_step is not None:
+            loop.before_step(optimizer)
+        counter.has_new_gradients |= loop.thinning.is_in_iteration  # Its backward had no wrapper.
+        is_plain = counter.fetched and counter.has_new_gradients and not counter.by_hand
+        weights = 0 if counter.has_new_gradients else _identify_weights(optimizer)
+        counter.begin_update(id(optimizer), weights)
+        return is_plain and not self._clock.level
 
     def _count_hooked_steps(self) -> None:
         """All steps from the gradient hooks of one backward are one update.

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from threading import get_ident
 
+from ..compiler import count_graphs
 from ..disguise import ignoring_warnings
 from ..marks.loop import Loop
-from ..probes.shapes import count_graphs
 from ..rehearsal import frame_slots
 from ..rehearsal.for_loops import LoopIterator
 from .calls import Calls

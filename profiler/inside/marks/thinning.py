@@ -37,7 +37,7 @@ class Thinning:
         self.is_on = False  # whether forward and backward are unwrapped at this moment
         self.is_in_iteration = False  # whether they have been since the last update
         self.until = 0  # the count of iterations at which one is marked in full again
-        self.is_allowed = False
+        self.is_allowed = False  # not before capture is done
         self._is_forbidden = False
         self._clock = clock
         self._patches = patches
@@ -68,7 +68,7 @@ class Thinning:
 
     def after_step(self, count: int, is_plain: bool) -> None:
         """A plain step has no closure, and is the only one after a fetch and a backward."""
-        if not self.is_allowed or self._is_forbidden:
+        if self._is_forbidden:
             self.is_in_iteration = False
             return
         (last_count, last_ns), now_ns = self._last_step, self._clock.now()

@@ -173,7 +173,8 @@ class Updates:
                 self._is_stepping = False
                 clock.leave(outer)
             counter.end_update()
-            after_step(counter.count, is_plain)
+            if thinning.is_allowed:
+                after_step(counter.count, is_plain)
             return result
 
         @hide_frame

@@ -9,8 +9,7 @@ from types import FrameType
 from typing import Any
 
 from .. import frames
-from ..compiler import count_graphs as count_graphs
-from ..compiler import read_dynamo
+from ..compiler import count_graphs, read_dynamo
 from ..hiding.known import MASK
 from ..marks.loop import Loop
 from .batches import find_shape

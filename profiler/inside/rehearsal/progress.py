@@ -6,8 +6,8 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
+from ..compiler import count_graphs
 from ..marks.loop import Loop
-from ..probes.shapes import count_graphs
 from .counters import Frames, Values, list_remaining, list_running
 from .for_loops import ForLoop, Loops
 from .level import Level

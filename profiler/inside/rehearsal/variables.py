@@ -11,7 +11,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from .. import frames
-from ..probes.shapes import count_graphs
+from ..compiler import count_graphs
 from . import frame_slots
 from .counters import Counter, Frames, Terms, Values
 from .frame_slots import MISSING

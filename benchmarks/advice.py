@@ -28,7 +28,7 @@ from advice_loops import mixed, plain, unseen
 
 from trainprof.profiler.analysis.assemble import analyse
 from trainprof.profiler.analysis.schema import Ratio
-from trainprof.profiler.changes.patches import apply_to_command, fit_together, write_diff
+from trainprof.profiler.changes.patches import apply_to_command, combine_edits, write_diff
 from trainprof.profiler.fixes.plan import review_run
 from trainprof.profiler.store.run import open_run
 
@@ -117,7 +117,7 @@ def plan_trials(script):
             continue
         folder = script.folder.with_name(str(len(script.trials)))
         shutil.copytree(script.folder, folder, symlinks=True, ignore=OUTPUTS)
-        edit, clashing = fit_together(each.change.edit for each in found)
+        edit, clashing = combine_edits(each.change.edit for each in found)
         for at in clashing:
             print(
                 f"{script.name}: {found[at].finding.key} clashes, and is left out.", file=sys.stderr

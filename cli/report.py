@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from trainprof.profiler.errors import ProfilerError
-from trainprof.profiler.units import plain
+from trainprof.profiler.units import strip_controls
 
 from .options import UsageError, json_option, print_json
 
@@ -54,4 +54,4 @@ def _print_patch(folder: Path) -> None:
     patch, notices = make_patch(folder)
     click.echo(patch.encode(), nl=False)
     for notice in notices:
-        click.echo(plain(notice), err=True)
+        click.echo(strip_controls(notice), err=True)

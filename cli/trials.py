@@ -22,11 +22,11 @@ from .options import (
 )
 
 if TYPE_CHECKING:
-    from trainprof.profiler.verdict.trials.runner import Job
-    from trainprof.profiler.verdict.trying.try_result import Judgement
+    from trainprof.profiler.verdict.trials.runner import TrialSetup
+    from trainprof.profiler.verdict.trying.try_result import TryResult
     from trainprof.profiler.verdict.tuning.tune_result import Tuning
 
-R = TypeVar("R", "Tuning", "Judgement")
+R = TypeVar("R", "Tuning", "TryResult")
 
 trial_options = combine(
     click.option(
@@ -45,7 +45,7 @@ trial_options = combine(
 )
 
 
-def make_job(verb: str, **options: Any) -> "Job":
+def make_job(verb: str, **options: Any) -> "TrialSetup":
     if not options["words"]:
         raise UsageError(f"No command was given. Try: trainprof {verb} -- python train.py")
 
@@ -53,9 +53,9 @@ def make_job(verb: str, **options: Any) -> "Job":
     from trainprof.profiler.launch.guard import Guard
     from trainprof.profiler.store.folder import default_folder
     from trainprof.profiler.store.private import unwrap
-    from trainprof.profiler.verdict.trials.runner import Job
+    from trainprof.profiler.verdict.trials.runner import TrialSetup
 
-    return Job(
+    return TrialSetup(
         resolve_command(unwrap(options["words"])),
         options["output"] or default_folder(),
         Guard(options["writable"], options["allowed"]),

@@ -51,8 +51,7 @@ def command(
     from trainprof.profiler.changes.git import read_commit, read_patch
     from trainprof.profiler.verdict.trying.attempt import Request, try_change
     from trainprof.profiler.workflows import PAGES
-    from trainprof.reports.judgement_text import print_judgement
-    from trainprof.reports.tuning_text import TuningProgress
+    from trainprof.reports.trial_text import TuningProgress, print_judgement
 
     compares_commit = against is not None or not (patch or arguments)
     before = read_commit(against or "HEAD") if compares_commit else NO_EDIT

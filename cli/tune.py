@@ -53,7 +53,7 @@ def command(
 
     from trainprof.profiler.verdict.tuning.tuner import Request, tune
     from trainprof.profiler.workflows import PAGES
-    from trainprof.reports.tuning_text import TuningProgress, print_tuning
+    from trainprof.reports.trial_text import TuningProgress, print_tuning
 
     request = Request(job, window, tries, also, budget, keep_changed)
     progress = TuningProgress(sys.stderr)

@@ -32,7 +32,7 @@ def command(folder: Path, every: float | None) -> None:
     watcher = Watcher(GrowingRun(folder), analyse_folder)
     every = every or (_TERMINAL_SECONDS if sys.stdout.isatty() else _LOG_SECONDS)
     with contextlib.suppress(KeyboardInterrupt), StatusDisplay(folder, sys.stdout) as display:
-        display.show(status := watcher.look())
+        display.show(status := watcher.read_status())
         if not status.has_ended:
             with contextlib.suppress(OSError):
                 os.nice(_LOWEST_PRIORITY)  # The job may be on this machine.
@@ -40,4 +40,4 @@ def command(folder: Path, every: float | None) -> None:
             due = time.monotonic() + every
             while time.monotonic() < due and not watcher.has_ended():
                 time.sleep(min(every, _END_CHECK_SECONDS))
-            display.show(status := watcher.look())
+            display.show(status := watcher.read_status())

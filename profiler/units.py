@@ -48,7 +48,7 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def plain(text: str) -> str:
+def strip_controls(text: str) -> str:
     """Text from a run, without the control characters that a terminal would act on."""
     return _CONTROLS.sub(" ", text)
 

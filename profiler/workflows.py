@@ -12,7 +12,7 @@ from .fixes.plan import advise, review_run
 from .store import folder as layout
 from .store.records import CAPTURED
 from .store.run import open_run
-from .verdict.comparison.assemble import Compared, assemble
+from .verdict.comparison.assemble import ComparedRuns, assemble
 from .verdict.comparison.comparison_result import Comparison
 from .verdict.trials.pages import Pages
 
@@ -61,10 +61,12 @@ def write_reports(folder: Path, analysis: Analysis) -> None:
     from trainprof.reports.pages import html
 
     try:
-        layout.write_whole(folder / layout.SPEEDSCOPE, speedscope.render(analysis))
-        layout.write_whole(folder / layout.REPORT, html.render(analysis).encode())
+        layout.write_atomically(folder / layout.SPEEDSCOPE, speedscope.render(analysis))
+        layout.write_atomically(folder / layout.REPORT, html.render(analysis).encode())
         if analysis.measured.traced is not None and analysis.report.origin == CAPTURED:
-            layout.write_whole(folder / layout.TRACE, chrome_trace.render(analysis.measured.traced))
+            layout.write_atomically(
+                folder / layout.TRACE, chrome_trace.render(analysis.measured.traced)
+            )
     except OSError as error:
         raise ProfilerError(
             f"Cannot write the reports in {folder}: {error.strerror}. Mend that or copy the "
@@ -81,7 +83,7 @@ def are_reports_current(folder: Path) -> bool:
     return newest <= min(path.stat().st_mtime for path in reports)
 
 
-def compare_folders(before: Path, after: Path) -> Compared:
+def compare_folders(before: Path, after: Path) -> ComparedRuns:
     return assemble(_analyse_repeats(before), _analyse_repeats(after), (str(before), str(after)))
 
 
@@ -95,13 +97,13 @@ def _analyse_repeats(folder: Path) -> list[Analysis]:
     return analyses
 
 
-def write_html(path: Path, compared: Compared) -> None:
+def write_html(path: Path, compared: ComparedRuns) -> None:
     from trainprof.reports.pages.html import render_comparison
 
     _write(path, render_comparison(compared))
 
 
-def write_markdown(path: Path, compared: Compared) -> None:
+def write_markdown(path: Path, compared: ComparedRuns) -> None:
     from trainprof.reports.markdown import render_comparison
 
     _write(path, render_comparison(compared.comparison))
@@ -114,7 +116,7 @@ def _write(path: Path, text: str) -> None:
         if path.is_symlink() or (path.exists() and not path.is_file()):
             path.write_bytes(data)  # Such as /dev/stdout, which must not be replaced by a file.
         else:
-            layout.write_whole(path, data)
+            layout.write_atomically(path, data)
     except OSError as error:
         raise ProfilerError(f"Cannot write {path}: {error.strerror}. Name another file.") from error
 

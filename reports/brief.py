@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trainprof.profiler.analysis.assemble import Analysis
-from trainprof.profiler.analysis.compute.ledger import Usage
+from trainprof.profiler.analysis.compute.ledger import ComputeCost
 from trainprof.profiler.analysis.samples.lines import Frame, hottest_lines
 from trainprof.profiler.analysis.schema import Callee, Finding, Report
 from trainprof.profiler.fixes.common.case import Case
 from trainprof.profiler.store.records import CAPTURED
-from trainprof.profiler.units import count, factor, percent, plain
+from trainprof.profiler.units import count, factor, percent, strip_controls
 
 from . import device_text, memory_text, sentences
 from .forecast_text import describe_failure, describe_forecast
@@ -90,7 +90,11 @@ def _summarise(report: Report) -> Iterator[_Item]:
         _prose(sentences.describe_headline(report), sentences.describe_extent(report), *total),
     )
     outlook = sentences.describe_outlook(report)
-    facts = (outlook, *device_text.describe_device(report.device), *sentences.occurrences(report))
+    facts = (
+        outlook,
+        *device_text.describe_device(report.device),
+        *sentences.describe_occasional_phases(report),
+    )
     if any(facts):
         yield _Item("", 4, _prose(*facts))
 
@@ -124,7 +128,7 @@ def _list_hot_lines(analysis: Analysis) -> list[_HotLine]:
     return sorted(hot, key=lambda each: -each.seconds)[:_MOST_LINES]
 
 
-def _choose_traced(analysis: Analysis) -> dict[Frame, Usage]:
+def _choose_traced(analysis: Analysis) -> dict[Frame, ComputeCost]:
     """On a GPU the trace times kernels, which say little if the device mostly waits."""
     device = analysis.report.device
     is_idle = device is not None and (device.idle_seconds or 0) > (device.busy_seconds or 0)
@@ -196,7 +200,7 @@ def _read_context(case: Case, frame: Frame) -> dict[int, str]:
 
 
 def _number_lines(context: dict[int, str], hot: int) -> str:
-    texts = textwrap.dedent("\n".join(plain(x.expandtabs(4)) for x in context.values()))
+    texts = textwrap.dedent("\n".join(strip_controls(x.expandtabs(4)) for x in context.values()))
     width = len(str(max(context))) + 1
     lines = []
     for number, text in zip(context, texts.split("\n"), strict=True):
@@ -272,7 +276,7 @@ def _list_gaps(case: Case, lines: list[_HotLine]) -> Iterator[_Item]:
 
 def _describe_next(report: Report) -> str:
     command = shlex.join(report.environment.runnable) if report.origin == CAPTURED else ""
-    if len(command.split()) > _MOST_COMMAND_WORDS or plain(command) != command:
+    if len(command.split()) > _MOST_COMMAND_WORDS or strip_controls(command) != command:
         command = ""
     sentence = "Make one edit, then check that it is faster and trains the same:"
     return f"{sentence}\n\n{code_block(['trainprof try -- ' + (command or 'COMMAND')])}"
@@ -284,7 +288,7 @@ def _clip(text: str, most: int) -> str:
 
 def _prose(*texts: str | None) -> str:
     """Join the texts, and escape all Markdown in them but their code spans."""
-    text = _clip(plain(" ".join(filter(None, texts))).strip(), _MOST_PROSE_CHARACTERS)
+    text = _clip(strip_controls(" ".join(filter(None, texts))).strip(), _MOST_PROSE_CHARACTERS)
     return _MARKUP.sub(lambda match: f"\\{match[0]}" if match["mark"] else match[0], text)
 
 

@@ -7,7 +7,7 @@ import shutil
 
 import msgspec
 
-from trainprof.profiler.analysis.compute.operators import Traced
+from trainprof.profiler.analysis.compute.traced import Traced
 from trainprof.profiler.traces.phases import ANNOTATION_PREFIX
 
 _HEAD_BYTES = 1 << 20

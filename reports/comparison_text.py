@@ -12,8 +12,8 @@ from trainprof.profiler.units import (
     every,
     milliseconds,
     percent,
-    plain,
     size,
+    strip_controls,
 )
 from trainprof.profiler.verdict.comparison.comparison_result import (
     Comparison,
@@ -82,7 +82,7 @@ def describe_rates(comparison: Comparison) -> str:
 
 def describe_runs(comparison: Comparison) -> str:
     sides = [
-        f"{plain(side.name)} ({count(side.runs, 'run')})"
+        f"{strip_controls(side.name)} ({count(side.runs, 'run')})"
         for side in (comparison.before, comparison.after)
     ]
     pairs = f" from {count(comparison.pairs, 'pair')}" if comparison.pairs else ""

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from trainprof.profiler.store.records import ReportWarning
-from trainprof.profiler.units import plain
+from trainprof.profiler.units import strip_controls
 
 _PIPE_COLUMNS = 110
 
@@ -29,7 +29,7 @@ class PlainConsole(Console):
 
     def print_line(self, text: str, style: str = "") -> None:
         """The line is not wrapped, so that it can be pasted or searched for."""
-        self.print(plain(text), style=style, soft_wrap=True)
+        self.print(strip_controls(text), style=style, soft_wrap=True)
 
     def print_heading(self, text: str) -> None:
         self.print()
@@ -39,7 +39,7 @@ class PlainConsole(Console):
         if warnings:
             self.print()
         for warning in warnings:
-            text = Text.assemble(("Warning: ", "yellow"), plain(warning.message))
+            text = Text.assemble(("Warning: ", "yellow"), strip_controls(warning.message))
             self.print(text, soft_wrap=not wrap)
 
     def print_table(
@@ -73,4 +73,8 @@ class PlainConsole(Console):
 
 
 def _make_plain(cell: str | Text) -> Text:
-    return Text(plain(cell.plain), cell.style) if isinstance(cell, Text) else Text(plain(cell))
+    return (
+        Text(strip_controls(cell.plain), cell.style)
+        if isinstance(cell, Text)
+        else Text(strip_controls(cell))
+    )

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from trainprof.profiler.analysis.compute.critical_path import HOST, CriticalPath, Work
+from trainprof.profiler.analysis.compute.critical_path import HOST, CriticalPath, PathWork
 from trainprof.profiler.analysis.schema import Device, Rank, Ratio
 from trainprof.profiler.units import duration, factor, percent
 
@@ -54,7 +54,7 @@ def describe_path(path: CriticalPath) -> str:
     )
 
 
-def name_work(work: Work) -> str:
+def name_work(work: PathWork) -> str:
     name = _WORK_NAMES.get(work.kind, work.kind)
     return f"{name} on {'the host' if work.lane == HOST else work.lane}"
 

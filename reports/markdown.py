@@ -3,7 +3,7 @@
 import re
 
 from trainprof.profiler.analysis.schema import Finding
-from trainprof.profiler.units import plain
+from trainprof.profiler.units import strip_controls
 from trainprof.profiler.verdict.comparison.comparison_result import Comparison
 
 from . import comparison_text
@@ -89,19 +89,19 @@ def _code_cell(text: str) -> str:
 
 
 def _escape(text: str) -> str:
-    inert = _AUTOLINK.sub(lambda match: match[0] + _WORD_JOINER, plain(text))
+    inert = _AUTOLINK.sub(lambda match: match[0] + _WORD_JOINER, strip_controls(text))
     return _MARKUP.sub(r"\\\g<0>", inert)
 
 
 def code_span(text: str) -> str:
     ticks = _choose_backticks(text, least=1)
     padding = " " if "`" in text else ""
-    return f"{ticks}{padding}{plain(text)}{padding}{ticks}"
+    return f"{ticks}{padding}{strip_controls(text)}{padding}{ticks}"
 
 
 def code_block(lines: list[str]) -> str:
     ticks = _choose_backticks("\n".join(lines), least=3)
-    return "\n".join([ticks, *map(plain, lines), ticks])
+    return "\n".join([ticks, *map(strip_controls, lines), ticks])
 
 
 def _choose_backticks(text: str, least: int) -> str:

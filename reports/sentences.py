@@ -235,7 +235,7 @@ def _choose_whole_split(report: Report) -> tuple[str, Split]:
     return "Forecast", Split(forecast.epoch_iterations, forecast.epoch_seconds.value, phases)
 
 
-def occurrences(report: Report) -> list[str]:
+def describe_occasional_phases(report: Report) -> list[str]:
     """How often each occasional phase that matters happened, and what it cost each time."""
     sentences, whole = [], report.job or report.whole_run
     verb = "happens" if report.job else "happened"

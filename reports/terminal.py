@@ -13,7 +13,7 @@ from rich.text import Text
 from trainprof.profiler.analysis.schema import Finding, Report, Split
 from trainprof.profiler.store.folder import REPORT
 from trainprof.profiler.store.records import IMPORTED
-from trainprof.profiler.units import NOT_MEASURED, milliseconds, percent, plain
+from trainprof.profiler.units import NOT_MEASURED, milliseconds, percent, strip_controls
 
 from . import device_text, memory_text, phrases, sentences
 from .console import PlainConsole
@@ -63,12 +63,12 @@ def _write(console: Console, text: str, stream: IO[str]) -> None:
 def _list_blocks(report: Report, folder: Path, ascii_only: bool) -> Iterator[RenderableType]:
     for failure in describe_failure(report):
         # The frame makes it stand out in a log too, where there is no colour.
-        yield Panel(Text(plain(failure), "bold red"), border_style="red")
+        yield Panel(Text(strip_controls(failure), "bold red"), border_style="red")
     if memory := memory_text.describe_out_of_memory(report):
-        yield Text(plain(memory), "bold red")
+        yield Text(strip_controls(memory), "bold red")
         remedies = [f"- {each}" for each in memory_text.list_remedies(report.memory)]
         details = filter(None, [memory_text.describe_top_lines(report.memory), *remedies])
-        yield Text("\n".join(map(plain, details)))
+        yield Text("\n".join(map(strip_controls, details)))
     yield Group(
         Text(sentences.describe_headline(report), "bold"),
         sentences.describe_extent(report),
@@ -77,13 +77,13 @@ def _list_blocks(report: Report, folder: Path, ascii_only: bool) -> Iterator[Ren
     if report.window.seconds:
         yield _tabulate_phases(report, ascii_only)
     if facts := _list_facts(report):
-        yield "\n".join(map(plain, facts))
+        yield "\n".join(map(strip_controls, facts))
     if (lines := _tabulate_lines(report)).row_count:
         yield Group(Text("Your hottest lines", "bold"), lines)
     if (layers := _tabulate_layers(report)).row_count:
         yield layers
     if outlook := sentences.describe_outlook(report):
-        yield Text(plain(outlook), "bold")
+        yield Text(strip_controls(outlook), "bold")
     for number, finding in enumerate(report.findings[:_FULL_FINDINGS], 1):
         yield Group(_name_finding(number, finding), *_explain_finding(finding))
     if len(report.findings) > _FULL_FINDINGS:
@@ -95,7 +95,9 @@ def _list_blocks(report: Report, folder: Path, ascii_only: bool) -> Iterator[Ren
     if steps := list(_list_plan_commands(report, folder)):
         yield Group(*steps)
     if offer := sentences.offer_experiments(report):
-        titles = (_indent_under("-", Text(plain(each.title))) for each in report.experiments)
+        titles = (
+            _indent_under("-", Text(strip_controls(each.title))) for each in report.experiments
+        )
         yield Group(Text(offer[0], "bold"), *titles, _name_command("Try them", offer[1]))
 
 
@@ -110,7 +112,9 @@ def _list_plan_commands(report: Report, folder: Path) -> Iterator[Text]:
 
 def _name_command(label: str, command: str) -> Text:
     """The command stays on one line, so that it can be pasted."""
-    return Text.assemble(f"{label}: ", (plain(command), "cyan"), no_wrap=True, overflow="ignore")
+    return Text.assemble(
+        f"{label}: ", (strip_controls(command), "cyan"), no_wrap=True, overflow="ignore"
+    )
 
 
 def _tabulate_phases(report: Report, ascii_only: bool) -> Table:
@@ -135,7 +139,7 @@ def _tabulate_phases(report: Report, ascii_only: bool) -> Table:
             share = seconds / main.seconds
             if share >= _LEAST_PART_SHARE:
                 table.add_row(
-                    f"  {plain(part)}",
+                    f"  {strip_controls(part)}",
                     _format_ms_per_iteration(seconds, main),
                     percent(share),
                     style="dim",
@@ -169,11 +173,16 @@ def _tabulate_lines(report: Report) -> Table:
     previous = None
     for phase, cost, line in sentences.choose_lines(report):
         where, code = phrases.shorten_path(line.where), line.source or line.function
-        table.add_row("" if phase == previous else phase, cost, plain(where), plain(code))
+        table.add_row(
+            "" if phase == previous else phase, cost, strip_controls(where), strip_controls(code)
+        )
         previous = phase
         for callee in sentences.choose_callees(report, phase, line):
             share = percent(callee.seconds / sentences.main_split(report).seconds)
-            names = f"  {plain(callee.function)}", plain(callee.file.rpartition("/")[2])
+            names = (
+                f"  {strip_controls(callee.function)}",
+                strip_controls(callee.file.rpartition("/")[2]),
+            )
             table.add_row("", share, *names, style="dim")
     return table
 
@@ -190,8 +199,8 @@ def _tabulate_layers(report: Report) -> Table:
             phrases.name_operator(each.name).removeprefix("aten::") for each in kind.main_operators
         )
         shares = percent(kind.share), percent(kind.share_of_peak)
-        where = plain(phrases.shorten_path(kind.line or ""))
-        table.add_row(plain(kind.kind), *shares, where, Text(plain(names), "dim"))
+        where = strip_controls(phrases.shorten_path(kind.line or ""))
+        table.add_row(strip_controls(kind.kind), *shares, where, Text(strip_controls(names), "dim"))
     return table
 
 
@@ -199,7 +208,7 @@ def _list_facts(report: Report) -> list[str]:
     ran_out = memory_text.describe_out_of_memory(report)  # Then the top lines come first.
     facts = (
         *describe_forecast(report),
-        *sentences.occurrences(report),
+        *sentences.describe_occasional_phases(report),
         *device_text.describe_device(report.device),
         device_text.describe_ranks(report.ranks),
         memory_text.describe_peaks(report.memory),
@@ -211,7 +220,7 @@ def _list_facts(report: Report) -> list[str]:
 
 def _name_finding(number: int, finding: Finding) -> Table:
     gain = sentences.split_gain(finding)
-    title = Text(plain(finding.title), "bold")
+    title = Text(strip_controls(finding.title), "bold")
     if gain.figure:
         detail = f"({gain.detail})" if finding.speedup else gain.detail
         title = Text.assemble(title, ": ", (gain.figure, "bold green"), f" {detail}")
@@ -220,18 +229,20 @@ def _name_finding(number: int, finding: Finding) -> Table:
 
 def _explain_finding(finding: Finding) -> Iterator[RenderableType]:
     if finding.where:
-        yield Text(f"   {plain(finding.where)}", no_wrap=True, overflow="ignore")
-    yield _indent_under("", Text(plain(finding.evidence), "dim"))
+        yield Text(f"   {strip_controls(finding.where)}", no_wrap=True, overflow="ignore")
+    yield _indent_under("", Text(strip_controls(finding.evidence), "dim"))
     if finding.action:
-        yield _indent_under("", Text.assemble(("Fix: ", "bold"), plain(finding.action)))
+        yield _indent_under("", Text.assemble(("Fix: ", "bold"), strip_controls(finding.action)))
     lines = finding.fix.splitlines()
     if len(lines) > _MOST_FIX_LINES:  # Half of a fix would be worse than none.
         yield _indent_under("", Text("The report has the code.", "dim"))
         lines = []
     for line in lines:
-        yield Text(f"     {plain(line)}", "cyan", no_wrap=True, overflow="ignore")
+        yield Text(f"     {strip_controls(line)}", "cyan", no_wrap=True, overflow="ignore")
     if finding.trade_off:
-        yield _indent_under("", Text.assemble(("Trade-off: ", "bold"), plain(finding.trade_off)))
+        yield _indent_under(
+            "", Text.assemble(("Trade-off: ", "bold"), strip_controls(finding.trade_off))
+        )
 
 
 def _indent_under(label: str, text: Text) -> Table:

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from trainprof.profiler.analysis.live import Status
 from trainprof.profiler.analysis.schema import Finding, Split
-from trainprof.profiler.units import duration, plain, size
+from trainprof.profiler.units import duration, size, strip_controls
 
 from .console import PlainConsole
 from .phrases import describe_shares, rough_duration
@@ -64,9 +64,9 @@ class StatusDisplay:
         if status.findings is not None:
             yield Text("\nFindings so far" + ("" if status.findings else ": none"), "bold")
             for number, finding in enumerate(status.findings[:_MOST_FINDINGS], 1):
-                yield plain(f"{number}. {_name_finding(finding)}")
+                yield strip_controls(f"{number}. {_name_finding(finding)}")
         for text in self._describe_end(status):
-            yield f"\n{plain(text)}"
+            yield f"\n{strip_controls(text)}"
 
     def _describe_end(self, status: Status) -> list[str]:
         if not status.has_ended:

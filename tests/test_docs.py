@@ -152,7 +152,7 @@ def test_the_public_names_are_documented():
         ("report", schema.Report),
         ("compare", comparison.Comparison),
         ("tune", tuning.Tuning),
-        ("try", trying.Judgement),
+        ("try", trying.TryResult),
     ],
 )
 def test_the_json_keys_are_those_in_the_code(command, document):

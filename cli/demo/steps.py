@@ -13,7 +13,7 @@ from trainprof.profiler.errors import ProfilerError
 from trainprof.profiler.launch.launcher import launch
 from trainprof.profiler.launch.options import Options
 from trainprof.profiler.store.folder import create_run, default_folder
-from trainprof.profiler.units import plain
+from trainprof.profiler.units import strip_controls
 from trainprof.profiler.verdict.comparison.assemble import assemble
 from trainprof.profiler.workflows import analyse_folder, write_html, write_reports
 from trainprof.reports.comparison_text import print_comparison
@@ -115,7 +115,7 @@ def run_demo(
     compared = assemble([before], [after], ("before", "after"))
     print_comparison(compared.comparison, sys.stdout)
     write_html(output / _COMPARISON, compared)
-    click.echo(f"\nComparison: {plain(str(output / _COMPARISON))}")
+    click.echo(f"\nComparison: {strip_controls(str(output / _COMPARISON))}")
     click.echo("Next:       trainprof run -- python YOUR_SCRIPT.py")
 
 
@@ -135,7 +135,7 @@ def _check_output(output: Path, data: Path | None) -> None:
 
 def _find_photos(flowers: bool, output: Path) -> Path:
     if not flowers:
-        click.echo(f"Generating photos in {plain(str(output / 'photos'))}", err=True)
+        click.echo(f"Generating photos in {strip_controls(str(output / 'photos'))}", err=True)
         for seed, (split, count) in enumerate(_IMAGES_PER_CLASS.items()):
             folder = output / "photos" / split
             generate_photos(folder, images_per_class=count, width=1024, height=768, seed=seed)
@@ -151,7 +151,7 @@ def _announce(step: str) -> None:
 
 def _profile(setup: Setup, folder: Path) -> Analysis:
     shown = ["trainprof", "run", "-o", str(folder), "--", "trainprof", *setup.command[3:]]
-    click.secho(f"$ {plain(shlex.join(shown))}", dim=True)
+    click.secho(f"$ {strip_controls(shlex.join(shown))}", dim=True)
     create_run(folder)
     outcome = launch(setup.command, folder, Options(_WINDOW, trace=True))
     if outcome.interrupted:

@@ -29,7 +29,7 @@ class Costs:
     seconds: dict[Label, float]  # over the whole run, with every iteration at an ordinary price
     steady: pd.DataFrame  # the window's iterations, after any warm-up, by steady phase
     recurring: dict[str, Recurrence]  # by occasional phase; under `data`, the workers' start
-    is_calm: Mask  # for each iteration: neither the first, nor traced
+    is_undisturbed: Mask  # for each iteration: neither the first, nor traced
     job: JobShape
     works: list[PeriodicWork]  # in a preview that did not rehearse, work with a known period
     is_preview: bool
@@ -46,36 +46,38 @@ def measure_costs(measured: MeasuredProcess) -> Costs:
 
     numbers = np.arange(1, timeline.iterations + 1)
     is_untraced = ~np.isin(numbers, list(measured.disturbed))
-    is_calm = numbers > start if launch.origin == IMPORTED else is_untraced & (numbers > 1)
+    is_undisturbed = numbers > start if launch.origin == IMPORTED else is_untraced & (numbers > 1)
     is_preview = launch.preview or measured.rehearsed is not None
     if is_preview and start < timeline.iterations:
-        is_calm &= numbers > start
+        is_undisturbed &= numbers > start
     if measured.rehearsed is not None:
         seconds, recurring = _price_rehearsal(measured.rehearsed, is_untraced)
-        return Costs(seconds, steady, recurring, is_calm, job, [], is_preview)
+        return Costs(seconds, steady, recurring, is_undisturbed, job, [], is_preview)
 
     if measured.process.facts.get("synchronized") and stop > start:
-        is_calm &= (numbers > start) & (numbers <= stop)  # The device was timed only in the window.
+        is_undisturbed &= (numbers > start) & (
+            numbers <= stop
+        )  # The device was timed only in the window.
     is_warm = is_untraced & (numbers > min(start, MOST_WARM_UP_ITERATIONS))
     works, table = price_preview(measured, job) if is_preview else ([], timeline.seconds.to_numpy())
     labels = [label for label in timeline.labels if label != OVERHEAD]
     columns = dict(zip(labels, table.T, strict=True))
-    seconds = _price_labels(measured, columns, works, is_calm, is_warm)
+    seconds = _price_labels(measured, columns, works, is_undisturbed, is_warm)
     recurring = _find_recurring(measured, columns, works, is_warm)
-    return Costs(seconds, steady, recurring, is_calm, job, works, is_preview)
+    return Costs(seconds, steady, recurring, is_undisturbed, job, works, is_preview)
 
 
 def _price_labels(
     measured: MeasuredProcess,
     columns: dict[Label, Floats],
     works: list[PeriodicWork],
-    is_calm: Mask,
+    is_undisturbed: Mask,
     is_warm: Mask,
 ) -> dict[Label, float]:
     """`columns` has each label's seconds in each iteration, without the `works`."""
     seconds = {}
     for label, column in columns.items():
-        is_trusted = is_warm if label.phase in OCCASIONAL else is_calm
+        is_trusted = is_warm if label.phase in OCCASIONAL else is_undisturbed
         found = find_recurrence(column, is_trusted, measured.has_finished)
         # What a preview saw only as it warmed up is paid once, however long the job is.
         if found.seconds or (found.iterations and not measured.process.launch.preview):

@@ -157,7 +157,7 @@ def _has_seen_enough(costs: Costs) -> bool:
     if costs.is_preview:
         return False
     if costs.job.has_epochs:
-        return any(costs.is_calm[end - 1] for end in costs.job.epoch_ends)
+        return any(costs.is_undisturbed[end - 1] for end in costs.job.epoch_ends)
     return any(costs.recurring[phase].is_regular for phase in ("validation", "checkpoint"))
 
 

@@ -67,7 +67,7 @@ class Watcher:
         launches = self.run.read_launches()
         return bool(launches) and all(_has_ended(*each) for each in launches.items())
 
-    def look(self) -> Status:
+    def read_status(self) -> Status:
         # Once a launch is seen to have ended, all of its records are there, its exit code too.
         has_ended = self.has_ended()
         launches, grown = self.run.read_launches(), self.run.read_new()

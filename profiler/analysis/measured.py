@@ -12,7 +12,7 @@ from ..store.notes import read_trial_notes
 from ..store.records import CAPTURED, IMPORTED, Fact, Skip, TraceEnd
 from ..store.run import Process
 from ..traces import Trace
-from .compute.operators import Traced, place_trace, read_stored_trace
+from .compute.traced import Traced, place_trace, read_stored_trace
 from .rehearsed_job import RehearsedJob
 from .samples.lines import Code
 from .samples.sampled import Sampled, add_job, read_sampled

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..inside import protocol
-from ..store.notes import read_notes, read_trial_notes
+from ..store.notes import find_first_failure, read_trial_notes
 from ..store.records import CUTS, SCRIPT, Failure, Unseen
 from ..units import count
 from .job import JobShape
@@ -54,8 +54,7 @@ def measure_unmarked_setup(measured: MeasuredProcess) -> float:
 
 
 def find_failure(measured: MeasuredProcess) -> Failure | None:
-    failures = read_notes(measured.process.stem.parent, Failure)
-    return min(failures, key=lambda each: each.time_ns, default=None)
+    return find_first_failure(measured.process.stem.parent)
 
 
 def locate_failure(measured: MeasuredProcess, failure: Failure) -> str | None:

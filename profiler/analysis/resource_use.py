@@ -31,7 +31,7 @@ class Load:
 
 
 @dataclass(frozen=True)
-class Usage:
+class ResourceLog:
     rows: list[AnyRow]
 
     def rows_of(self, kind: type[R]) -> list[R]:
@@ -80,7 +80,7 @@ def measure_crowding(measured: MeasuredProcess, ranks: int = 1) -> float | None:
 
     None if the machine was not crowded.
     """
-    usage, edges_ns = read_usage(measured), measured.timeline.edges_ns
+    usage, edges_ns = read_resource_log(measured), measured.timeline.edges_ns
     load = usage.load(int(edges_ns[0]), int(edges_ns[-1])) if len(edges_ns) > 1 else None
     if load is None or usage.limits is None or load.idle > _MOST_IDLE_CORES:
         return None
@@ -90,8 +90,8 @@ def measure_crowding(measured: MeasuredProcess, ranks: int = 1) -> float | None:
     return 1 + others / max(own, 1) if is_crowded else None
 
 
-def read_usage(measured: MeasuredProcess) -> Usage:
-    return Usage(read_rows(measured.process.file(SUFFIX)))
+def read_resource_log(measured: MeasuredProcess) -> ResourceLog:
+    return ResourceLog(read_rows(measured.process.file(SUFFIX)))
 
 
 def window_ns(measured: MeasuredProcess) -> tuple[int, int]:

@@ -24,7 +24,7 @@ class Splice(NamedTuple):
     block_end: int = 0  # If the text is a header, the lines up to here are indented under it.
 
 
-class Copy(NamedTuple):
+class ImageCopy(NamedTuple):
     """A folder of images for `trainprof prepare` to resize, before the edited command can run."""
 
     source: str
@@ -46,7 +46,7 @@ class Edit:
     flags: tuple[tuple[tuple[str, ...], str | None], ...] = ()
     words: tuple[tuple[str, str], ...] = ()  # of the command: old and new
     variables: tuple[tuple[str, str | None], ...] = ()  # None unsets it
-    copies: tuple[Copy, ...] = ()
+    copies: tuple[ImageCopy, ...] = ()
     arguments: tuple[tuple[str, ...], ...] = ()  # the user's own, for the end of the command
     files: tuple[tuple[str, bytes | None], ...] = ()  # whole new contents; None removes the file
     settings: tuple[str, ...] = ()  # those that it changes, in words

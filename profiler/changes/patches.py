@@ -104,7 +104,7 @@ def is_sound(edit: Edit) -> bool:
     return len(named) == len(set(named))
 
 
-def fit_together(edits: Iterable[Edit]) -> tuple[Edit, list[int]]:
+def combine_edits(edits: Iterable[Edit]) -> tuple[Edit, list[int]]:
     """The sum of the edits, and the positions of those that clash with an earlier one."""
     whole, clashing = NO_EDIT, []
     for position, edit in enumerate(edits):

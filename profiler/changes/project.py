@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from ..inside.hiding.known import MASK
 from ..inside.protocol import Stack
-from ..store.facts import Given
-from ..store.private import tag
+from ..store.facts import LoadedSettings
+from ..store.private import keyed_hash
 from .commands import Command
 from .config_files import ConfigFile
 from .tree import N, SourceFile, find
@@ -33,7 +33,7 @@ class Project:
     directory: str
     main_file: str | None
     keep_text: bool = False
-    given: Given = field(default_factory=Given)
+    given: LoadedSettings = field(default_factory=LoadedSettings)
     settings: "list[Setting] | None" = None  # once they have been listed
     ruled_out: Collection[str] = ()  # the settings that a trial has shown not to be the origin
     _opened: dict[str, SourceFile | None] = field(default_factory=dict)
@@ -119,7 +119,9 @@ class Project:
             return None
         digest = hashlib.sha256(data).hexdigest()
         return (
-            data if self.hashes[path] == (digest if path in self.stored else tag(digest)) else None
+            data
+            if self.hashes[path] == (digest if path in self.stored else keyed_hash(digest))
+            else None
         )
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..inside.probes.given import FLAG, OVERRIDE, SWITCH
-from ..store.facts import Declared
+from ..inside.probes.loaded_settings import FLAG, OVERRIDE, SWITCH
+from ..store.facts import LoadedSetting
 from .config_files import ConfigFile
 from .edits import NO_EDIT, Edit, replace, write_literal
 from .project import Project
@@ -92,7 +92,7 @@ def _read_word(text: str) -> object:
     return int(text) if text.isdecimal() else {"true": True, "false": False}.get(text.lower(), text)
 
 
-def _of_declared(declared: Declared) -> Setting:
+def _of_declared(declared: LoadedSetting) -> Setting:
     name, present, words = declared.name, declared.value, declared.words
     if declared.kind == OVERRIDE:
 

@@ -10,7 +10,7 @@ import msgspec
 from ..analysis.assemble import Analysis
 from ..analysis.schema import Experiment, Finding, Plan, Ratio
 from ..changes.edits import NO_EDIT, Edit
-from ..changes.patches import apply_to_command, describe_edit, fit_together, is_sound, write_diff
+from ..changes.patches import apply_to_command, combine_edits, describe_edit, is_sound, write_diff
 from ..inside.hiding.messages import describe_error
 from ..store.records import CAPTURED, ReportWarning
 from .bottleneck import describe_bottleneck
@@ -53,12 +53,12 @@ class Review:
     def make_safe_edit(self) -> tuple[Edit, list[ReportWarning]]:
         """The sum of the edits that need no proof, and a warning for each that clashes."""
         harmless = [each for each in self.with_edits if each.fix.is_harmless]
-        edit, clashing = fit_together(each.change.edit for each in harmless)
+        edit, clashing = combine_edits(each.change.edit for each in harmless)
         text = "The patch leaves out {}, whose edit clashes with another. Make it by hand."
         keys = (harmless[at].finding.key for at in clashing)
         return edit, [ReportWarning("edit-clash", text.format(key)) for key in keys]
 
-    def ask_again(self, fix: Fix, key: str, ruled_out: Collection[str]) -> Change | None:
+    def find_other_edit(self, fix: Fix, key: str, ruled_out: Collection[str]) -> Change | None:
         """The fix's change with this key, made without the settings that are ruled out."""
         self.case.project.ruled_out = ruled_out
         changes = [each for each in fix.detect(self.case) if each.key == key]

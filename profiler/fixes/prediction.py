@@ -44,5 +44,5 @@ def is_worthwhile(case: Case, effect: Effect, least: float = _LEAST_SPEEDUP) -> 
 
 def _estimate_drift(case: Case) -> float:
     """By what share compute may be faster or slower in another run."""
-    noise = measure_noise(case.phase_seconds("compute")[case.analysis.costs.is_calm])
+    noise = measure_noise(case.phase_seconds("compute")[case.analysis.costs.is_undisturbed])
     return min(_MOST_NOISE, math.hypot(noise.margin, _LEAST_NOISE)) if noise else _MOST_NOISE / 2

@@ -103,7 +103,7 @@ def _become_trial(arguments: list[str], variables: dict[str, str], log: str) -> 
     sys.argv += arguments
     sys.orig_argv += arguments
     os.environ.update(variables)
-    supervise(GuardSettings.decode(variables[GUARD_VARIABLE]), is_launchers=True)
+    supervise(GuardSettings.decode(variables[GUARD_VARIABLE]), is_started_by_launcher=True)
 
 
 def _watch_variables(read: set[bytes]) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .marks.clock import PASS
 from .patches import Patches
-from .probes.given import GivenProbe
+from .probes.loaded_settings import SettingsProbe
 from .ptrace import allow_ptrace
 from .settings import CaptureSettings
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .session import Session
 
 current: Session | None = None
-given: GivenProbe | None = None
+given: SettingsProbe | None = None
 
 
 def inject(encoded: str) -> None:
@@ -28,7 +28,7 @@ def inject(encoded: str) -> None:
         from .trials.first_seed import seed_generators
 
         seed_generators(patches)
-    given = GivenProbe(settings.folder, settings.keep_text)
+    given = SettingsProbe(settings.folder, settings.keep_text)
     given.install()
     allow_ptrace(settings.launcher_pid)
     if settings.stop:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from . import protocol
-from .audit.audit import TURNS, Audit
+from .audit.audit import AUDITED_TURNS, Audit
 from .marks.call_stacks import code_with_stack
 from .marks.loop import Loop
 from .rehearsal.rehearsal import Rehearsal
@@ -65,7 +65,7 @@ class Schedule:
         """The iteration at which capture will be done, where that is known."""
         if self._window_stop is None:
             return None
-        return self._window_stop + (MOST_ITERATIONS + TURNS if self._wants_trace() else 0)
+        return self._window_stop + (MOST_ITERATIONS + AUDITED_TURNS if self._wants_trace() else 0)
 
     def begin(self) -> None:
         if self._rehearsal is not None:
@@ -120,7 +120,7 @@ class Schedule:
         """A batch can be replayed only within one pass, so a rehearsal may wait for the next."""
         rehearsal, is_early = self._rehearsal, completed < (self.goal or 0)
         may_wait = is_early and not self._loop.is_distributed
-        if rehearsal and may_wait and rehearsal.is_near_end_of_pass(TURNS):
+        if rehearsal and may_wait and rehearsal.is_near_end_of_pass(AUDITED_TURNS):
             return False
         self._is_audit_due = False
         self._audit.start(completed + 1, rehearsal.list_iterators if rehearsal else None)

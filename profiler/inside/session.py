@@ -26,10 +26,10 @@ from .marks.iterations import IterationCounter
 from .marks.loading import Loading
 from .marks.loop import Loop
 from .marks.updates import Updates
-from .outline.survey import Survey
+from .outline.reader import OutlineReader
 from .patches import Patches
 from .probes.collector import Probes
-from .probes.given import GivenProbe
+from .probes.loaded_settings import SettingsProbe
 from .probes.process import describe_process
 from .rehearsal.rehearsal import Rehearsal
 from .sampler import Sampler
@@ -53,7 +53,7 @@ class Session:
         torch: Any,
         settings: CaptureSettings,
         on_captured: Callable[[], None],
-        given: GivenProbe | None = None,
+        given: SettingsProbe | None = None,
     ) -> None:
         """`given` has been watching since the process began, if it could."""
         if not hasattr(getattr(torch, "compiler", None), "is_dynamo_compiling"):
@@ -61,7 +61,7 @@ class Session:
         self.is_over = False
         self.journal = Journal(settings.folder, settings.keep_text)
         self._settings = settings
-        self._given = given or GivenProbe(settings.folder, settings.keep_text)
+        self._given = given or SettingsProbe(settings.folder, settings.keep_text)
         self._is_given_new = given is None
         self._on_captured = on_captured
         self._pid = os.getpid()
@@ -73,7 +73,7 @@ class Session:
         wake = self._patches.guard(self._wake, fallback=False)
         self.loop = Loop(torch, self._clock, self._counter, self._patches, wake)
         self._tracer = Tracer(self.loop)
-        self._survey = Survey(self._clock)
+        self._survey = OutlineReader(self._clock)
         self._audit = Audit(self.loop)
         self._rehearsal = settings.rehearsal and Rehearsal(
             self.loop,
@@ -155,8 +155,8 @@ class Session:
 
     def _on_model(self, module: Any, site: int) -> None:
         self._probes.on_model(module, site)
-        if self._rehearsal is not None and self._rehearsal.witness:
-            self._rehearsal.witness.on_model(module)
+        if self._rehearsal is not None and self._rehearsal.recorder:
+            self._rehearsal.recorder.on_model(module)
 
     def _wake(self) -> bool:
         if self.is_over or self.loop.torch.utils.data.get_worker_info() is not None:

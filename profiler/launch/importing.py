@@ -98,7 +98,7 @@ def _store_trace(trace: Trace, about: ProcessNote, stem: Path) -> None:
             message += f" Events of these kinds were not read: {', '.join(trace.unread)}."
         notes.append(WarningNote("unread-device", message))
     layout.write_notes(stem.with_suffix(".notes"), notes)
-    layout.write_whole(stem.with_suffix(".marks"), pack_marks(marks))
+    layout.write_atomically(stem.with_suffix(".marks"), pack_marks(marks))
 
 
 def _mark_steps(timeline: Timeline) -> tuple[list[int], list[Site]]:

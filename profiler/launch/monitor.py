@@ -34,7 +34,7 @@ from .guard import explain_guard
 from .options import Options
 from .processes import is_alive
 from .resources.machine import describe_launch, list_gpus
-from .resources.machine_rates import store_peak
+from .resources.machine_rates import store_rates
 from .resources.recorder import UsageRecorder
 from .resources.system import count_usable_cores
 from .samplers.sampling import CoreUse, Sampling, choose_rehearsal_rate, choose_window_rate
@@ -197,7 +197,7 @@ class Monitor:
         self._call_safely(self._usage.finish)
         self.store_sources()
         if self.options.trace is not False:
-            self._call_safely(lambda: store_peak(self.folder))
+            self._call_safely(lambda: store_rates(self.folder))
         if self._is_on_cpu:
             launch.machine.gpus = list_gpus()
         launch.warnings += self._sampling.warnings

@@ -31,9 +31,9 @@ def launch_preview(command: list[str], run: Path, options: Options) -> Outcome:
         return _record_blame(outcome, SCRIPT)
     notify(_AGAIN)
     gentler = _cut_less(options.rehearsal, failure)
-    span = choose_whole_span(failure, gentler.budget_seconds)
+    span = choose_uncut_span(failure, gentler.budget_seconds)
     # The part that is left whole comes on top of a rehearsal that gets that far.
-    gentler = gentler._replace(whole_span=span, budget_seconds=2 * gentler.budget_seconds)
+    gentler = gentler._replace(uncut_span=span, budget_seconds=2 * gentler.budget_seconds)
     try:
         again = launch(command, run, replace(options, rehearsal=gentler))
     except ProfilerError as error:  # As on a full disk. The first try can still be read.
@@ -63,7 +63,7 @@ def _cut_less(settings: RehearsalSettings, failure: Failure) -> RehearsalSetting
     return settings._replace(cuts_passes=False)
 
 
-def choose_whole_span(failure: Failure, budget_seconds: float) -> tuple[float, float]:
+def choose_uncut_span(failure: Failure, budget_seconds: float) -> tuple[float, float]:
     """The iterations to run uncut. If a cut is a likely cause, as many as there is time for."""
     most_seconds = _MOST_UNCUT_SHARE * budget_seconds
     pace = failure.seconds / max(1, failure.iterations)

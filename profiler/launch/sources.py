@@ -11,7 +11,7 @@ from ..store import folder as layout
 from ..store.facts import Call
 from ..store.hiding import hide_literals, hide_source
 from ..store.notes import read_facts, read_given
-from ..store.private import tag
+from ..store.private import keyed_hash
 from ..store.records import ProcessNote, Samples
 
 _MOST_LINES = 10_000
@@ -64,7 +64,7 @@ def store_sources(
         with contextlib.suppress(OSError):
             if os.path.getsize(file) <= _MOST_SETTINGS_BYTES:
                 # A plain hash would let anyone check a guess at a small file of secrets.
-                hashes[file] = tag(hashlib.sha256(Path(file).read_bytes()).hexdigest())
+                hashes[file] = keyed_hash(hashlib.sha256(Path(file).read_bytes()).hexdigest())
     layout.write_json(folder / layout.SOURCES, sources)
     layout.write_json(folder / layout.HASHES, hashes)
 

@@ -28,7 +28,7 @@ class Fetches(Struct, frozen=True):
     resize: Resize | None = None
 
 
-class Records(Struct, frozen=True):
+class ObjectContainer(Struct, frozen=True):
     """A data set's largest container of Python objects."""
 
     holder: str  # the class
@@ -49,10 +49,10 @@ class Dataset(Struct, frozen=True):
     kind: str = ""  # the class of the innermost data set
     wrappers: list[str] = []  # the classes of those around it
     arrays: list[str] = []  # its attributes that are tensors or NumPy arrays in memory
-    records: Records | None = None
+    records: ObjectContainer | None = None
 
 
-class Text(Struct, frozen=True):
+class TokenBatches(Struct, frozen=True):
     """`text`: how the batches of tokens come."""
 
     has_mask: bool = False  # by the names `input_ids` and `attention_mask`
@@ -77,14 +77,14 @@ class Figures(Struct, frozen=True):
     stack: Stack
 
 
-class Failure(Struct, frozen=True):
+class MemoryFailure(Struct, frozen=True):
     """`out_of_memory`."""
 
     message: str
     stack: Stack
 
 
-class Held(Struct, frozen=True):
+class HeldTensors(Struct, frozen=True):
     """`held`: tensors that were alive as the memory ran out."""
 
     place: tuple[str, int, str] | None
@@ -212,7 +212,7 @@ class Call(Struct, frozen=True):
     details: dict[str, Any] = {}
 
 
-class Declared(Struct, frozen=True):
+class LoadedSetting(Struct, frozen=True):
     """A setting as a parser or the environment gave it. `inside/probes/given.py` has the kinds."""
 
     kind: str
@@ -221,14 +221,14 @@ class Declared(Struct, frozen=True):
     words: tuple[str, ...] = ()  # its spellings on the command line
 
 
-class Given(Struct, frozen=True):
+class LoadedSettings(Struct, frozen=True):
     """`given`: the settings that the script loaded, and the files that may hold more, in order."""
 
-    settings: list[Declared] = []
+    settings: list[LoadedSetting] = []
     files: list[str] = []
 
 
-class Built(Struct, frozen=True):
+class LoaderOrigin(Struct, frozen=True):
     """`built:SITE`: where a loader was made."""
 
     frame: tuple[str, int, str] | None

@@ -98,7 +98,7 @@ def create_launch(run: Path, launch: Launch) -> Path:
         host = launch.machine.host or "unknown"
         folder = run.resolve() / LAUNCHES / f"{launch.repeat}-{host}-{os.getpid()}"
         folder.mkdir()
-        write_whole(folder / LAUNCH, msgspec.json.encode(launch) + b" " * _RESERVED_BYTES)
+        write_atomically(folder / LAUNCH, msgspec.json.encode(launch) + b" " * _RESERVED_BYTES)
     return folder
 
 
@@ -174,14 +174,14 @@ def read_hashes(launch: Path) -> dict[str, str]:
 
 
 def write_json(path: Path, record: object) -> None:
-    write_whole(path, msgspec.json.encode(record))
+    write_atomically(path, msgspec.json.encode(record))
 
 
 def write_notes(path: Path, notes: Iterable[AnyNote]) -> None:
-    write_whole(path, b"".join(msgspec.json.encode(note) + b"\n" for note in notes))
+    write_atomically(path, b"".join(msgspec.json.encode(note) + b"\n" for note in notes))
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes) -> None:
     """Replace the file atomically, so that no reader sees half of it."""
     partial = path.with_name(f".{path.name}.{platform.node()}.{os.getpid()}")
     try:

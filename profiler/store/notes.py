@@ -5,7 +5,7 @@ from typing import TypeVar, get_args
 
 import msgspec
 
-from .facts import Given, convert_fact
+from .facts import LoadedSettings, convert_fact
 from .records import AnyNote, Fact, Failure, Note, TrialNote, WarningNote
 
 N = TypeVar("N", bound=Note)
@@ -61,10 +61,12 @@ def read_facts(launch: Path, name: str, kind: type[T]) -> list[T]:
     return [fact for value in values if (fact := convert_fact(value, kind)) is not None]
 
 
-def read_given(launch: Path) -> Given:
+def read_given(launch: Path) -> LoadedSettings:
     """The settings of the process that saw most, since a child that trains may have parsed none."""
-    given = read_facts(launch, "given", Given)
-    return max(given, key=lambda each: len(each.settings) + len(each.files), default=Given())
+    given = read_facts(launch, "given", LoadedSettings)
+    return max(
+        given, key=lambda each: len(each.settings) + len(each.files), default=LoadedSettings()
+    )
 
 
 def find_first_failure(launch: Path) -> Failure | None:

@@ -19,7 +19,7 @@ from ..errors import ProfilerError
 from ..inside.hiding.known import MASK
 
 
-def tag(text: str) -> str:
+def keyed_hash(text: str) -> str:
     """A short keyed hash. Without the user's key, no guess at the text can be checked with it."""
     return hmac.new(_read_key(find_folder()), os.fsencode(text), "sha256").hexdigest()[:12]
 
@@ -29,7 +29,7 @@ def keep_words(shown: Sequence[str], real: Sequence[str]) -> str | None:
     if list(shown) == list(real):
         return None
     pairs = [(a, b) for a, b in zip(shown, real, strict=True) if a != b or MASK in a]
-    name = tag(text := json.dumps(pairs))
+    name = keyed_hash(text := json.dumps(pairs))
     with contextlib.suppress(OSError):  # The run goes on, and `unhide` will say what is missing.
         _create(find_folder() / f"{name}.json", text.encode())
     return name

@@ -15,7 +15,7 @@ from trainprof.profiler import units
 from trainprof.profiler.analysis.assemble import Analysis
 from trainprof.profiler.analysis.compute.critical_path import find_critical_path
 from trainprof.profiler.changes.patches import make_readable
-from trainprof.profiler.verdict.comparison.assemble import Compared
+from trainprof.profiler.verdict.comparison.assemble import ComparedRuns
 from trainprof.profiler.version import VERSION
 
 from .. import comparison_text, device_text, memory_text, palette, phrases, sentences
@@ -51,7 +51,7 @@ def render(analysis: Analysis) -> str:
     )
 
 
-def render_comparison(compared: Compared) -> str:
+def render_comparison(compared: ComparedRuns) -> str:
     comparison = compared.comparison
     pairs = {
         name: ((change.before_ms or 0) / 1e3, (change.after_scaled_ms or 0) / 1e3)
@@ -141,13 +141,13 @@ def _load_templates() -> jinja2.Environment:
 def _keep_plain(value: object) -> object:
     """Escaping stops markup, but not the controls that reorder the text around them."""
     if type(value) is str:
-        return "\n".join(map(units.plain, value.split("\n")))
+        return "\n".join(map(units.strip_controls, value.split("\n")))
     return value
 
 
 def _mark_changes(text: str, other: str) -> Markup:
     """The text, with a mark on each word that the other lacks in that place."""
-    words = units.plain(text).split(" ")
+    words = units.strip_controls(text).split(" ")
     blocks = difflib.SequenceMatcher(None, words, other.split(" ")).get_matching_blocks()
     kept = {block.a + step for block in blocks for step in range(block.size)}
     return Markup(" ").join(

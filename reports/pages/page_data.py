@@ -13,7 +13,7 @@ from trainprof.profiler.analysis.samples.flames import Flame
 from trainprof.profiler.analysis.schema import Rank
 from trainprof.profiler.analysis.timeline.bins import Bins
 from trainprof.profiler.store.records import CAPTURED
-from trainprof.profiler.units import plain
+from trainprof.profiler.units import strip_controls
 
 from . import charts
 from .charts import Chart, Tick
@@ -142,7 +142,7 @@ def pack_flames(views: list[FlameView], is_differential: bool = False) -> dict[s
         nodes = []
         queue = [(-1, view.tree)]
         for place, (parent, node) in enumerate(queue):
-            key = plain(node.name), plain(node.file), node.is_users
+            key = strip_controls(node.name), strip_controls(node.file), node.is_users
             function = functions.setdefault(key, len(functions))
             times = _round(node.seconds), _round(node.before_seconds)
             nodes.append([parent, function, node.phase, *times])

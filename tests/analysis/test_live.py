@@ -47,35 +47,35 @@ def end(folder, **fields):
 def test_the_recent_split_and_the_time_left_follow_the_run(tmp_path):
     trainer = start(start_launch(tmp_path, **GOING))
     watcher = Watcher(GrowingRun(tmp_path), analyse_folder)
-    assert watcher.look().iterations == 0
+    assert watcher.read_status().iterations == 0
 
     train(trainer, 300)
-    assert watcher.look().seconds_left == pytest.approx(700 * 0.012)
+    assert watcher.read_status().seconds_left == pytest.approx(700 * 0.012)
     train(trainer, 200, fetch_ms=10)
-    status = watcher.look()
+    status = watcher.read_status()
 
     assert (status.iterations, status.total_iterations, status.has_ended) == (500, 1000, False)
     assert milliseconds(status.recent) == {"data": 1000, "compute": 1000}
     assert milliseconds(status.window) == {"data": 12, "compute": 60}
     assert status.seconds_left == pytest.approx(500 * 0.020)
     end(trainer.folder, exit_code=3)
-    assert (watcher.look().has_ended, watcher.look().exit_code) == (True, 3)
+    assert (watcher.read_status().has_ended, watcher.look().exit_code) == (True, 3)
 
 
 def test_old_records_are_not_read_again_and_half_a_block_is_awaited(tmp_path):
     trainer, analysed = start(start_launch(tmp_path, **GOING)), []
     watcher = Watcher(GrowingRun(tmp_path), lambda folder: analysed.append(folder))
     train(trainer, 200)
-    watcher.look()
+    watcher.read_status()
     marks = trainer.folder / "1.marks"
     old = marks.stat().st_size
     train(trainer, 50)
     new = marks.read_bytes()[old:]
 
     marks.write_bytes(bytes(old) + new[:20])
-    assert watcher.look().iterations == 200
+    assert watcher.read_status().iterations == 200
     marks.write_bytes(bytes(old) + new)
-    assert watcher.look().iterations == 250
+    assert watcher.read_status().iterations == 250
     assert len(analysed) == 1
 
 
@@ -86,7 +86,7 @@ def test_the_slowest_rank_is_the_one_that_waits_least(tmp_path):
     stream = io.StringIO()
     display = StatusDisplay(tmp_path, stream)
     for _ in range(2):
-        display.show(Watcher(GrowingRun(tmp_path), analyse_folder).look())
+        display.show(Watcher(GrowingRun(tmp_path), analyse_folder).read_status())
 
     assert stream.getvalue().count("Rank 1 is the slowest of 3: it works for 17.0 ms") == 1
     assert "\x1b" not in stream.getvalue()

@@ -3,7 +3,7 @@
 import pytest
 
 from trainprof.profiler.analysis.schema import Occasions
-from trainprof.reports.sentences import occurrences
+from trainprof.reports.sentences import describe_occasional_phases
 
 
 @pytest.mark.parametrize(
@@ -25,4 +25,4 @@ def test_only_a_schedule_is_given_an_interval(t, at, every, sentence):
             t.call("plotting", 20)
     report = t.report()
     assert report.occasions == {"plotting": Occasions(len(at), every, pytest.approx(0.02))}
-    assert occurrences(report) == [sentence]
+    assert describe_occasional_phases(report) == [sentence]

@@ -6,7 +6,7 @@ import pytest
 from changes.projects import apply
 
 from trainprof.profiler.changes import edits
-from trainprof.profiler.changes.patches import fit_together, is_sound
+from trainprof.profiler.changes.patches import combine_edits, is_sound
 from trainprof.profiler.changes.statements import (
     copy_after,
     extend_to_readers,
@@ -95,10 +95,10 @@ def test_of_two_edits_to_the_same_text_the_earlier_stays():
     one, other = (file.calls(name)[0] for name in "fg")
     clashing = [edits.replace(file, one, "h()"), edits.replace(file, one.args[0], "3")]
 
-    together, _ = fit_together([*clashing, edits.replace(file, other, "i()")])
+    together, _ = combine_edits([*clashing, edits.replace(file, other, "i()")])
 
     assert apply(together, file) == "h()\ni()\n"
-    assert fit_together(clashing) == (clashing[0], [1])
+    assert combine_edits(clashing) == (clashing[0], [1])
     assert not is_sound(edits.replace(file, one, "h("))
 
 

@@ -11,7 +11,7 @@ from trainprof.profiler.changes.git import read_commit, read_patch
 from trainprof.profiler.changes.patches import write_diff
 from trainprof.profiler.changes.tree import SourceFile
 from trainprof.profiler.errors import ProfilerError
-from trainprof.profiler.verdict.trying.past_tries import locate_memory
+from trainprof.profiler.verdict.trying.past_tries import locate_past_tries
 
 CODE = b"every = 1  # a secret\n"
 
@@ -85,6 +85,8 @@ def test_a_patch_that_does_not_apply_is_refused(source, tmp_path, text):
 def test_a_comment_makes_no_new_pair_of_versions(source):
     def locate(code):
         (source / "train.py").write_text(code)
-        return locate_memory(["python"], read_commit("HEAD"), Edit(), [str(source / "train.py")])
+        return locate_past_tries(
+            ["python"], read_commit("HEAD"), Edit(), [str(source / "train.py")]
+        )
 
     assert locate("every = 9\n") == locate("every = (9)  # again\n") != locate("every = 8\n")

@@ -10,7 +10,14 @@ from changes.projects import apply, make_project, record
 from helpers import make_env
 
 from trainprof.profiler.changes.commands import Command
-from trainprof.profiler.changes.edits import Copy, Edit, copy_code, insert_after, surround, wrap
+from trainprof.profiler.changes.edits import (
+    Edit,
+    ImageCopy,
+    copy_code,
+    insert_after,
+    surround,
+    wrap,
+)
 from trainprof.profiler.changes.patches import (
     apply_to_command,
     describe_edit,
@@ -104,7 +111,7 @@ def test_text_that_an_edit_copies_is_hidden_and_its_own_is_not(tmp_path):
 
 def test_a_users_words_stay_words_in_a_command():
     folder = "my photos; $(echo x)"
-    copy = Copy(folder, f"{folder}-64", 64, keep_aspect=False)
+    copy = ImageCopy(folder, f"{folder}-64", 64, keep_aspect=False)
     edit = Edit(words=((folder, copy.name),), copies=(copy,))
     lines = describe_edit(
         edit, Command(*[["/usr/bin/python", "train.py", folder]] * 2)

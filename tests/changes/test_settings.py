@@ -18,9 +18,9 @@ from trainprof.profiler.changes.patches import (
     is_sound,
     write_diff,
 )
-from trainprof.profiler.inside.probes.given import GivenProbe
+from trainprof.profiler.inside.probes.loaded_settings import SettingsProbe
 from trainprof.profiler.store.notes import read_given
-from trainprof.profiler.store.private import tag
+from trainprof.profiler.store.private import keyed_hash
 
 PARSER = "import argparse\np = argparse.ArgumentParser()\n"
 FLAG = PARSER + "p.add_argument('-j', '--workers', type=int, default=2)\nargs = p.parse_args()\n"
@@ -39,7 +39,7 @@ def watch(code, *words, **files):
         Path(name.replace("_", ".")).write_bytes(text.encode())
     project, file = make_project(Path.cwd(), code, *words)
     (notes := Path("notes")).mkdir(exist_ok=True)
-    probe = GivenProbe(str(notes), keep_text=False)
+    probe = SettingsProbe(str(notes), keep_text=False)
     with mock.patch.object(sys, "argv", ["train.py", *words]):
         probe.install()
         try:
@@ -49,7 +49,9 @@ def watch(code, *words, **files):
             probe.finish()
     project.given = read_given(notes)
     for path in (each for each in project.given.files if each.startswith(os.getcwd())):
-        project.hashes.setdefault(path, tag(hashlib.sha256(Path(path).read_bytes()).hexdigest()))
+        project.hashes.setdefault(
+            path, keyed_hash(hashlib.sha256(Path(path).read_bytes()).hexdigest())
+        )
     return project, file
 
 

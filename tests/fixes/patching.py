@@ -23,7 +23,7 @@ from helpers import PATIENCE_SECONDS, make_env, trainprof
 
 from trainprof.profiler.analysis.assemble import analyse
 from trainprof.profiler.analysis.schema import Finding
-from trainprof.profiler.changes.patches import apply_to_command, fit_together, write_diff
+from trainprof.profiler.changes.patches import apply_to_command, combine_edits, write_diff
 from trainprof.profiler.fixes.plan import review_run
 from trainprof.profiler.store.run import open_run
 
@@ -132,7 +132,7 @@ class Workshop:
 
 def _choose(review, fix):
     if fix == PLAN:
-        edit, _ = fit_together(each.change.edit for each in review.with_edits)
+        edit, _ = combine_edits(each.change.edit for each in review.with_edits)
         return None, {each.fix.id: each.change.params for each in review.planned}, edit
     offers = [(x.finding, x.finding.params, x.change.edit) for x in review.found if x.fix.id == fix]
     offers += [(None, idea.params, idea.edit) for each, idea in review.ideas if each.id == fix]

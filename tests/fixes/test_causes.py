@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from trainprof.profiler.analysis.resource_use import Load, Usage
+from trainprof.profiler.analysis.resource_use import Load, ResourceLog
 from trainprof.profiler.changes.project import Frame
 from trainprof.profiler.fixes.common.case import Case
 from trainprof.profiler.fixes.compute import slow_operator
@@ -93,8 +93,8 @@ def test_the_pasted_optimizers_update_the_used_rows_and_the_dense_weights(worksh
 
 def make_up_usage(monkeypatch, **rises):
     """How much each of the launcher's totals rose over the window."""
-    monkeypatch.setattr(Usage, "rise", lambda _, field, *__: rises.get(field))
-    monkeypatch.setattr(Usage, "rate", lambda *_: None)
+    monkeypatch.setattr(ResourceLog, "rise", lambda _, field, *__: rises.get(field))
+    monkeypatch.setattr(ResourceLog, "rate", lambda *_: None)
     monkeypatch.setattr(Case, "load", Load(trainer=1, workers=0, workers_queued=0, idle=1))
 
 
@@ -123,7 +123,7 @@ def test_the_allocator_is_not_blamed_for(workshop, monkeypatch, rises):
 
 
 def test_the_allocator_is_not_blamed_for_faults_that_have_ended(workshop, monkeypatch, faulting):
-    monkeypatch.setattr(Usage, "rate", lambda *_: 10.0)
+    monkeypatch.setattr(ResourceLog, "rate", lambda *_: 10.0)
 
     assert "allocator" not in find_all(workshop, "big_update.py layers adam")
 
@@ -205,7 +205,7 @@ def test_stopping_the_workers_counts_as_data(workshop):
 def make_up_workers_memory(monkeypatch, *sizes):
     blank = Reading(0, 0, MIB, MIB, 0, None, 0, None, 0, None)
     rows = [replace(blank, time_ns=at, workers_bytes=size) for at, size in enumerate(sizes)]
-    monkeypatch.setattr(Case, "usage", Usage(rows))
+    monkeypatch.setattr(Case, "usage", ResourceLog(rows))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from trainprof.profiler.inside.outline.survey import Survey
+from trainprof.profiler.inside.outline.reader import OutlineReader
 
 EPOCHS = """
 for epoch in range(7):
@@ -31,7 +31,7 @@ while step < 90:
 def read_outline(path, source):
     notes, completed = [], itertools.count()
     journal = SimpleNamespace(note=lambda _, name, value: notes.append(value))
-    survey = Survey(SimpleNamespace(overhead=contextlib.nullcontext, journal=journal))
+    survey = OutlineReader(SimpleNamespace(overhead=contextlib.nullcontext, journal=journal))
     path.write_text(source)
     names = {"update": lambda: survey.on_boundary(next(completed)), "validate": list}
     exec(compile(source, path, "exec"), names)

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from trainprof.profiler.launch.preview import choose_whole_span, judge_failures
+from trainprof.profiler.launch.preview import choose_uncut_span, judge_failures
 from trainprof.profiler.store.records import CUTS, SCRIPT, UNSURE, Failure
 
 FIRST = Failure(
@@ -49,4 +49,4 @@ def test_only_a_failure_that_other_cuts_leave_alone_is_the_scripts(changes, blam
     ],
 )
 def test_as_much_is_repeated_whole_as_the_doubt_needs_and_the_budget_allows(changes, budget, start):
-    assert choose_whole_span(replace(FIRST, **changes), budget) == (pytest.approx(start), 10_002)
+    assert choose_uncut_span(replace(FIRST, **changes), budget) == (pytest.approx(start), 10_002)

@@ -5,7 +5,7 @@ import json
 import pytest
 from fake_trainer import start_launch
 
-from trainprof.profiler.launch.resources.machine_rates import store_peak
+from trainprof.profiler.launch.resources.machine_rates import store_rates
 from trainprof.profiler.store.folder import write_notes
 from trainprof.profiler.store.rates import read_rates
 from trainprof.profiler.store.records import Fact, ProcessNote
@@ -29,7 +29,7 @@ def measure(tmp_path, monkeypatch):
         }
         write_notes(launch / "1.notes", [ProcessNote(1), *(Fact(*x) for x in facts.items())])
         (launch / "1.operators.json").touch()
-        store_peak(launch)
+        store_rates(launch)
         rates = read_rates(launch)
         return rates and rates.peak.flops_per_second["fp32"]
 

@@ -35,7 +35,7 @@ class Machine:
     def run_baseline(self, side):
         self.run(side, None)
 
-    def run(self, side, like, may_leave=False):
+    def run(self, side, like, may_diverge=False):
         words, phases, shift = apply_to_command(side.change.edit, []), dict(PHASES), 0.0
         for effect in (self._effects.get(word, {}) for word in words):
             effect = effect(self) if callable(effect) else effect

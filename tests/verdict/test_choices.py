@@ -6,7 +6,7 @@ import pytest
 
 from trainprof.profiler.analysis.schema import Finding, Ratio
 from trainprof.profiler.changes.commands import Command
-from trainprof.profiler.changes.edits import Copy, Edit, replace
+from trainprof.profiler.changes.edits import Edit, ImageCopy, replace
 from trainprof.profiler.changes.patches import apply_to_command, apply_to_source, write_diff
 from trainprof.profiler.changes.tree import SourceFile
 from trainprof.profiler.fixes.fix import Allowance, Change, Fix, Order
@@ -21,7 +21,7 @@ from trainprof.profiler.verdict.tuning.copies import point_at_copies, prepare_co
 from trainprof.profiler.verdict.tuning.write_up import list_steps
 
 COMMAND = ["python", "train.py", "--fast"]
-COPY = Edit(copies=(Copy("photos", "photos-64", 64, False),))
+COPY = Edit(copies=(ImageCopy("photos", "photos-64", 64, False),))
 
 
 def flag(name, value="1"):

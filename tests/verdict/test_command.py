@@ -16,7 +16,7 @@ from helpers import execute, find_text, load_report, trainprof
 
 from trainprof.cli import main
 from trainprof.profiler.verdict.tuning.tune_result import Tuning
-from trainprof.reports.tuning_text import print_tuning
+from trainprof.reports.trial_text import print_tuning
 
 # Groups are handed out first, and the longest test must not be left to run alone at the end.
 pytestmark = pytest.mark.xdist_group("tune")

@@ -8,7 +8,7 @@ from verdict.machine import Machine
 
 from trainprof.profiler.changes.edits import NO_EDIT, Edit
 from trainprof.profiler.fixes.fix import Change, Fix, Order
-from trainprof.profiler.verdict.trials.judge import Duel
+from trainprof.profiler.verdict.trials.judge import TrialPair
 from trainprof.profiler.verdict.trials.runner import TrialFailedError
 from trainprof.profiler.verdict.trials.speed import Timing, measure_speed
 from trainprof.profiler.verdict.trying.attempt import collect_runs
@@ -32,10 +32,10 @@ def experiment(name):
     return Candidate(name, Change(title=name, edit=switch(name)), Fix(name, name, "compute"))
 
 
-def search(effects, candidates=None, keep_changed=False, ask_again=None, **options):
+def search(effects, candidates=None, keep_changed=False, find_other_edit=None, **options):
     machine = Machine(effects, **options)
     candidates = candidates or [finding(name) for name in effects]
-    found = Search(machine, candidates, machine.make_variant, keep_changed, ask_again)
+    found = Search(machine, candidates, machine.make_variant, keep_changed, find_other_edit)
     found.run()
     found.machine, found.outcomes = machine, {each.id: each.outcome for each in candidates}
     found.words = summarise(found, [], SimpleNamespace(verdict=None))
@@ -136,7 +136,7 @@ def ask(factor, seed, asks=1):
     for number in range(1, asks + 1):
         machine = Machine(effects, noise=0.12, seed=seed * 100 + number)
         sides = [machine.make_variant(Change(title="", edit=x)) for x in (NO_EDIT, switch("x"))]
-        duel = Duel(machine, *sides, sides[1].change, earlier)
+        duel = TrialPair(machine, *sides, sides[1].change, earlier)
         collect_runs(machine, duel, number, keep_changed=False)
         if duel.speed.is_surely_faster(number):
             return True

@@ -4,7 +4,7 @@ from types import SimpleNamespace as Fields
 
 import pytest
 
-from trainprof.profiler.verdict.trials.warnings import doubt_result
+from trainprof.profiler.verdict.trials.warnings import list_trial_warnings
 
 
 def list_ids(runs=3, later_seconds=0.0, first_loading=2.0, trial_loading=2.0):
@@ -13,7 +13,7 @@ def list_ids(runs=3, later_seconds=0.0, first_loading=2.0, trial_loading=2.0):
     speed = Fields(runs=runs, later_seconds=later_seconds, after_seconds=10.0)
     window = Fields(iterations=100, seconds=10.0, phases={"data": Fields(seconds=first_loading)})
     duel = Fields(speed=speed, before=side, after=side)
-    return [each.id for each in doubt_result(duel, Fields(window=window))]
+    return [each.id for each in list_trial_warnings(duel, Fields(window=window))]
 
 
 @pytest.mark.parametrize(

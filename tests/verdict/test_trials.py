@@ -15,8 +15,8 @@ from trainprof.profiler.fixes.fix import Allowance, Change
 from trainprof.profiler.launch.fork_client import count_program_words
 from trainprof.profiler.verdict.proof import proof
 from trainprof.profiler.verdict.trials import judge
-from trainprof.profiler.verdict.trials.judge import Budget, Duel, Trials, Variant
-from trainprof.profiler.verdict.trials.runner import Job, Runner
+from trainprof.profiler.verdict.trials.judge import Budget, TrialPair, Trials, Variant
+from trainprof.profiler.verdict.trials.runner import Runner, TrialSetup
 
 pytestmark = pytest.mark.xdist_group("trials")
 
@@ -30,7 +30,7 @@ HASTE = {"_WINDOW_SECONDS": 0.05, "_SIDE_SECONDS": 0, "_EASY_SECONDS": 0.1, "_EA
 def settle(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trials")
     script = shutil.copy(SCRIPT, folder)
-    job = Job([sys.executable, script], folder / "out")
+    job = TrialSetup([sys.executable, script], folder / "out")
     job.prepare()
     with contextlib.closing(Runner(job, SimpleNamespace(say=print, begin=print))) as runner:
         baseline = Variant(Change(title="before"), job.folder / "before")
@@ -44,7 +44,9 @@ def settle(tmp_path_factory):
             files = ((script, (code + SCRIPT.read_text()).encode()),) if code else ()
             edit = Edit(arguments=(tuple(arguments.split()),), files=files)
             change = Change(title=arguments, edit=edit)
-            duel = Duel(trials, baseline, Variant(change, job.folder / str(runner.runs)), change)
+            duel = TrialPair(
+                trials, baseline, Variant(change, job.folder / str(runner.runs)), change
+            )
             duel.settle_proof()
             return duel
 

@@ -13,8 +13,8 @@ from guarding import read_tree
 from helpers import execute, find_text, trainprof
 
 from trainprof.cli import main
-from trainprof.profiler.verdict.trying.try_result import Judgement
-from trainprof.reports.judgement_text import print_judgement
+from trainprof.profiler.verdict.trying.try_result import TryResult
+from trainprof.reports.trial_text import print_judgement
 
 pytestmark = pytest.mark.xdist_group("try")
 
@@ -45,7 +45,7 @@ def test_a_dropped_save_is_refused_and_asking_again_adds_to_the_evidence(guarded
     assert read_tree(guarded.project) == before
     assert find_text(tmp_path / "first", "week of training") == []
 
-    print_judgement(msgspec.convert(first, Judgement), text := io.StringIO())
+    print_judgement(msgspec.convert(first, TryResult), text := io.StringIO())
     assert "What differs\n  It saves 1 time" in text.getvalue()
 
 

@@ -20,7 +20,7 @@ from ...traces.intervals import Ints, pick
 from ..measured import MeasuredProcess
 from ..samples.lines import Frame
 from ..schema import Efficiency, ModuleKind, ModuleTime
-from .ledger import Ledger, Usage, build_ledger, none_if_nan
+from .ledger import ComputeCost, Ledger, build_ledger, none_if_nan
 from .lines import measure_lines
 from .modules import TimedModules, time_modules
 
@@ -35,17 +35,17 @@ class Breakdown:
     def ledger(self) -> Ledger | None:
         return build_ledger(self.measured)
 
-    def of_layers(self, names: Iterable[str]) -> Usage | None:
+    def of_layers(self, names: Iterable[str]) -> ComputeCost | None:
         """The usage of these modules together, by `ModuleTime.name`, without those they call."""
         wanted, timed = set(names), self._timed.rows if self._timed else {}
         return self._summarise([number for number, x in timed.items() if x.name in wanted])
 
-    def of_line(self, frame: Frame) -> Usage | None:
+    def of_line(self, frame: Frame) -> ComputeCost | None:
         """The usage of a line. Only the frame's file and line number count."""
         return next((usage for at, usage in self.lines.items() if at[:2] == frame[:2]), None)
 
     @cached_property
-    def lines(self) -> dict[Frame, Usage]:
+    def lines(self) -> dict[Frame, ComputeCost]:
         """The user's lines that ran in compute, by falling time.
 
         A line has the time of the libraries that it calls, and not that of the user's own
@@ -126,7 +126,7 @@ class Breakdown:
     def _module_numbers(self) -> Ints:
         return pick(self._timed.module, self._calls) if self._timed else self._calls
 
-    def _summarise(self, numbers: list[int]) -> Usage | None:
+    def _summarise(self, numbers: list[int]) -> ComputeCost | None:
         if self._timed is None or self.ledger is None or not numbers:
             return None
         modules = [self._timed.rows[number] for number in numbers]

@@ -15,7 +15,7 @@ LOADING = "data"
 _COLUMNS = 400
 
 
-class Work(NamedTuple):
+class PathWork(NamedTuple):
     """One kind of work on one lane, as far as it lies on the path."""
 
     lane: str
@@ -27,7 +27,7 @@ class Work(NamedTuple):
 class Stroke(NamedTuple):
     """One bar of the drawing. `left` and `width` are shares of the step."""
 
-    work: Work
+    work: PathWork
     left: float
     width: float
 
@@ -35,7 +35,7 @@ class Stroke(NamedTuple):
 class CriticalPath(NamedTuple):
     seconds: float
     lanes: list[str]  # the host first
-    works: list[Work]  # the longest first
+    works: list[PathWork]  # the longest first
     strokes: list[Stroke]
 
     @property
@@ -65,7 +65,7 @@ def _summarise_path(segments: list[Segment]) -> CriticalPath:
         left, right = (_COLUMNS * time / seconds for time in (segment.start, segment.end))
         for column in range(int(left), min(int(right) + 1, _COLUMNS)):
             columns[column][key] += min(right, column + 1) - max(left, column)
-    works = {key: Work(*key, total, total / seconds) for key, total in totals.items()}
+    works = {key: PathWork(*key, total, total / seconds) for key, total in totals.items()}
 
     strokes, start = [], 0
     for key, run in itertools.groupby(max(each, key=each.__getitem__) for each in columns):

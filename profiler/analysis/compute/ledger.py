@@ -44,7 +44,7 @@ def _find_roofline(measured: MeasuredProcess) -> Roofline | None:
 
 
 @dataclass(frozen=True)
-class Usage:
+class ComputeCost:
     """What some code costs in one traced iteration, forward and backward.
 
     On a GPU the seconds are the device's. Otherwise they are the host's, with the Python between
@@ -83,7 +83,7 @@ class Ledger:
     has_hidden_work: bool
     roofline: Roofline | None
 
-    def summarise(self, rows: pd.DataFrame, host_seconds: float, calls: float) -> Usage:
+    def summarise(self, rows: pd.DataFrame, host_seconds: float, calls: float) -> ComputeCost:
         """`host_seconds` and `calls` are for one iteration. `rows` are from all iterations."""
         iteration_count = len(self.iterations)
         names = ("seconds", "moved_bytes", "peak_seconds", "roofline_seconds")
@@ -96,7 +96,7 @@ class Ledger:
         share_of_roofline = None
         if self.roofline and scale * spent[np.isnan(at_roofline)].sum() < seconds / 2:
             share_of_roofline = min(1.0, float(np.nansum(at_roofline)) / seconds)
-        return Usage(
+        return ComputeCost(
             seconds=seconds,
             share=min(1.0, seconds * iteration_count / (self.seconds or np.inf)),
             calls=calls,

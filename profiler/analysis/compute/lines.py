@@ -8,10 +8,10 @@ from ...store.facts import LineEvents
 from ...traces.intervals import Ints, find_latest, pick, sum_by
 from ..measured import MeasuredProcess
 from ..samples.lines import Frame
-from .ledger import Ledger, Usage
+from .ledger import ComputeCost, Ledger
 
 
-def measure_lines(measured: MeasuredProcess, ledger: Ledger) -> dict[Frame, Usage]:
+def measure_lines(measured: MeasuredProcess, ledger: Ledger) -> dict[Frame, ComputeCost]:
     noted = measured.fact("lines", LineEvents)
     if noted is None or not noted.events:
         return {}
@@ -31,7 +31,7 @@ def measure_lines(measured: MeasuredProcess, ledger: Ledger) -> dict[Frame, Usag
     counted = np.interp(edges_ns, times_ns[span[0] : span[-1] + 2], np.append(0, lengths.cumsum()))
     spent = np.diff(counted) / 1e9
     seconds = sum_by(place, spent, size)
-    calls = sum_by(place, np.array(list_runs(noted)) & (spent > 0), size)
+    calls = sum_by(place, np.array(flag_new_runs(noted)) & (spent > 0), size)
     if not ledger.is_on_device:
         # Backward operators move from the line that ran them to the forward line behind them.
         moved = np.where(owner != ran_in, rows["seconds"].to_numpy(), 0.0)
@@ -65,7 +65,7 @@ def _read_events(noted: LineEvents) -> tuple[Ints, Ints, Ints]:
     return np.where((place >= 0) & (place < len(noted.places)), place, -1), start_ns, sequence
 
 
-def list_runs(noted: LineEvents) -> list[bool]:
+def flag_new_runs(noted: LineEvents) -> list[bool]:
     """Whether each event is a new run of its line, and not a further round of a comprehension."""
     lines = dict(enumerate(each[:2] for each in noted.places))
     before = [-1, *(event[0] for event in noted.events)]

@@ -12,7 +12,7 @@ from ...traces import WHAT_IFS, Replay, Span, attribute_idle, build_replay, meas
 from ..costs import Costs
 from ..measured import MeasuredProcess
 from ..schema import Device, Ratio
-from .operators import Traced
+from .traced import Traced
 
 NO_LOADER_WAIT = "no-loader-wait"
 

@@ -10,7 +10,7 @@ from ...store.records import TraceStart
 from ...store.resource_log import Reading
 from ..compute.breakdown import Breakdown
 from ..measured import MeasuredProcess
-from ..resource_use import Usage, iteration_at, label_between, read_usage, window_ns
+from ..resource_use import ResourceLog, iteration_at, label_between, read_resource_log, window_ns
 from ..samples.sampled import SETUP
 from ..schema import Footprint, Memory, MemorySplit
 from .blocks import read_blocks
@@ -36,7 +36,7 @@ class _Point(NamedTuple):
 
 
 def measure_memory(measured: MeasuredProcess, peak: Peak | None) -> Memory | None:
-    usage = read_usage(measured)
+    usage = read_resource_log(measured)
     readings, limits = usage.rows_of(Reading), usage.limits
     limit = limits.memory_bytes if limits else None
     own = [_Point(r.since_ns, r.time_ns, r.resident_bytes, r.peak_bytes) for r in readings]
@@ -65,7 +65,7 @@ def measure_peak(measured: MeasuredProcess, compute: Breakdown) -> Peak | None:
     if (blocks := read_blocks(measured)) is None:
         return None
     end_ns, first_iteration_ns = window_ns(measured)[1], measured.timeline.edges_ns[0]
-    readings = [x for x in read_usage(measured).rows_of(Reading) if x.time_ns <= end_ns]
+    readings = [x for x in read_resource_log(measured).rows_of(Reading) if x.time_ns <= end_ns]
     setup_peak = max((x.peak_bytes for x in readings if x.time_ns <= first_iteration_ns), default=0)
     # If the peak so far is still the setup's, only the resident size says anything of the loop.
     peaks = [
@@ -82,10 +82,10 @@ def _read_split(measured: MeasuredProcess) -> MemorySplit:
 
 def storage_read_bytes(measured: MeasuredProcess) -> int | None:
     """What the trainer and its workers read in the window from storage, not the page cache."""
-    return read_in_window(measured, read_usage(measured))
+    return read_in_window(measured, read_resource_log(measured))
 
 
-def read_in_window(measured: MeasuredProcess, usage: Usage) -> int | None:
+def read_in_window(measured: MeasuredProcess, usage: ResourceLog) -> int | None:
     rise = usage.rise("storage_bytes", *window_ns(measured)) if measured.window.iterations else None
     return None if rise is None else round(rise)
 

@@ -9,11 +9,11 @@ from ... import units
 from ...inside import protocol
 from ...inside.phases import find_library_phase
 from ...inside.protocol import Stack
-from ...store.facts import Failure, Held, convert_fact
+from ...store.facts import HeldTensors, MemoryFailure, convert_fact
 from ...store.records import Site
 from ...store.resource_log import Kills
 from ..measured import MeasuredProcess
-from ..resource_use import Usage
+from ..resource_use import ResourceLog
 from ..samples.sampled import SETUP
 from ..schema import Footprint, MemoryCure, MemorySplit, OutOfMemory, PeakLine
 from ..timeline.labels import Label
@@ -34,7 +34,7 @@ _LEAST_CURE_SHARE = 0.05  # of what the best cure saves
 
 
 def explain_out_of_memory(
-    measured: MeasuredProcess, usage: Usage, split: MemorySplit, workers: Footprint | None
+    measured: MeasuredProcess, usage: ResourceLog, split: MemorySplit, workers: Footprint | None
 ) -> OutOfMemory | None:
     failure = _find_failure(measured, usage)
     if failure is None:
@@ -70,10 +70,10 @@ def explain_out_of_memory(
     )
 
 
-def _find_failure(measured: MeasuredProcess, usage: Usage) -> Failure | None:
+def _find_failure(measured: MeasuredProcess, usage: ResourceLog) -> MemoryFailure | None:
     process = measured.process
     launch, was_killed = process.launch, bool(usage.rows_of(Kills))
-    if failure := measured.fact("out_of_memory", Failure):
+    if failure := measured.fact("out_of_memory", MemoryFailure):
         # A worker can die for other reasons, and an interactive prompt survives the error.
         is_doubtful = "DataLoader worker" in failure.message and not was_killed
         return None if is_doubtful or launch.exit_code == 0 else failure
@@ -85,7 +85,7 @@ def _find_failure(measured: MeasuredProcess, usage: Usage) -> Failure | None:
         return None
     places = [value for name, value in process.facts.items() if name.startswith("place:")]
     stack = process.facts.get("peak_stack") or (places[-1] if places else ())
-    return Failure("", convert_fact(stack, Stack) or ())
+    return MemoryFailure("", convert_fact(stack, Stack) or ())
 
 
 def _locate(measured: MeasuredProcess, stack: Stack) -> tuple[Label, int]:
@@ -132,7 +132,7 @@ def _latest_call(measured: MeasuredProcess) -> tuple[Site, bool] | None:
 
 def list_held(measured: MeasuredProcess, split: MemorySplit) -> list[PeakLine]:
     """What held memory as the error was raised. A layer is named by the line of its `forward`."""
-    held = measured.fact("held", list[Held]) or []
+    held = measured.fact("held", list[HeldTensors]) or []
     lines = [
         PeakLine(
             x.place and measured.code.where(x.place), x.kind, x.bytes, x.layer, x.shape, x.dtype
@@ -149,7 +149,7 @@ def _list_cures(
     measured: MeasuredProcess, requested: int, is_at_loss: bool, workers: Footprint | None
 ) -> list[MemoryCure]:
     """The cures that change training least come first. The failed request counts as held."""
-    held = measured.fact("held", list[Held]) or []
+    held = measured.fact("held", list[HeldTensors]) or []
     whole = sum(each.bytes for each in held) + requested
     layers = Counter[str]()
     for each in held:

@@ -12,8 +12,8 @@ from ...inside.protocol import Stack
 from ...store.facts import convert_fact
 from ...store.run import Process
 from ..schema import Callee, Line
-from ..timeline.labels import GLUE
-from .placement import Sample, is_well_seen
+from ..timeline.labels import LOSS_AND_REST
+from .placement import Sample, has_enough_stacks
 
 _MOST_LINES = 10
 _MOST_CALLEES = 5
@@ -82,7 +82,7 @@ def _list_lines(samples: list[Sample], code: Code) -> list[Line]:
     """A line that was seen too seldom leaves its time to the marked call that it is in, if any."""
     shown = [each for each in samples if not code.user_frame(each.stack)]
     for group in _group_by_line(samples, code):
-        shown += group if is_well_seen(group) else [x._replace(stack=x.call) for x in group]
+        shown += group if has_enough_stacks(group) else [x._replace(stack=x.call) for x in group]
     calls: dict[Frame | None, float] = defaultdict(float)
     for sample in samples:
         calls[code.user_frame(sample.call)] += sample.seconds
@@ -91,7 +91,7 @@ def _list_lines(samples: list[Sample], code: Code) -> list[Line]:
         frame, seconds = code.user_frame(group[0].stack), sum(x.seconds for x in group)
         assert frame is not None
         # The clock timed the whole call. If lines inside it took most, the rest is only sampled.
-        if is_well_seen(group) or seconds >= calls[frame] / 2:
+        if has_enough_stacks(group) or seconds >= calls[frame] / 2:
             callees = _list_callees(group, code)
             lines.append(Line(code.where(frame), frame[2], code.source(frame), seconds, callees))
     return sorted(lines, key=lambda line: -line.seconds)[:_MOST_LINES]
@@ -123,7 +123,7 @@ def _list_callees(samples: list[Sample], code: Code) -> list[Callee]:
     if sum(seconds.values()) < whole / 2:
         return []
     ranked = sorted(seconds, key=seconds.__getitem__, reverse=True)[:_MOST_CALLEES]
-    ranked = [x for x in ranked if is_well_seen(groups[x])]
+    ranked = [x for x in ranked if has_enough_stacks(groups[x])]
     return [Callee(*x, seconds[x]) for x in ranked if seconds[x] >= _LEAST_CALLEE_SHARE * whole]
 
 
@@ -135,7 +135,7 @@ def guess_loading_function(samples: list[Sample], code: Code) -> Frame | None:
     seconds: dict[tuple[str, str], float] = defaultdict(float)
     frames: dict[tuple[str, str], Frame] = {}
     for sample in samples:
-        if sample.phase != "other" and sample.part != GLUE.part:
+        if sample.phase != "other" and sample.part != LOSS_AND_REST.part:
             continue
         for frame in sample.stack:
             file, name = key = frame[::2]

@@ -34,7 +34,7 @@ def count_stacks(samples: Iterable[Sample]) -> float:
     return sum(sample.stacks for sample in samples)
 
 
-def is_well_seen(samples: Iterable[Sample]) -> bool:
+def has_enough_stacks(samples: Iterable[Sample]) -> bool:
     """Whether enough stacks stand behind these samples for their seconds to be stated."""
     return count_stacks(samples) > LEAST_STACKS - 0.5  # A stack may be shared among slots.
 

@@ -23,7 +23,7 @@ WAIT = Label("data", "wait")
 WORKER_START = Label("data", "worker start")
 LOADER_WRAPPER = Label("data", "loader wrapper")
 BEFORE_FORWARD = Label("compute", "to device")
-GLUE = Label("compute", "loss and the rest")
+LOSS_AND_REST = Label("compute", "loss and the rest")
 OPTIMIZER = Label("compute", "optimizer")
 COMMUNICATION = Label("compute", "communication")
 VALIDATION_DATA = Label("validation", "data")
@@ -83,7 +83,7 @@ def label_cycle(pattern: Pattern, sites: dict[int, Site], regular: RegularCalls)
             stack.pop()
         label = (stack[-1] if stack else None) or gaps[place]
         # A closure runs inside `step()`, and its loss is not the optimizer's work.
-        labels.append(GLUE if label == OPTIMIZER and place in closures else label)
+        labels.append(LOSS_AND_REST if label == OPTIMIZER and place in closures else label)
     _relabel_episodes(labels, pattern, sites, calls)
     _relabel_pictures(labels, calls)
     batches = sum(call.role == FETCH and bool(call.trains) for call in calls)
@@ -176,7 +176,7 @@ def _label_call(site: Site, trains: bool, outer: list[Label | None]) -> Label | 
     if validates or phase == "validation":
         return VALIDATION_FORWARD if phase == protocol.FORWARD else METRICS
     if phase == "compute":
-        return GLUE
+        return LOSS_AND_REST
     return Label("compute", _COMPUTE_PARTS[phase]) if phase in _COMPUTE_PARTS else around
 
 
@@ -228,7 +228,11 @@ def _label_gaps(
     if training:
         # With no forward to be seen, the time before backward is the forward.
         has_no_forward = training[0].site.kind == protocol.BACKWARD
-        fill(cut if has_no_forward else training[0].start, max([training[-1].stop, *updates]), GLUE)
+        fill(
+            cut if has_no_forward else training[0].start,
+            max([training[-1].stop, *updates]),
+            LOSS_AND_REST,
+        )
     for call, following in pairwise(training):
         if call.role in LOADING:
             until = min(following.start, _next_call(pattern, call.stop))
@@ -241,7 +245,7 @@ def _label_gaps(
         elif call.site.kind == protocol.BACKWARD and following.role == FORWARD and not has_loader:
             # The next micro-batch is fetched unseen, unless another optimizer goes next.
             has_updated = any(call.stop < update < following.start for update in updates)
-            fill(call.stop, following.start, GLUE if has_updated else OTHER)
+            fill(call.stop, following.start, LOSS_AND_REST if has_updated else OTHER)
 
     for members, next_call in _list_validation_passes(calls):
         if not regular.has_forwards or any(call.role in (FORWARD, VALIDATE) for call in members):

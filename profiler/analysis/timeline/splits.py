@@ -9,7 +9,7 @@ from ...inside import protocol
 from ...inside.phases import PHASES
 from ...store.records import AuditEnd, AuditStart, TraceEnd, TraceStart
 from ...store.run import Process
-from ..samples.placement import Sample, is_well_seen
+from ..samples.placement import Sample, has_enough_stacks
 from ..schema import PhaseTime, Split, Window
 from .labels import COMMUNICATION, WAIT, Label, sum_phases
 from .timeline import Timeline
@@ -76,7 +76,7 @@ def sum_parts(samples: Iterable[Sample], measured: Collection[str] = ()) -> dict
     parts = {
         part: sum(each.seconds for each in group)
         for part, group in groups.items()
-        if part and (part in measured or is_well_seen(group))
+        if part and (part in measured or has_enough_stacks(group))
     }
     return dict(sorted(parts.items(), key=lambda part: -part[1]))
 

@@ -17,7 +17,7 @@ from ...store.records import Site
 from ...store.run import Marks
 from ...traces.intervals import Floats, Ints, Mask, find_latest
 from .cycles import Cycles, find_cycles, find_regular_calls
-from .labels import BEFORE_FORWARD, GLUE, OTHER, OVERHEAD, Label, Labelled, label_cycle
+from .labels import BEFORE_FORWARD, LOSS_AND_REST, OTHER, OVERHEAD, Label, Labelled, label_cycle
 
 # An iterator made longer than this before its first fetch was made during setup.
 _EARLY_ITERATOR_NS = 10**7
@@ -145,7 +145,7 @@ def _divide_thinned(table: Floats, labels: list[Label], is_thinned: Mask) -> Non
     if not len(thinned) or not len(full):
         return
     parts = [number for number, label in enumerate(labels) if label.phase == "compute"]
-    is_unmarked = np.array([labels[number] in (BEFORE_FORWARD, GLUE) for number in parts])
+    is_unmarked = np.array([labels[number] in (BEFORE_FORWARD, LOSS_AND_REST) for number in parts])
     usual = pd.DataFrame(table[full][:, parts]).rolling(_FULL_ITERATIONS, min_periods=1).median()
     seconds = table[thinned][:, parts]
     marked = seconds * ~is_unmarked
@@ -153,7 +153,7 @@ def _divide_thinned(table: Floats, labels: list[Label], is_thinned: Mask) -> Non
     lacking[~lacking.any(axis=1)] = is_unmarked
     unmarked = seconds[:, is_unmarked].sum(axis=1, keepdims=True)
     shares = lacking / lacking.sum(axis=1, keepdims=True).clip(np.finfo(float).tiny)
-    table[np.ix_(thinned, parts)] = marked + unmarked * shares
+    table[thinned[:, None], parts] = marked + unmarked * shares
 
 
 def _find_cuts(

@@ -14,7 +14,7 @@ from ..resource_use import label_between
 from ..timeline.labels import OPTIMIZER, VALIDATION_DATA, WAIT, Label
 from ..timeline.own_time import remove_own_time
 from . import repeats, unused
-from .wasted_calls import Piece, Waste
+from .wasted_calls import Waste, WastedCall
 
 # Where a call is wasted in two ways, the earlier of these has the better cure.
 _KINDS = (
@@ -99,7 +99,7 @@ def _price_loading(measured: MeasuredProcess, audit: Audit) -> Iterator[Waste]:
         yield from wastes.values()
 
 
-def _add(wastes: dict[object, Waste], empty: Waste, piece: Piece, share: float) -> None:
+def _add(wastes: dict[object, Waste], empty: Waste, piece: WastedCall, share: float) -> None:
     place = piece.site.place
     waste = wastes.setdefault((piece.kind, empty.label, piece.reader or place[::2]), empty)
     waste.shares[place] = waste.shares.get(place, 0.0) + share
@@ -107,9 +107,9 @@ def _add(wastes: dict[object, Waste], empty: Waste, piece: Piece, share: float) 
     waste.pieces.append(piece)
 
 
-def _drop_overlaps(pieces: list[Piece]) -> list[Piece]:
+def _drop_overlaps(pieces: list[WastedCall]) -> list[WastedCall]:
     """Of nested pieces of one kind, keeps the outermost, less the time of earlier kinds in it."""
-    kept: list[Piece] = []
+    kept: list[WastedCall] = []
     for kind in _KINDS:
         taken = sorted(kept, key=lambda each: each.start_ns)
         starts = [each.start_ns for each in taken]
@@ -122,8 +122,8 @@ def _drop_overlaps(pieces: list[Piece]) -> list[Piece]:
     return kept
 
 
-def _keep_outermost(pieces: list[Piece]) -> list[Piece]:
-    kept: list[Piece] = []
+def _keep_outermost(pieces: list[WastedCall]) -> list[WastedCall]:
+    kept: list[WastedCall] = []
     for piece in sorted(pieces, key=lambda each: (each.start_ns, -each.end_ns)):
         if not kept or piece.start_ns >= kept[-1].end_ns:
             kept.append(piece)
@@ -132,7 +132,7 @@ def _keep_outermost(pieces: list[Piece]) -> list[Piece]:
     return kept
 
 
-def _is_better_name(inner: Piece, outer: Piece) -> bool:
+def _is_better_name(inner: WastedCall, outer: WastedCall) -> bool:
     """A call is better than its line, and a line of the user's than the library's call of it."""
     if outer.site.kind == LINE:
         return inner.site.kind in (FUNCTION, MODULE) and inner.site.place == outer.site.place

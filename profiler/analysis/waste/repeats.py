@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from ...store.facts import Audit, AuditStep, AuditTurn
-from .wasted_calls import Piece, Repeat
+from .wasted_calls import Repeat, WastedCall
 
 # Shares of a site's time that must be repeated: between turns, and within one. The first is under
 # 1 because a call near the shortest recorded length may be missing from a turn.
@@ -18,7 +18,7 @@ _CACHED_SPEEDUP = 3  # A load that is this many times as fast the second time ca
 Calls = list[list[AuditStep]]  # by turn
 
 
-def find_in_loop(audit: Audit, turns: list[AuditTurn], is_replayed: bool) -> Iterator[Piece]:
+def find_in_loop(audit: Audit, turns: list[AuditTurn], is_replayed: bool) -> Iterator[WastedCall]:
     """If `is_replayed`, the second and third turns had the same batch."""
     duplicates = {step.start_ns for turn in turns for step in _list_duplicates(audit, turn)}
     for number, calls in _group_by_site(turns).items():
@@ -26,10 +26,10 @@ def find_in_loop(audit: Audit, turns: list[AuditTurn], is_replayed: bool) -> Ite
         kind: Repeat
         if sum(bool(each.length) for each in steps) >= 2:
             length = max(each.length for each in steps)
-            yield from (Piece.of("growth", site, x, len(steps), 1 / length) for x in steps)
+            yield from (WastedCall.of("growth", site, x, len(steps), 1 / length) for x in steps)
             continue
         if all(each.distinct <= _MOST_DISTINCT_SHARE for each in steps):
-            yield from (Piece.of("rows", site, x, len(steps), x.distinct) for x in steps)
+            yield from (WastedCall.of("rows", site, x, len(steps), x.distinct) for x in steps)
         if not _is_deterministic(steps):
             continue
         is_known = all(each.given is not None for each in steps)
@@ -38,16 +38,16 @@ def find_in_loop(audit: Audit, turns: list[AuditTurn], is_replayed: bool) -> Ite
             kind = "run"
         elif is_known and duplicate_share >= _LEAST_DUPLICATE_SHARE:
             repeated = (each for each in steps if each.start_ns in duplicates)
-            yield from (Piece.of("turn", site, each, len(steps)) for each in repeated)
+            yield from (WastedCall.of("turn", site, each, len(steps)) for each in repeated)
             continue
         elif is_replayed and len(calls) == 3 and _depends_only_on_batch(*calls):
             kind = "sample"
         else:
             continue
-        yield from (Piece.of(kind, site, each, len(steps)) for each in steps)
+        yield from (WastedCall.of(kind, site, each, len(steps)) for each in steps)
 
 
-def find_in_loading(audit: Audit, turns: list[AuditTurn]) -> Iterator[Piece]:
+def find_in_loading(audit: Audit, turns: list[AuditTurn]) -> Iterator[WastedCall]:
     """A sample's index is the input of all that loads it."""
     first = {turn.indices: number for number, turn in reversed(list(enumerate(turns)))}
     pairs = [(first[x.indices], n) for n, x in enumerate(turns) if x.indices is not None]
@@ -65,7 +65,9 @@ def find_in_loading(audit: Audit, turns: list[AuditTurn]) -> Iterator[Piece]:
             kind = "sample"
         else:
             continue
-        yield from (Piece.of(kind, site, x, sum(map(len, calls))) for turn in calls for x in turn)
+        yield from (
+            WastedCall.of(kind, site, x, sum(map(len, calls))) for turn in calls for x in turn
+        )
 
 
 def _group_by_site(turns: list[AuditTurn]) -> dict[int, Calls]:

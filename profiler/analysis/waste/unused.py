@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...inside.audit import roles
 from ...inside.audit.record import FUNCTION, LINE
 from ...store.facts import Audit, AuditOperator, AuditTurn
-from .wasted_calls import Piece, Unused
+from .wasted_calls import Unused, WastedCall
 
 _MOST_NEEDED_SHARE = 0.4  # If more of a result is read, computing less would gain little.
 _LEAST_INFLATION = 8  # a result's bytes over those of its inputs
@@ -31,7 +31,7 @@ class _Demand(NamedTuple):
         return _Demand(values, rows, self.reader, self.end if self.end == other.end else None)
 
 
-def find_in_loop(audit: Audit, turns: list[AuditTurn]) -> Iterator[Piece]:
+def find_in_loop(audit: Audit, turns: list[AuditTurn]) -> Iterator[WastedCall]:
     operators = sorted((x for turn in turns for x in turn.operators), key=lambda x: -x.number)
     demands: dict[int, _Demand] = {}
     chains: dict[int, list[AuditOperator]] = defaultdict(list)  # by the reader's number, from it on
@@ -52,7 +52,7 @@ def find_in_loop(audit: Audit, turns: list[AuditTurn]) -> Iterator[Piece]:
         yield from _judge_chain(audit, reader, makers)
 
 
-def find_arrays(audit: Audit, turn: AuditTurn) -> Iterator[Piece]:
+def find_arrays(audit: Audit, turn: AuditTurn) -> Iterator[WastedCall]:
     """Large arrays, such as numpy's, in a function whose own result is far smaller."""
     seen = {audit.sites[each.site].place for each in turn.operators if each.site >= 0}
     calls = [x for x in turn.steps if audit.sites[x.site].kind == FUNCTION and x.shape]
@@ -61,16 +61,16 @@ def find_arrays(audit: Audit, turn: AuditTurn) -> Iterator[Piece]:
         if site.kind == LINE and site.place not in seen and step.bytes >= _LEAST_BYTES:
             around = (x for x in calls if x.start_ns < step.start_ns and step.end_ns <= x.end_ns)
             if (call := next(around, None)) and _LEAST_INFLATION * call.bytes <= step.bytes:
-                yield Piece.of("sampled", site, step, 0, call.bytes / step.bytes)
+                yield WastedCall.of("sampled", site, step, 0, call.bytes / step.bytes)
 
 
-def find_in_loading(audit: Audit, turn: AuditTurn) -> Iterator[Piece]:
+def find_in_loading(audit: Audit, turn: AuditTurn) -> Iterator[WastedCall]:
     if not turn.sample_bytes:
         return
     for step in turn.steps:
         if step.bytes >= max(_LEAST_BYTES, _LEAST_DECODED_RATIO * turn.sample_bytes):
             needed = turn.sample_bytes / step.bytes
-            yield Piece.of("decoded", audit.sites[step.site], step, 0, needed)
+            yield WastedCall.of("decoded", audit.sites[step.site], step, 0, needed)
 
 
 def _find_needed(operator: AuditOperator, demand: _Demand) -> tuple[float, _Demand]:
@@ -109,7 +109,7 @@ def _find_input_demand(
 
 def _judge_chain(
     audit: Audit, reader: AuditOperator, makers: list[AuditOperator]
-) -> Iterator[Piece]:
+) -> Iterator[WastedCall]:
     kind: Unused = "copied" if reader.role == roles.COPY else "reduced"
     inflated = [x for x in makers if x.bytes >= max(_LEAST_BYTES, _LEAST_INFLATION * x.given_bytes)]
     if makers and (kind == "copied" or inflated):
@@ -119,8 +119,8 @@ def _judge_chain(
 
 def _describe(
     audit: Audit, kind: Unused, operator: AuditOperator, needed: float, reader: AuditOperator | None
-) -> Piece:
+) -> WastedCall:
     times = operator.start_ns, operator.start_ns + operator.net_ns, operator.net_ns
     place = audit.sites[reader.site].place if reader else None
     site, learns = audit.sites[operator.site], bool(operator.is_trained_on)
-    return Piece(kind, site, *times, learns, operator.bytes, [], needed, place)
+    return WastedCall(kind, site, *times, learns, operator.bytes, [], needed, place)

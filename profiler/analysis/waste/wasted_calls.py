@@ -24,7 +24,7 @@ Unused = Literal[
 ]
 
 
-class Piece(NamedTuple):
+class WastedCall(NamedTuple):
     """One call that is wasted, wholly or in part."""
 
     kind: Repeat | Unused
@@ -42,7 +42,7 @@ class Piece(NamedTuple):
     @classmethod
     def of(
         cls, kind: Repeat | Unused, site: AuditSite, step: AuditStep, calls: int, needed: float = 0
-    ) -> "Piece":
+    ) -> "WastedCall":
         times = step.start_ns, step.end_ns, step.net_ns
         return cls(
             kind, site, *times, step.has_gradient, step.bytes, step.shape, needed, None, calls
@@ -59,13 +59,13 @@ class Waste:
     turns: int  # that were audited
     shares: dict[Frame, float] = field(default_factory=dict)  # of the label's work, by line
     saving: float = 0.0  # the share of the label's work that is not needed
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: list[WastedCall] = field(default_factory=list)
 
     @property
     def share(self) -> float:
         return min(1.0, sum(self.shares.values()))
 
     @property
-    def main(self) -> Piece:
+    def main(self) -> WastedCall:
         place = max(self.shares, key=self.shares.__getitem__)
         return max((x for x in self.pieces if x.site.place == place), key=lambda x: x.net_ns)

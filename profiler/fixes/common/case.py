@@ -15,7 +15,14 @@ from ... import units
 from ...analysis.assemble import Analysis
 from ...analysis.compute.traced_calls import TracedCalls, place_calls
 from ...analysis.measured import MeasuredProcess
-from ...analysis.resource_use import Load, Usage, iteration_at, label_between, read_usage, window_ns
+from ...analysis.resource_use import (
+    Load,
+    ResourceLog,
+    iteration_at,
+    label_between,
+    read_resource_log,
+    window_ns,
+)
 from ...analysis.samples.lines import Frame
 from ...analysis.samples.placement import Sample
 from ...analysis.samples.stacks import read_whole_run_stacks
@@ -183,8 +190,8 @@ class Case:
         return next((each for each in self.loaders if each.is_training), None)
 
     @cached_property
-    def usage(self) -> Usage:
-        return read_usage(self.measured)
+    def usage(self) -> ResourceLog:
+        return read_resource_log(self.measured)
 
     @cached_property
     def load(self) -> Load | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...analysis.compute.operators import Traced
+from ...analysis.compute.traced import Traced
 from ...analysis.compute.what_if import NO_LOADER_WAIT, replay_trace
 from ...analysis.schema import Ratio
 from ...analysis.timeline.labels import WORKER_START, Label

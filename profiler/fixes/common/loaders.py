@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from ...analysis.measured import MeasuredProcess
-from ...analysis.resource_use import Usage
+from ...analysis.resource_use import ResourceLog
 from ...analysis.samples.loading import IDLE, is_in_loader
 from ...analysis.samples.placement import Sample
 from ...analysis.timeline.labels import VALIDATION_DATA, WAIT, WORKER_START, Label
 from ...changes.project import Frame
 from ...inside.protocol import Stack
-from ...store.facts import Built, Dataset, Fetches, convert_fact, read_datasets
+from ...store.facts import Dataset, Fetches, LoaderOrigin, convert_fact, read_datasets
 from ...store.records import Loader
 from ...store.resource_log import ImageTrial, Storage
 from .effects import Costs, sum_phase
@@ -43,7 +43,7 @@ class LoaderUse:
         return sum_phase(costs, "validation") - costs.get(self.wait, 0.0)
 
 
-def find_loaders(measured: MeasuredProcess, usage: Usage) -> list[LoaderUse]:
+def find_loaders(measured: MeasuredProcess, usage: ResourceLog) -> list[LoaderUse]:
     process, timeline = measured.process, measured.timeline
     datasets = read_datasets(process.facts)
     trials = {row.site: row for row in usage.rows_of(ImageTrial)}
@@ -54,7 +54,7 @@ def find_loaders(measured: MeasuredProcess, usage: Usage) -> list[LoaderUse]:
         site = next((site for site in sites if site.loader), None)
         if site is None or site.loader is None:
             continue
-        built = convert_fact(process.facts.get(f"built:{site.code}"), Built)
+        built = convert_fact(process.facts.get(f"built:{site.code}"), LoaderOrigin)
         opened = convert_fact(process.facts.get(f"place:{site.code}"), Stack)
         loaders.append(
             LoaderUse(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...analysis.compute.ledger import Usage
+from ...analysis.compute.ledger import ComputeCost
 from ...analysis.resource_use import window_ns
 from ...analysis.timeline.labels import WORKER_START
 from ...changes.edits import Edit
@@ -59,7 +59,7 @@ def experiment(case: Case) -> Change | None:
     return Change(title="an allocator that keeps freed memory", edit=_EDIT, trade_off=_TRADE_OFF)
 
 
-def _count_lost_seconds(usage: Usage) -> float:
+def _count_lost_seconds(usage: ComputeCost) -> float:
     return usage.operator_seconds * (1 - (usage.share_of_roofline or 0.0))
 
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import units
-from ...analysis.compute.ledger import Usage
-from ...analysis.compute.lines import list_runs
-from ...analysis.samples.placement import Sample, is_well_seen
+from ...analysis.compute.ledger import ComputeCost
+from ...analysis.compute.lines import flag_new_runs
+from ...analysis.samples.placement import Sample, has_enough_stacks
 from ...analysis.schema import OperatorWork
 from ...changes.project import Frame
 from ...changes.tree import Loop
@@ -121,7 +121,7 @@ def _is_well_measured(case: Case, group: list[Suspect]) -> bool:
     """Whether the trace or the clock timed the group, or else enough stacks were sampled."""
     samples = [each.sample for each in group]
     is_clocked = all(case.user_frame(x.call) == case.user_frame(x.stack) for x in samples)
-    return is_clocked or any(each.usage for each in group) or is_well_seen(samples)
+    return is_clocked or any(each.usage for each in group) or has_enough_stacks(samples)
 
 
 def _advise(case: Case, unit: _Unit, group: list[Suspect]) -> SlowCode:
@@ -182,7 +182,7 @@ def _advise(case: Case, unit: _Unit, group: list[Suspect]) -> SlowCode:
     return SlowCode(change, main, samples, unit.kind in ("line", "layer"), is_python_loop)
 
 
-def _is_in_operators(usage: Usage) -> bool:
+def _is_in_operators(usage: ComputeCost) -> bool:
     return bool(usage.operators) and usage.operator_seconds >= usage.seconds / 3
 
 
@@ -222,7 +222,7 @@ def _count_runs(case: Case, line: Frame) -> float | None:
     edges_ns = case.measured.timeline.edges_ns
     first, last = np.interp([noted.events[0][1], noted.end_ns], edges_ns, np.arange(len(edges_ns)))
     places = {number for number, each in enumerate(noted.places) if each[:2] == line[:2]}
-    runs = zip(noted.events, list_runs(noted), strict=True)
+    runs = zip(noted.events, flag_new_runs(noted), strict=True)
     count = sum(is_run for event, is_run in runs if event[0] in places)
     return count / float(last - first) if count and last > first else None
 
@@ -263,7 +263,7 @@ def _describe_spending(case: Case, main: Suspect, samples: list[Sample]) -> _Spe
         samples = [x for x in case.samples("compute") if case.user_frame(x.stack) == line]
     seconds = sum_by_key((_name_callee(case, each.stack), each.seconds) for each in samples)
     callee = next(iter(seconds), None)
-    if not is_well_seen(samples):
+    if not has_enough_stacks(samples):
         return _Spending("")
     if callee is None:
         return _Spending("Its time goes on the line itself: Python, or native code that it calls.")
@@ -286,7 +286,7 @@ def _sum_operators(case: Case, place: Frame | None) -> list[tuple[str, float]]:
     return [(name.strip("_") if name.startswith("__") else name, share) for name, share in main]
 
 
-def _describe_operator(operator: OperatorWork, usage: Usage) -> str:
+def _describe_operator(operator: OperatorWork, usage: ComputeCost) -> str:
     shapes = f" on {operator.shapes.replace(', ', ' and ')}" if operator.shapes else ""
     name = operator.name.removeprefix("aten::")
     return f"{name}{shapes} ({operator.seconds / usage.seconds:.0%})"

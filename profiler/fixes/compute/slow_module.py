@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from ...analysis.samples.placement import Sample, is_well_seen
+from ...analysis.samples.placement import Sample, has_enough_stacks
 from ...inside.protocol import Stack
 from ..common.case import Case
 from ..common.effects import sum_seconds
@@ -57,7 +57,7 @@ def _detect_graph_breaks(case: Case) -> Iterator[Change]:
     outside = [x for x in forward if x.stack[-1][0] in files or "_dynamo" in x.stack[-1][0]]
     whole = sum_seconds(case.measured.sampled.loop)
     share = sum_seconds(outside) / (whole or math.inf)
-    if share < _LEAST_SHARE or not is_well_seen(outside):
+    if share < _LEAST_SHARE or not has_enough_stacks(outside):
         return
     places = [case.user_frame(stack) for stack in breaks]
     yield Change(

@@ -37,12 +37,12 @@ _WATCHED_PHASES = [each for each in PHASES if each not in BETWEEN_STEPS]
 def detect(case: Case) -> Iterator[Change]:
     hooks = case.all_facts("hooks", tuple[int, int, Frame])
     hooks = hooks if len({iteration for iteration, _, _ in hooks}) > 1 else []
-    timeline, is_calm = case.measured.timeline, case.analysis.costs.is_calm.copy()
+    timeline, is_undisturbed = case.measured.timeline, case.analysis.costs.is_undisturbed.copy()
     if not hooks:  # After a rehearsal skips ahead, a slower pace may be a later stage's.
-        is_calm[case.measured.unbroken_iterations :] = False
+        is_undisturbed[case.measured.unbroken_iterations :] = False
     # Accumulation may warm up, so each iteration is priced for the usual number of batches.
     sizes = np.maximum(1, timeline.batches) / case.accumulated_batches
-    table = timeline.seconds.div(sizes, axis=0)[is_calm]
+    table = timeline.seconds.div(sizes, axis=0)[is_undisturbed]
     table = table[[label for label in table.columns if label[0] in _WATCHED_PHASES]]
     if len(table) < _BLOCKS * _LEAST_PER_BLOCK:
         return

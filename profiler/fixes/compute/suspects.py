@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...analysis.compute.ledger import Usage
+from ...analysis.compute.ledger import ComputeCost
 from ...analysis.samples.loading import is_in_loader, name_loading_part
 from ...analysis.samples.placement import Sample
 from ...analysis.schema import ModuleTime
-from ...analysis.timeline.labels import COMMUNICATION, GLUE, OPTIMIZER, WORKER_START
+from ...analysis.timeline.labels import COMMUNICATION, LOSS_AND_REST, OPTIMIZER, WORKER_START
 from ...changes.project import Frame
 from ...inside.phases import CLAIMS, STEADY
 from ...inside.protocol import Stack
@@ -43,12 +43,12 @@ _LIBRARY_PARTS = (OPTIMIZER.part, COMMUNICATION.part, WORKER_START.part)
 _ORDINARY_FAMILIES = ("losses and softmax", "dropout", "activations", "normalisation")
 
 # For each module that a loop repeats: it with the modules that it calls, and what they all cost.
-_Repeats = dict[str, tuple[list[ModuleTime], Usage]]
+_Repeats = dict[str, tuple[list[ModuleTime], ComputeCost]]
 
 
 class Suspect(NamedTuple):
     sample: Sample  # Its seconds are over the whole run.
-    usage: Usage | None = None  # from the trace
+    usage: ComputeCost | None = None  # from the trace
     layer: str | None = None  # the class, where the time is in a library's layers or transforms
     is_repeated: bool = False  # The line calls one module many times.
 
@@ -139,7 +139,7 @@ def _list_unsampled(case: Case) -> list[Sample]:
 def _is_not_torch(sample: Sample) -> bool:
     """With no trace, only time in another library is known not to be the model's arithmetic."""
     file = sample.stack[-1][0] if sample.stack else ""
-    return sample.part == GLUE.part and "-packages" in file and "torch" not in file
+    return sample.part == LOSS_AND_REST.part and "-packages" in file and "torch" not in file
 
 
 def _find_repeats(case: Case) -> _Repeats:
@@ -212,7 +212,7 @@ def _list_lines(case: Case, repeats: _Repeats) -> Iterator[Suspect]:
             yield Suspect(_make_sample(case, line, usage), usage)
 
 
-def _is_slow(case: Case, usage: Usage, is_layer: bool) -> bool:
+def _is_slow(case: Case, usage: ComputeCost, is_layer: bool) -> bool:
     if usage.operator_seconds < usage.seconds / 2 and not has_small_operators(usage):
         return True  # It is Python, or another library.
     if has_small_operators(usage):
@@ -226,7 +226,7 @@ def _is_slow(case: Case, usage: Usage, is_layer: bool) -> bool:
     return (usage.share_of_roofline or 1.0) < (_POOR_PRODUCTS if usage.flops else _POOR_STREAMING)
 
 
-def _is_ordinary(usage: Usage) -> bool:
+def _is_ordinary(usage: ComputeCost) -> bool:
     seconds = sum(x.seconds for x in usage.operators if name_family(x.name) in _ORDINARY_FAMILIES)
     return seconds > usage.operator_seconds / 3
 
@@ -244,11 +244,11 @@ def _had_its_cores(case: Case) -> bool:
     )
 
 
-def has_small_operators(usage: Usage) -> bool:
+def has_small_operators(usage: ComputeCost) -> bool:
     return usage.seconds < _SMALL_OPERATOR_SECONDS * usage.operator_calls
 
 
-def _untraced_seconds(case: Case, usage: Usage) -> float:
+def _untraced_seconds(case: Case, usage: ComputeCost) -> float:
     """The usage's seconds over the whole run, less what tracing added to its calls."""
     compute = case.analysis.compute
     if compute.ledger and compute.ledger.is_on_device:
@@ -261,11 +261,11 @@ def _untraced_seconds(case: Case, usage: Usage) -> float:
     return seconds * case.iterations
 
 
-def _count_traced_events(usage: Usage) -> float:
+def _count_traced_events(usage: ComputeCost) -> float:
     return usage.operator_calls + usage.calls / _LINES_PER_OPERATOR
 
 
-def _make_sample(case: Case, line: Frame, usage: Usage) -> Sample:
+def _make_sample(case: Case, line: Frame, usage: ComputeCost) -> Sample:
     """A sample for a traced line, with the stack by which it was most often reached."""
     sampled = [x for x in case.samples("compute") if under_lines([line])(x)]
     found = max(sampled, key=lambda x: x.seconds, default=Sample("compute", "forward", (line,), 0))

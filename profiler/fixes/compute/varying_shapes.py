@@ -39,8 +39,8 @@ def detect(case: Case) -> Iterator[Change]:
     ]
     step, padding, remaining = min(options, key=lambda option: option[1] + option[2])
     # The costs give the first and the traced iterations the others' mean, stalls included.
-    compute, is_calm = sum_phase(case.costs, "compute"), case.analysis.costs.is_calm
-    spread = case.iterations / max(1, is_calm.sum())
+    compute, is_undisturbed = sum_phase(case.costs, "compute"), case.analysis.costs.is_undisturbed
+    spread = case.iterations / max(1, is_undisturbed.sum())
     # Kernels for one fixed shape are faster and reuse their memory, which no iteration here shows.
     # At best, a padded batch then costs what the smallest costs now.
     sizes = shapes.prod(axis=1)
@@ -102,13 +102,13 @@ def _find_stalls(case: Case) -> _Stalls | None:
         return None
     is_stalled = is_new & (np.diff(graphs, prepend=0) > 0) if is_compiled else is_new
     is_stalled[0] = False
-    is_calm = ~is_stalled & (np.diff(graphs, prepend=-1) == 0)
-    is_calm &= ~np.isin(numbers, list(case.measured.disturbed))
-    if not is_stalled.any() or is_calm.sum() < _LEAST_CALM:
+    is_undisturbed = ~is_stalled & (np.diff(graphs, prepend=-1) == 0)
+    is_undisturbed &= ~np.isin(numbers, list(case.measured.disturbed))
+    if not is_stalled.any() or is_undisturbed.sum() < _LEAST_CALM:
         return None
 
     seconds, sizes = case.phase_seconds("compute")[numbers - 1], shapes.prod(axis=1)
-    cost = _fit_cost(sizes[is_calm], seconds[is_calm])
+    cost = _fit_cost(sizes[is_undisturbed], seconds[is_undisturbed])
     excess = float(np.maximum(0, seconds - cost(sizes))[is_stalled].sum())
     return _Stalls(shapes, cost, int(is_stalled.sum()), excess, is_compiled)
 

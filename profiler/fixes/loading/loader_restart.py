@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ... import units
 from ...analysis.resource_use import window_ns
-from ...analysis.samples.placement import is_well_seen
+from ...analysis.samples.placement import has_enough_stacks
 from ..common.calls import find_loader_calls
 from ..common.case import Case
 from ..common.effects import Effect, Estimate, keep_share, sum_phase, sum_seconds
@@ -61,7 +61,7 @@ def _predict_one_iterator(case: Case, loader: LoaderUse) -> Effect:
     if not loader.settings.workers:
         ordering = [x for x in loader.samples if "sampler.py" in x.stack[-1][0]]
         whole = sum_seconds(case.samples("data"))
-        share = sum_seconds(ordering) / whole if is_well_seen(ordering) else 0.0
+        share = sum_seconds(ordering) / whole if has_enough_stacks(ordering) else 0.0
         return keep_share({"data": Estimate(1 - share, 1 - share / 2, (1 - share) / 2)})
     kernel = case.usage.rise("system_seconds", *window_ns(case.measured)) or 0.0
     kernel_share = kernel / (case.measured.window.seconds or math.inf)

@@ -56,14 +56,17 @@ def _measure_restarts(case: Case, loader: LoaderUse) -> _Restarts | None:
     if len(opens.marks) < 2:
         return None
     codes, workers = case.measured.timeline.marks.codes, loader.settings.workers
-    is_calm = np.append(False, case.analysis.costs.is_calm)
+    is_undisturbed = np.append(False, case.analysis.costs.is_undisturbed)
     edges = np.searchsorted(fetches.marks, [*opens.marks, len(codes)])
     starts, loads, stops = [], [], []
     for number in range(1, min(len(opens.marks), _MOST_PASSES)):
         first, last = edges[number], edges[number + 1]
         if first and codes[fetches.marks[first - 1] + 1] == protocol.EXHAUSTED:
             stops.append(fetches.seconds[first - 1])
-        if first == last or not is_calm[min(opens.iterations[number], len(is_calm) - 1)]:
+        if (
+            first == last
+            or not is_undisturbed[min(opens.iterations[number], len(is_undisturbed) - 1)]
+        ):
             continue
         starts.append(opens.seconds[number] + fetches.seconds[first])
         # The time to load one batch is at most that between a worker's first batch and its second.
@@ -86,13 +89,13 @@ def _predict_persistent(case: Case, loader: LoaderUse, restarts: _Restarts) -> E
     scale = case.iterations / case.job_iterations
     seconds = {label: restarts.seconds.map(lambda x: x * (restarts.times - 1) * scale)}
     # After a fork, the trainer's first write to each page has to copy it.
-    table, is_calm = case.measured.timeline.seconds, case.analysis.costs.is_calm
+    table, is_undisturbed = case.measured.timeline.seconds, case.analysis.costs.is_undisturbed
     if loader.is_training and WORKER_START in table.columns:
         opens, _ = find_loader_calls(case, loader)
         is_first = np.isin(np.arange(1, len(table) + 1), opens.iterations)
         compute = case.phase_seconds("compute")
         # A pass's first iteration is compared with its second, as stages may differ in pace.
-        firsts = np.flatnonzero((is_calm & is_first)[:-1] & (is_calm & ~is_first)[1:])
+        firsts = np.flatnonzero((is_undisturbed & is_first)[:-1] & (is_undisturbed & ~is_first)[1:])
         if len(firsts):
             excess = np.median(compute[firsts] - compute[firsts + 1])
             copying = max(0.0, float(excess)) * restarts.times * scale

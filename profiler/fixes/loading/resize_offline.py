@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from ... import units
 from ...analysis.samples.loading import DECODE, READ, name_loading_part
-from ...analysis.samples.placement import Sample, count_stacks, is_well_seen
-from ...changes.edits import NO_EDIT, Copy, Edit, require_all
+from ...analysis.samples.placement import Sample, count_stacks, has_enough_stacks
+from ...changes.edits import NO_EDIT, Edit, ImageCopy, require_all
 from ...changes.origins import find_paths
 from ..common.case import Case
 from ..common.effects import Effect, Estimate, chain, sum_seconds
@@ -47,7 +47,7 @@ def detect(case: Case) -> Iterator[Change]:
         )
     made = [each.frame for each in case.calls_of(resize.name)]
     copies = [
-        Copy(folder, f"{os.path.basename(folder)}-{trial.size}", trial.size, trial.keep_aspect)
+        ImageCopy(folder, f"{os.path.basename(folder)}-{trial.size}", trial.size, trial.keep_aspect)
         for folder in list_data_folders(case, roots)
     ]
     yield Change(
@@ -92,7 +92,7 @@ def _predict_resized(case: Case, loader: LoaderUse) -> Effect | None:
 def _measure_image_share(case: Case, loader: LoaderUse) -> tuple[float, float]:
     """The share of the loader's work that the trial stands for, and how far off that may be."""
     sampled = sum_seconds(loader.samples)
-    if sampled and is_well_seen(loader.samples):
+    if sampled and has_enough_stacks(loader.samples):
         share = sum(s.seconds for s in loader.samples if is_image_work(case, s)) / sampled
         return share, count_stacks(loader.samples) ** -0.5  # two standard errors, at most
     # Too few samples fell in the window, so compare the trial's time with the clock's.
@@ -111,7 +111,7 @@ def _find_root(loader: LoaderUse) -> str | None:
     return loader.dataset.root or (os.path.commonpath(files) if len(set(files)) > 1 else None)
 
 
-def _write_commands(copies: list[Copy]) -> str:
+def _write_commands(copies: list[ImageCopy]) -> str:
     return "\n".join(
         f"{shlex.join(copy.command())}\n"
         f"# Then read from {shlex.quote(copy.name)} instead. The transforms can stay as they are."
@@ -119,7 +119,7 @@ def _write_commands(copies: list[Copy]) -> str:
     )
 
 
-def _read_from_copies(case: Case, roots: list[str], copies: list[Copy]) -> Edit:
+def _read_from_copies(case: Case, roots: list[str], copies: list[ImageCopy]) -> Edit:
     """Change the argument or the literal that names the images' folder, or the one above it."""
     here, edits, made = case.project.directory, [], []
     for copy in copies if roots else ():

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ... import units
 from ...changes.project import frame_of
 from ...changes.tree import SourceFile, find
-from ...store.facts import Records
+from ...store.facts import ObjectContainer
 from ...store.resource_log import Reading
 from ..common.case import Case
 from ..fix import Change, Fix
@@ -59,7 +59,7 @@ def detect(case: Case) -> Iterator[Change]:
     )
 
 
-def _find_assignments(case: Case, records: Records) -> list[tuple[SourceFile, ast.stmt]]:
+def _find_assignments(case: Case, records: ObjectContainer) -> list[tuple[SourceFile, ast.stmt]]:
     return [
         (file, file.statement_of(node))
         for file, holder in case.project.find(ast.ClassDef)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ... import units
-from ...analysis.samples.placement import Sample, is_well_seen
+from ...analysis.samples.placement import Sample, has_enough_stacks
 from ...changes.tree import last_line
 from ..common import frameworks
 from ..common.case import Case
@@ -18,7 +18,7 @@ _LEAST_SHARE, _TARGET_SHARE = 0.05, 0.01  # of the run, before and after
 def detect(case: Case) -> Iterator[Change]:
     preparing = _find_preparation(case)
     other = sum_seconds(case.samples("other"))
-    part = sum_seconds(preparing) / other if is_well_seen(preparing) else 0.0
+    part = sum_seconds(preparing) / other if has_enough_stacks(preparing) else 0.0
     prepared, logged = part * case.share("other"), case.share("logging")
     every = intervals.choose_interval(
         case, "logging", _LEAST_SHARE, _TARGET_SHARE, logged + prepared

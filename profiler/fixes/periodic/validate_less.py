@@ -12,7 +12,7 @@ from ...changes.edits import require_all
 from ...changes.origins import find_named
 from ...changes.tree import last_name
 from ...inside import protocol
-from ...store.facts import Built
+from ...store.facts import LoaderOrigin
 from ...store.records import Loader
 from ..common import frameworks
 from ..common.case import OWN_TRAINER, Case
@@ -158,7 +158,7 @@ def _detect_rescoring(case: Case) -> Iterator[Change]:
 
 def _is_same_data(case: Case, training: LoaderUse, site: int, settings: Loader) -> bool:
     """Two samplers may split one data set, and then neither loader reads the whole."""
-    first, second = (case.fact(f"built:{each}", Built) for each in (training.site, site))
+    first, second = (case.fact(f"built:{each}", LoaderOrigin) for each in (training.site, site))
     reads_all = all(
         ((each.batches or 0) + 1) * (each.batch_size or 0) * len(case.analysis.peers)
         > (each.samples or math.inf)

@@ -22,7 +22,7 @@ from ...changes.edits import (
 from ...changes.origins import set_argument
 from ...changes.project import Frame, frame_of
 from ...changes.tree import SourceFile, find_argument, last_name, list_names, spans_line
-from ...store.facts import Text
+from ...store.facts import TokenBatches
 from ...traces.shapes import read_shapes
 from ..common import frameworks
 from ..common.case import Case
@@ -183,7 +183,7 @@ def _find_padding(case: Case) -> Frame | None:
 
 
 def _pad_to_batch(case: Case) -> Suggestion:
-    text = case.fact("text", Text) or Text()
+    text = case.fact("text", TokenBatches) or TokenBatches()
     if not text.has_mask:
         return Suggestion(_PAD_TO_BATCH)
     calls = _list_padding_calls(case)

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from ... import units
-from ...analysis.waste.wasted_calls import Piece, Waste
+from ...analysis.waste.wasted_calls import Waste, WastedCall
 from ...changes.project import Frame
 from ...changes.tree import find, list_names
 from ..common.case import Case
@@ -44,7 +44,7 @@ def detect(case: Case, earlier: EarlierFindings) -> Iterator[Change]:
         )
 
 
-def _describe(waste: Waste, piece: Piece) -> tuple[str, ...]:
+def _describe(waste: Waste, piece: WastedCall) -> tuple[str, ...]:
     """The title, what was seen, the cure and its trade-off."""
     needed, size, shape = piece.needed, piece.bytes, piece.shape
     made = units.size(size)

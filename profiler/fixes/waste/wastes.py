@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...analysis.samples.placement import Sample
-from ...analysis.waste.wasted_calls import Piece, Waste
+from ...analysis.waste.wasted_calls import Waste, WastedCall
 from ...inside.audit.record import LINE, OPERATOR
 from ..common.case import Case
 from ..common.effects import Effect, Estimate, keep_share
@@ -47,7 +47,7 @@ def describe_share(case: Case, waste: Waste) -> str:
     return f"It takes {share:.0%} of the run, in {waste.label.phase}{passes}."
 
 
-def name_call(case: Case, piece: Piece) -> str:
+def name_call(case: Case, piece: WastedCall) -> str:
     """The call as the user wrote it, or else its line."""
     site = piece.site
     file, name = case.project.open(site.place[0]), site.name.rpartition(".")[2]

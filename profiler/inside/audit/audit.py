@@ -17,7 +17,7 @@ from .calls import Calls
 from .record import SIDE, TRAINING, Record
 from .replay import Replay
 
-TURNS = 3
+AUDITED_TURNS = 3
 
 _ENOUGH_NS = 5 * 10**9  # After this long, no further turn is begun.
 # A warning that the script has had once would come again, from the frames that a mode adds.
@@ -107,7 +107,7 @@ class Audit:
         calls.record.end_turn()
         self._turns += 1
         is_long = self._loop.clock.now() - self._started_ns > _ENOUGH_NS
-        if self._turns >= TURNS or is_long or not calls.is_on:
+        if self._turns >= AUDITED_TURNS or is_long or not calls.is_on:
             self.finish()
             return
         calls.begin_turn(self._kind)

@@ -38,5 +38,5 @@ def _is_supervised(settings: GuardSettings) -> bool:
         from .kernel import seccomp, supervisor
 
         if seccomp.is_available():
-            supervisor.supervise(settings, is_launchers=False)
+            supervisor.supervise(settings, is_started_by_launcher=False)
     return messages.tell(messages.HOOKED)

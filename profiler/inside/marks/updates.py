@@ -224,7 +224,7 @@ class Updates:
         loop.counter.end_update()
 
 
-def _list_steps(kind: type, code: CodeType) -> Iterator[FunctionType]:
+def _list_steps(kind: type[Any], code: CodeType) -> Iterator[FunctionType]:
     """The functions with this code that the class and its subclasses have around their `step`."""
     step = vars(kind).get("step")
     while isinstance(step, FunctionType):

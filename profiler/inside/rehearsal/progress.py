@@ -44,16 +44,16 @@ class Progress:
     @property
     def is_uncut(self) -> bool:
         """Whether this is a trial that skips nothing."""
-        return self.settings.trial is not None and self.settings.trial.easy_seconds is None
+        return self.settings.trial is not None and self.settings.trial.unhurried_seconds is None
 
     @property
-    def is_in_whole_span(self) -> bool:
-        start, stop = self.settings.whole_span or (0, 0)
+    def is_in_uncut_span(self) -> bool:
+        start, stop = self.settings.uncut_span or (0, 0)
         return start <= self.iterations < stop
 
     @property
-    def is_past_whole_span(self) -> bool:
-        return self.settings.whole_span is None or self.iterations >= self.settings.whole_span[1]
+    def is_past_uncut_span(self) -> bool:
+        return self.settings.uncut_span is None or self.iterations >= self.settings.uncut_span[1]
 
     def find_nest(self, loops: tuple[ForLoop, ...], running: Frames, side: object = None) -> Nest:
         """For a side pass, `side` is the loader or the call that comes once in each turn."""
@@ -78,7 +78,7 @@ class Progress:
             queued=nest.count_queued(),
             graphs=count_graphs(),
             is_typical=not self._is_tracing(),
-            is_watched=self.began is not None and not self.is_in_whole_span,
+            is_watched=self.began is not None and not self.is_in_uncut_span,
         )
 
     def plan_with_device(self, level: Level, now: Turn, plan: Callable[[], int]) -> int:

@@ -14,8 +14,8 @@ from ..guard.kernel import messages
 from ..marks.clock import PASS
 from ..marks.loop import Loop
 from ..trials.jumps import Jumps
+from ..trials.proof_recorder import ProofRecorder
 from ..trials.seeds import Seeds, mute_dropout
-from ..trials.witness import ProofRecorder
 from . import endings, frame_slots, watched
 from .counters import Frames, list_running
 from .for_loops import LoopIterator
@@ -52,7 +52,7 @@ class Rehearsal:
         self._mutes_dropout = settings.mutes_dropout
         self._jumps = settings.trial and Jumps(settings.trial)
         self._seeds = settings.trial and Seeds(self._progress)
-        self.witness = settings.trial and ProofRecorder(self._progress)
+        self.recorder = settings.trial and ProofRecorder(self._progress)
         self._nest: Nest | None = None  # around the latest update
         self._is_over = False
 
@@ -75,9 +75,9 @@ class Rehearsal:
         self._progress.loaders.install(patches, self._loop.is_traced, self._side_passes.on_fetch)
         self._failure.install(patches)
         keep_numbers_plain(patches)
-        if self._seeds and self.witness:
+        if self._seeds and self.recorder:
             self._seeds.install()
-            self.witness.install()
+            self.recorder.install()
         if self._mutes_dropout:
             mute_dropout(patches)
 
@@ -121,8 +121,8 @@ class Rehearsal:
 
     def on_end(self) -> None:
         """The process is ending."""
-        if self.witness and self._jumps:
-            self.witness.write(self._jumps.made)
+        if self.recorder and self._jumps:
+            self.recorder.write(self._jumps.made)
         if self._is_over or self._nest is None:
             return
         self._is_over, progress = True, self._progress
@@ -164,8 +164,8 @@ class Rehearsal:
         nest.end_turns(now, ended)
         for loader in nest.loaders:
             loader.has_trained = True
-        if self.witness:
-            self.witness.on_update(now.iterations, now.epochs)
+        if self.recorder:
+            self.recorder.on_update(now.iterations, now.epochs)
         if progress.began is not None:
             decide = partial(self._decide, nest, level, now)
             turns = self._agree(partial(progress.plan_with_device, level, now, decide))
@@ -197,11 +197,11 @@ class Rehearsal:
         if not now.is_watched or any(x in now.values and x.is_fetching for x in nest.loops):
             return 0
         policy = self._choose_policy(job_seconds=now.values[progress.clock])
-        if settings.whole_span is not None and not progress.is_past_whole_span:
+        if settings.uncut_span is not None and not progress.is_past_uncut_span:
             if level.inner is not None:
                 return 0
             turns = plan_skip(level, policy._replace(lands_on_rare_work=True), now)
-            return max(0, min(turns, int(settings.whole_span[0] - progress.iterations)))
+            return max(0, min(turns, int(settings.uncut_span[0] - progress.iterations)))
         if level.inner is None and not settings.cuts_passes and progress.epochs:
             return 0
         return plan_skip(level, policy, now)
@@ -210,8 +210,8 @@ class Rehearsal:
         settings, spent = self._progress.settings, self._progress.spent_seconds
         if settings.is_brief or spent > _HURRY_SHARE * settings.budget_seconds:
             pressure = math.inf
-        elif settings.trial and settings.trial.easy_seconds:
-            pressure = spent / settings.trial.easy_seconds
+        elif settings.trial and settings.trial.unhurried_seconds:
+            pressure = spent / settings.trial.unhurried_seconds
         else:
             worth = _WORTH_SECONDS + _WORTH_SHARE * job_seconds
             pressure = spent / min(settings.budget_seconds / 2, worth)

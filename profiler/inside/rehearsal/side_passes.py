@@ -21,7 +21,7 @@ _LEAST_REPEATS = 3  # of a model's call from one place, for it to mark a loop wi
 _LEAST_SECONDS, _LEAST_SECONDS_IN_WINDOW = 0.1, 1.0  # A pass that is over by then is left whole.
 _LEARNING_TURNS = 12  # A trial watches this many ahead of its cut.
 _FIRST_SKIP_FACTOR = 8  # times the pass so far. Later skips may be as many times longer again.
-_WHOLE_PASS_SHARE = 0.25  # of the budget. A longer pass is cut even inside the `whole_span`.
+_WHOLE_PASS_SHARE = 0.25  # of the budget. A longer pass is cut even inside the `uncut_span`.
 
 
 class SidePasses:
@@ -103,9 +103,9 @@ class SidePasses:
             return False
         if (cuts := progress.settings.trial) is not None:
             return cuts.side_turns is not None and 0 <= cuts.side_turns - number <= _LEARNING_TURNS
-        if progress.is_in_whole_span:
+        if progress.is_in_uncut_span:
             return is_alone and seconds > _WHOLE_PASS_SHARE * progress.settings.budget_seconds
-        if progress.is_past_whole_span and not progress.settings.cuts_side_passes:
+        if progress.is_past_uncut_span and not progress.settings.cuts_side_passes:
             return False
         least = _LEAST_SECONDS_IN_WINDOW if progress.began is None else _LEAST_SECONDS
         return seconds >= least or not is_alone

@@ -45,7 +45,7 @@ limits: dict[object, dict[float, Limit]] = {}
 periods: dict[object, Period] = {}
 _latest_bases: dict[object, float] = {}
 table_keys: set[int] = set()  # of the small dictionaries and sets that the script holds
-is_paused = False  # Inside the `whole_span`, the script gets plain numbers.
+is_paused = False  # Inside the `uncut_span`, the script gets plain numbers.
 
 
 def _add_up(terms: Terms) -> float:

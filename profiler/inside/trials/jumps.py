@@ -29,7 +29,7 @@ class Jumps:
             return 0
         start, goal = given[done]
         turns = round((goal - start) / level.measure_turn()[0])
-        if start == round(now.iterations) and can_skip(level, turns, now, self._cuts.may_leave):
+        if start == round(now.iterations) and can_skip(level, turns, now, self._cuts.may_diverge):
             return turns
         self.is_following = False
         return None

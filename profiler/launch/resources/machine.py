@@ -27,8 +27,8 @@ def describe_launch(
     return Launch(
         command=shown,
         hidden=private.keep_words(shown, command),
-        tags=[private.tag(word) for word in command],
-        key=private.tag(""),
+        tags=[private.keyed_hash(word) for word in command],
+        key=private.keyed_hash(""),
         keep_text=keep_text,
         directory=printable(directory),
         created=datetime.now().astimezone().isoformat(timespec="seconds"),

@@ -79,7 +79,7 @@ class _Operator(NamedTuple):
     slow_for: list[str]  # those of the changes for which it counts as slow
 
 
-def store_peak(launch: Path) -> None:
+def store_rates(launch: Path) -> None:
     """Called once the command has ended. What cannot be measured is only left unknown."""
     traced = _find_traced_process(launch)
     peak = _find_peak(launch, traced) if traced else None

@@ -33,7 +33,7 @@ from .warnings import find_warnings
 
 
 @dataclass(frozen=True)
-class Compared:
+class ComparedRuns:
     comparison: Comparison
     before: Analysis  # each side's most typical run
     after: Analysis
@@ -47,7 +47,7 @@ def assemble(
     before: Sequence[Analysis],
     after: Sequence[Analysis],
     names: tuple[str, str] = ("before", "after"),
-) -> Compared:
+) -> ComparedRuns:
     before_runs, after_runs = _measure(before, names[0]), _measure(after, names[1])
     aligned = align_runs(before_runs, after_runs)
     phases = compare_phases(aligned)
@@ -88,7 +88,7 @@ def assemble(
         differences=differences,
         warnings=warnings,
     )
-    return Compared(comparison, earlier[0], later[0])
+    return ComparedRuns(comparison, earlier[0], later[0])
 
 
 def _measure(analyses: Sequence[Analysis], name: str) -> list[RunFigures]:

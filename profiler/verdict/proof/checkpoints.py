@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...inside.trials.witness import SAMPLED_WEIGHTS, choose_stride
+from ...inside.trials.proof_recorder import SAMPLED_WEIGHTS, choose_stride
 
 Leaf = tuple[str, NDArray[Any] | float]  # with the keys that lead to it
 

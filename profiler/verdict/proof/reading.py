@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from ...inside.rehearsal.settings import WITNESSED
+from ...inside.rehearsal.settings import PROOF_FOLDER
 from ...launch.guard import show_path
 from .checkpoints import read_leaves
 from .trial_record import Output, Training
@@ -44,7 +44,7 @@ _MACHINE_LABELS = re.compile(
 
 
 def read_trainings(scratch: Path) -> list[Training]:
-    files = sorted((scratch / WITNESSED).glob("*.json"))
+    files = sorted((scratch / PROOF_FOLDER).glob("*.json"))
     # JSON has no NaN, which a loss may be, but Python's own reader takes it.
     trainings = [msgspec.convert(json.loads(each.read_bytes()), Training) for each in files]
     return sorted(trainings, key=lambda each: each.rank)

@@ -117,7 +117,7 @@ class Trials:
                 if not (error.may_be_due_to_cuts and has_more):
                     raise
             else:
-                is_uncut = settings.trial is not None and settings.trial.easy_seconds is None
+                is_uncut = settings.trial is not None and settings.trial.unhurried_seconds is None
                 if variant.runs[-1].record.reached_end or not (is_uncut and has_more):
                     return
                 variant.runs.pop()
@@ -135,16 +135,16 @@ class Trials:
         self,
         variant: Variant,
         like: TrialRun | None,
-        may_leave: bool = False,
+        may_diverge: bool = False,
         is_baseline: bool = False,
     ) -> None:
-        """Add a trial that is cut `like` an earlier one, or with `may_leave` as far as is safe."""
+        """Add a trial that is cut `like` an earlier one. With `may_diverge`, only where safe."""
         settings, started = self._cuttings[0], self.budget.now()
         seconds = self._profile_seconds + _HANG_FACTOR * settings.budget_seconds
         if like is not None and settings.trial is not None:
             first = like.record.trainings[0]
             stop = None if like.record.reached_end else first.iterations - 1
-            cuts = settings.trial._replace(jumps=first.jumps, stop=stop, may_leave=may_leave)
+            cuts = settings.trial._replace(jumps=first.jumps, stop=stop, may_diverge=may_diverge)
             seconds = _HANG_FACTOR * like.wall_seconds + _HANG_SECONDS + self._profile_seconds
             seconds += variant.change.warm_up_seconds
             settings = settings._replace(
@@ -166,7 +166,7 @@ class Trials:
         variant.runs.append(TrialRun(self._runner.runs, timing, phases, record, seconds, analysis))
 
 
-class Duel:
+class TrialPair:
     """The trials of two variants. `before` has run, and a failure of `after` raises an error."""
 
     def __init__(
@@ -214,7 +214,7 @@ class Duel:
         return proof.learning if is_known else None
 
     def add_first_run(self) -> None:
-        self._run(self.after, self._find_latest(), may_leave=True)
+        self._run(self.after, self._find_latest(), may_diverge=True)
 
     def settle_proof(self) -> None:
         """Run until both sides were cut alike, and no difference may be the script's own."""
@@ -223,7 +223,7 @@ class Duel:
         for _ in range(_MOST_PROOF_RUNS):
             if variant is not None:
                 like = self._find_latest()
-                self._run(variant, like, may_leave=departures[variant] < _MOST_DEPARTURES)
+                self._run(variant, like, may_diverge=departures[variant] < _MOST_DEPARTURES)
                 departures[variant] += variant.runs[-1].record.cuts != like.record.cuts
             latest = [x.runs[-1].record.trainings[0] for x in (self.before, self.after)]
             proof = self.proof
@@ -244,7 +244,7 @@ class Duel:
         )
         is_in_a_row = [x.number for x in first.runs[-2:]] == [latest.number - 1, latest.number]
         variant = second if is_in_a_row and len(second.runs) < ENOUGH_RUNS else first
-        self._run(variant, latest, may_leave=False)
+        self._run(variant, latest, may_diverge=False)
 
     def has_shortened(self, phase: str | None) -> bool:
         """Noise slows all phases alike, so the phase must also have shrunk relative to compute."""
@@ -261,9 +261,9 @@ class Duel:
     def _find_latest(self) -> TrialRun:
         return max((*self.before.runs, *self.after.runs), key=lambda each: each.number)
 
-    def _run(self, variant: Variant, like: TrialRun, may_leave: bool) -> None:
+    def _run(self, variant: Variant, like: TrialRun, may_diverge: bool) -> None:
         try:
-            self._trials.run(variant, like, may_leave)
+            self._trials.run(variant, like, may_diverge)
         except TrialFailedError as error:
             if variant is self.after:
                 raise

@@ -9,11 +9,11 @@ import msgspec
 from ...analysis.assemble import Analysis
 from ...errors import ProfilerError
 from ...inside.hiding.messages import describe_error
-from ...store.folder import write_whole
+from ...store.folder import write_atomically
 from ...store.records import ReportWarning
 from ..comparison.comparison_result import Comparison
-from .judge import Duel
-from .runner import PROFILE, Job
+from .judge import TrialPair
+from .runner import PROFILE, TrialSetup
 
 COMPARISON = "comparison.html"
 
@@ -27,11 +27,15 @@ class Pages:
 
 
 def write_result(path: Path, result: msgspec.Struct) -> None:
-    write_whole(path, msgspec.json.format(msgspec.json.encode(result)))
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(result)))
 
 
 def write_pages(
-    job: Job, profile: Analysis, duel: Duel | None, pages: Pages, warnings: list[ReportWarning]
+    job: TrialSetup,
+    profile: Analysis,
+    duel: TrialPair | None,
+    pages: Pages,
+    warnings: list[ReportWarning],
 ) -> Comparison | None:
     """A fault is added to `warnings`, since the measurements took too long to lose."""
     try:

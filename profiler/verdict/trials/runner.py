@@ -56,7 +56,7 @@ class Progress(Protocol):
 
 
 @dataclass(frozen=True)
-class Job:
+class TrialSetup:
     """What is to be run, and where its records go."""
 
     command: list[str]
@@ -73,7 +73,7 @@ class Job:
 
 
 class Runner:
-    def __init__(self, job: Job, progress: Progress) -> None:
+    def __init__(self, job: TrialSetup, progress: Progress) -> None:
         self.job = job
         self.runs = 0
         self.mutes_dropout = False  # in every trial

@@ -9,7 +9,7 @@ from ...analysis.schema import Report
 from ...store.records import ReportWarning
 from ...units import count, duration
 from ..comparison.statistics import ENOUGH_RUNS
-from .judge import Duel
+from .judge import TrialPair
 
 # The first run's warnings that hold for the trials too.
 INHERITED = ("no-loader",)
@@ -21,19 +21,19 @@ def list_inherited(profile: Report) -> list[ReportWarning]:
     return [each for each in profile.warnings if each.id in INHERITED]
 
 
-def doubt_result(duel: Duel, profile: Report) -> list[ReportWarning]:
+def list_trial_warnings(duel: TrialPair, profile: Report) -> list[ReportWarning]:
     messages = {id: check(duel, profile) for id, check in CHECKS.items()}
     return [ReportWarning(id, message) for id, message in messages.items() if message]
 
 
-def _few_runs(duel: Duel, profile: Report) -> str | None:
+def _few_runs(duel: TrialPair, profile: Report) -> str | None:
     """The speed-up rests on too few runs."""
     if duel.speed.runs >= ENOUGH_RUNS:
         return None
     return f"The speed-up rests on {count(duel.speed.runs, 'run')} a side. Give a larger --budget."
 
 
-def _slower_start(duel: Duel, profile: Report) -> str | None:
+def _slower_start(duel: TrialPair, profile: Report) -> str | None:
     """The setup or the warm-up takes longer with the change."""
     speed = duel.speed
     if speed.later_seconds <= _NOTABLE_SHARE * speed.after_seconds:
@@ -44,7 +44,7 @@ def _slower_start(duel: Duel, profile: Report) -> str | None:
     )
 
 
-def _page_cache(duel: Duel, profile: Report) -> str | None:
+def _page_cache(duel: TrialPair, profile: Report) -> str | None:
     """The trials read from the page cache, and the first run did not."""
     window, runs = profile.window, (*duel.before.runs, *duel.after.runs)
     cold = (window.phases["data"].seconds or 0) / window.iterations
@@ -59,7 +59,7 @@ def _page_cache(duel: Duel, profile: Report) -> str | None:
     )
 
 
-CHECKS: dict[str, Callable[[Duel, Report], str | None]] = {
+CHECKS: dict[str, Callable[[TrialPair, Report], str | None]] = {
     "few-runs": _few_runs,
     "slower-start": _slower_start,
     "page-cache": _page_cache,

@@ -19,13 +19,13 @@ from ...store.folder import read_hashes
 from ...store.records import ReportWarning
 from ..comparison.statistics import ENOUGH_RUNS
 from ..proof.trial_record import Difference, Learning
-from ..trials.judge import Duel, OutOfRunsError, Trials, Variant, start_budget
+from ..trials.judge import OutOfRunsError, TrialPair, Trials, Variant, start_budget
 from ..trials.pages import COMPARISON, Pages, write_pages, write_result
-from ..trials.runner import Job, Progress, Runner, TrialFailedError
+from ..trials.runner import Progress, Runner, TrialFailedError, TrialSetup
 from ..trials.speed import LEAST_SURE_GAIN, Speed
-from ..trials.warnings import doubt_result, list_inherited
-from .past_tries import PastTries, locate_memory, read_past_tries, write_past_tries
-from .try_result import Judgement, Verdict
+from ..trials.warnings import list_inherited, list_trial_warnings
+from .past_tries import PastTries, locate_past_tries, read_past_tries, write_past_tries
+from .try_result import TryResult, Verdict
 
 RESULT = "try.json"
 
@@ -35,14 +35,14 @@ _MOST_NEXT_STEPS = 3
 
 @dataclass(frozen=True)
 class Request:
-    job: Job
+    job: TrialSetup
     before: Edit  # each as it differs from the working tree
     after: Edit
     budget_seconds: float | None = None
     keep_changed: bool = False
 
 
-def try_change(request: Request, pages: Pages, progress: Progress) -> Judgement:
+def try_change(request: Request, pages: Pages, progress: Progress) -> TryResult:
     started, job = time.monotonic(), request.job
     job.prepare()
     with contextlib.closing(Runner(job, progress)) as runner:
@@ -52,7 +52,7 @@ def try_change(request: Request, pages: Pages, progress: Progress) -> Judgement:
             difference = Difference("exit code", None, f"The changed job fails. {error}")
             learning = Learning("changed", 0, difference.detail, differences=[difference])
             summary = f"Not accepted. {difference.detail}"
-            judgement = Judgement(
+            judgement = TryResult(
                 accepted=False, verdict="failed", summary=summary, learning=learning
             )
     judgement = msgspec.structs.replace(
@@ -68,7 +68,7 @@ def try_change(request: Request, pages: Pages, progress: Progress) -> Judgement:
     return judgement
 
 
-def _judge(request: Request, runner: Runner, pages: Pages, started: float) -> Judgement:
+def _judge(request: Request, runner: Runner, pages: Pages, started: float) -> TryResult:
     job = request.job
     before = Variant(Change(title="before", edit=request.before), job.folder / "before")
     after = Variant(Change(title="after", edit=request.after), job.folder / "after")
@@ -77,9 +77,9 @@ def _judge(request: Request, runner: Runner, pages: Pages, started: float) -> Ju
     runner.preload()
     trials = Trials(runner, profile, start_budget(request.budget_seconds, started))
     used = read_hashes(profile.measured.process.stem.parent)
-    path = locate_memory(job.command, request.before, request.after, used)
+    path = locate_past_tries(job.command, request.before, request.after, used)
     past = read_past_tries(path)
-    duel = Duel(trials, before, after, after.change, past.timings)
+    duel = TrialPair(trials, before, after, after.change, past.timings)
     warnings, is_complete = [], True
     try:
         collect_runs(trials, duel, past.asks + 1, request.keep_changed)
@@ -91,10 +91,10 @@ def _judge(request: Request, runner: Runner, pages: Pages, started: float) -> Ju
     profile = advise(profile)
     if not after.runs:
         summary = f"Not accepted: the change was not tried. {warnings[0].message}"
-        judgement = Judgement(accepted=False, verdict="inconclusive", summary=summary)
+        judgement = TryResult(accepted=False, verdict="inconclusive", summary=summary)
     else:
         judgement = _describe(duel, past.asks + 1, request.keep_changed)
-        warnings += doubt_result(duel, profile.report)
+        warnings += list_trial_warnings(duel, profile.report)
     comparison = write_pages(job, profile, duel if after.runs else None, pages, warnings)
     sides = (comparison.before, comparison.after) if comparison else ()
     peaks = [each.peak_device_bytes or each.peak_memory_bytes for each in sides] or [None, None]
@@ -112,7 +112,7 @@ def _judge(request: Request, runner: Runner, pages: Pages, started: float) -> Ju
     )
 
 
-def collect_runs(trials: Trials, duel: Duel, asks: int, keep_changed: bool) -> None:
+def collect_runs(trials: Trials, duel: TrialPair, asks: int, keep_changed: bool) -> None:
     try:
         trials.run_baseline(duel.before)
     except TrialFailedError as error:
@@ -135,7 +135,7 @@ def _is_hopeless(speed: Speed) -> bool:
     return ratio.value - margin < LEAST_SURE_GAIN
 
 
-def _describe(duel: Duel, asks: int, keep_changed: bool) -> Judgement:
+def _describe(duel: TrialPair, asks: int, keep_changed: bool) -> TryResult:
     speed, learning = duel.speed, duel.proof.learning
     is_faster = speed.is_surely_faster(asks)
     verdict: Verdict = speed.verdict
@@ -150,7 +150,7 @@ def _describe(duel: Duel, asks: int, keep_changed: bool) -> Judgement:
         summary += f" {learning.detail}"
     else:
         summary += " It trains the same."
-    return Judgement(
+    return TryResult(
         accepted=accepted,
         verdict=verdict,
         summary=summary,

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from ...changes.edits import Edit
 from ...store.folder import write_json
-from ...store.private import find_folder, tag
+from ...store.private import find_folder, keyed_hash
 from ..trials.speed import Timing
 
 
@@ -22,12 +22,12 @@ class PastTries(Struct):
     timings: list[Timing] = []
 
 
-def locate_memory(command: list[str], before: Edit, after: Edit, used: Iterable[str]) -> Path:
+def locate_past_tries(command: list[str], before: Edit, after: Edit, used: Iterable[str]) -> Path:
     """The file for this pair of versions of the `used` files. Comments and layout do not count."""
     paths = sorted({*map(os.path.realpath, used), *dict(before.files), *dict(after.files)})
     sides = [[_hash_file(path, dict(side.files)) for path in paths] for side in (before, after)]
     versions = sorted({*zip(paths, *sides, strict=True)})
-    name = tag(repr([platform.node(), os.getcwd(), command, after.arguments, versions]))
+    name = keyed_hash(repr([platform.node(), os.getcwd(), command, after.arguments, versions]))
     return find_folder() / "tries" / f"{name}.json"
 
 

@@ -14,7 +14,7 @@ FORMAT = 1
 Verdict = Literal["faster", "slower", "same", "inconclusive", "failed"]
 
 
-class Judgement(Struct, frozen=True, kw_only=True):
+class TryResult(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     accepted: bool
     verdict: Verdict

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from ...changes.edits import Copy, Edit
+from ...changes.edits import Edit, ImageCopy
 from ...errors import ProfilerError
 from ...fixes.fix import Change
 from ...units import duration
@@ -39,7 +39,7 @@ def prepare_copies(
     return replace(change, edit=point_at_copies(change.edit, folder, in_source=False))
 
 
-def locate_copy(copy: Copy, folder: Path) -> Path:
+def locate_copy(copy: ImageCopy, folder: Path) -> Path:
     return folder.resolve() / PREPARED / copy.name
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...fixes.common.case import Case
 from ...fixes.fix import Change, Fix
 from ..comparison.statistics import ENOUGH_RUNS, LEAST_EFFECT
-from ..trials.judge import NO_TIME, Duel, OutOfRunsError, Trials, Variant
+from ..trials.judge import NO_TIME, OutOfRunsError, TrialPair, Trials, Variant
 from ..trials.runner import TrialFailedError
 from ..trials.speed import Speed
 from .choices import Candidate, combine, group_candidates
@@ -26,18 +26,18 @@ class Search:
         candidates: Sequence[Candidate],
         make_variant: Callable[[Change], Variant],
         keep_changed: bool,
-        ask_again: Callable[[Fix, str, Collection[str]], Change | None],
+        find_other_edit: Callable[[Fix, str, Collection[str]], Change | None],
     ) -> None:
-        """`ask_again` is as `Review.ask_again`."""
+        """`find_other_edit` is as `Review.ask_again`."""
         self.candidates = candidates
-        self.final: Duel | None = None  # of the unchanged command against all that is kept
+        self.final: TrialPair | None = None  # of the unchanged command against all that is kept
         self.cut_short: str | None = None  # why the search did not come to its own end
         self.was_interrupted = False
         self.not_tried: list[Candidate] = []  # because it was cut short
         self._trials = trials
         self._make_variant = make_variant
         self._keep_changed = keep_changed
-        self._ask_again = ask_again
+        self._ask_again = find_other_edit
         self._baseline = self._best = make_variant(combine([]))
 
     @property
@@ -83,7 +83,7 @@ class Search:
             return halves
         staying = [each for each in self.kept if each not in conflicting]
         variant = self._make_variant(combine([*staying, *group]))
-        duel = Duel(self._trials, self._best, variant, combine([*conflicting, *group]))
+        duel = TrialPair(self._trials, self._best, variant, combine([*conflicting, *group]))
         try:
             outcome, reason = self._judge(duel, group)
         except TrialFailedError as error:
@@ -100,7 +100,7 @@ class Search:
             for each in conflicting:
                 each.close("outdone", f"{group[0].id} sets the same thing, and is faster.")
             self._best = variant
-            self.final = Duel(self._trials, self._baseline, variant, variant.change)
+            self.final = TrialPair(self._trials, self._baseline, variant, variant.change)
         return []
 
     def _take_next_setting(self, candidate: Candidate) -> bool:
@@ -115,7 +115,7 @@ class Search:
         candidate.change = replace(change, edit=other.edit)
         return True
 
-    def _judge(self, duel: Duel, group: list[Candidate]) -> tuple[Outcome, str | None]:
+    def _judge(self, duel: TrialPair, group: list[Candidate]) -> tuple[Outcome, str | None]:
         duel.add_first_run()
         case = Case(duel.after.runs[0].analysis)
         if missed := next((each for each in group if not each.change.expects(case)), None):
@@ -138,7 +138,7 @@ class Search:
             duel.add_run()
         return outcome, "Noise could explain it." if outcome == "unclear" else None
 
-    def _record(self, duel: Duel, group: list[Candidate]) -> None:
+    def _record(self, duel: TrialPair, group: list[Candidate]) -> None:
         if duel.after.runs:
             speedup, learning = duel.speed.speedup, duel.settled_learning
             for each in group:

@@ -16,7 +16,7 @@ from ...fixes.fix import Allowance, Change
 from ...fixes.plan import Review, advise, review_run
 from ..trials.judge import Trials, Variant, start_budget
 from ..trials.pages import Pages, write_result
-from ..trials.runner import Job, Progress, Runner, TrialFailedError
+from ..trials.runner import Progress, Runner, TrialFailedError, TrialSetup
 from .choices import UNCHANGED, Candidate, choose_candidates, describe_tries
 from .copies import Prepare, point_at_copies, prepare_copies, remove_copies
 from .search import Search
@@ -30,7 +30,7 @@ _RESIZING_SHARE = 0.3  # of the budget
 
 @dataclass(frozen=True)
 class Request:
-    job: Job
+    job: TrialSetup
     window: tuple[int, int | None]
     tries: Sequence[tuple[str, ...]] = ()
     also: Sequence[str] = ()
@@ -91,7 +91,7 @@ def _plan(
         return Variant(change, folder / "trials" / f"{next(numbers)}-{name}")
 
     trials = Trials(runner, review.case.analysis, budget)
-    return Search(trials, candidates, make_variant, request.keep_changed, review.ask_again)
+    return Search(trials, candidates, make_variant, request.keep_changed, review.find_other_edit)
 
 
 def _resize(

@@ -8,12 +8,12 @@ from ...analysis.schema import Finding, Ratio, Report
 from ...changes.commands import Command
 from ...changes.patches import apply_to_command, list_hunks, write_diff
 from ...launch.guard import show_path
-from ...store.folder import write_whole
+from ...store.folder import write_atomically
 from ...store.records import ReportWarning
 from ...units import count
 from ..trials.pages import COMPARISON, Pages, write_pages
-from ..trials.runner import Job
-from ..trials.warnings import doubt_result, list_inherited
+from ..trials.runner import TrialSetup
+from ..trials.warnings import list_inherited, list_trial_warnings
 from .choices import Candidate, combine
 from .copies import locate_copy, remove_copies
 from .search import Search
@@ -22,13 +22,13 @@ from .tune_result import Step, Trial, Tuning, TuningVerdict
 PATCH = "changes.patch"
 
 
-def write_up(job: Job, search: Search, profile: Analysis, pages: Pages) -> Tuning:
+def write_up(job: TrialSetup, search: Search, profile: Analysis, pages: Pages) -> Tuning:
     report, final, kept, folder = profile.report, search.final, combine(search.kept), job.folder
     warnings = _find_warnings(search, report)
     if not kept.edit.copies:
         remove_copies(folder)
     if patch := write_diff(kept.edit, report.environment.directory, hides_text=True):
-        write_whole(folder / PATCH, patch.encode())
+        write_atomically(folder / PATCH, patch.encode())
     comparison = write_pages(job, profile, final, pages, warnings)
     gone = {x.key for x in comparison.findings.resolved if x.speedup} if comparison else set()
     gone |= {each.id for each in search.candidates if each.runs or each.outcome == "failed"}
@@ -103,7 +103,7 @@ def summarise(search: Search, untried: list[Finding], report: Report) -> tuple[T
 def _find_warnings(search: Search, report: Report) -> list[ReportWarning]:
     warnings = [ReportWarning("cut-short", search.cut_short)] if search.cut_short else []
     if (final := search.final) is not None:
-        warnings += doubt_result(final, report)
+        warnings += list_trial_warnings(final, report)
         if final.speed.verdict != "faster" and not warnings:
             message = (
                 "Each change won its own trial, but noise could explain the final measurement."

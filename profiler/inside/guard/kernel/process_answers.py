@@ -45,9 +45,9 @@ class ProcessAnswers:
     WATCHED = (messages.SUFFIX, _TORCH, "/site-packages", "/dist-packages")
 
     def __init__(
-        self, settings: GuardSettings, overlay: Overlay, log: GuardLog, is_launchers: bool
+        self, settings: GuardSettings, overlay: Overlay, log: GuardLog, is_started_by_launcher: bool
     ) -> None:
-        self._is_launchers = is_launchers
+        self._is_launchers = is_started_by_launcher
         self._settings = settings
         self._overlay = overlay
         self._log = log

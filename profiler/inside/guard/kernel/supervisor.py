@@ -32,7 +32,7 @@ _RELAYED = {
 _DRIVER_TIMEOUT_SECONDS = 30
 
 
-def supervise(settings: GuardSettings, is_launchers: bool) -> None:
+def supervise(settings: GuardSettings, is_started_by_launcher: bool) -> None:
     """Fork. The child returns, confined. The parent is its supervisor, and ends as it does.
 
     It is the parent because Linux lets only a process's ancestors read its memory, by default.
@@ -48,7 +48,7 @@ def supervise(settings: GuardSettings, is_launchers: bool) -> None:
         try:
             theirs.close()
             listener = seccomp.Listener(socket.recv_fds(ours, 1, 1)[1][0])
-            _Supervisor(settings, listener, is_launchers).run(command, parent)
+            _Supervisor(settings, listener, is_started_by_launcher).run(command, parent)
         finally:
             os._exit(1)
     signal.signal(signal.SIGCHLD, inherited)
@@ -75,15 +75,15 @@ def _load_gpu_driver() -> None:
 
 class _Supervisor:
     def __init__(
-        self, settings: GuardSettings, listener: seccomp.Listener, is_launchers: bool
+        self, settings: GuardSettings, listener: seccomp.Listener, is_started_by_launcher: bool
     ) -> None:
-        self._scratch = settings.scratch if is_launchers else None
+        self._scratch = settings.scratch if is_started_by_launcher else None
         self._listener = listener
         self._log = GuardLog(settings.notes)
         self._overlay = Overlay(settings, _refuse)
         self._answering = threading.Lock()
-        self._processes = ProcessAnswers(settings, self._overlay, self._log, is_launchers)
-        files = FileAnswers(self._overlay, listener, is_launchers, self._log.note_denied)
+        self._processes = ProcessAnswers(settings, self._overlay, self._log, is_started_by_launcher)
+        files = FileAnswers(self._overlay, listener, is_started_by_launcher, self._log.note_denied)
         # For each call's name, the method that answers it and the position of its first path.
         self._answers = {
             each.name: (

@@ -21,7 +21,7 @@ from ..guard.settings import GUARD_VARIABLE, GuardSettings
 from ..patches import Function
 from ..rehearsal.loaders import LOADER_ITERATOR
 from ..rehearsal.progress import Progress
-from ..rehearsal.settings import WITNESSED, Jump
+from ..rehearsal.settings import PROOF_FOLDER, Jump
 
 SAMPLED_WEIGHTS = 64  # of each tensor, here and in a checkpoint
 _SAMPLED_VALUES = 16_384  # of each tensor of a batch
@@ -108,7 +108,9 @@ class ProofRecorder:
             "tracked": self._tracked,
             "weights": [each for group in self._weights for each in group],
         }
-        folder = os.path.join(GuardSettings.decode(os.environ[GUARD_VARIABLE]).scratch, WITNESSED)
+        folder = os.path.join(
+            GuardSettings.decode(os.environ[GUARD_VARIABLE]).scratch, PROOF_FOLDER
+        )
         os.makedirs(folder, exist_ok=True)
         name = f"{self._loop.clock.now():020}-{os.getpid()}.json"
         with open(os.path.join(folder, name), "w") as file:

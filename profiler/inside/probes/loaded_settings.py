@@ -24,7 +24,7 @@ _SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".py")
 _MOST_FILES, _MOST_SETTINGS = 100, 2000
 
 
-class GivenProbe:
+class SettingsProbe:
     def __init__(self, folder: str, keep_text: bool) -> None:
         self._folder = folder
         self._keep_text = keep_text

@@ -1,4 +1,4 @@
-"""The progress and the result of `trainprof tune` in the terminal."""
+"""The progress and the results of `tune` and `try` in the terminal."""
 
 import shlex
 import textwrap
@@ -9,14 +9,17 @@ from typing import IO
 from rich.text import Text
 
 from trainprof.profiler.analysis.schema import Ratio
-from trainprof.profiler.units import count, duration, plain
+from trainprof.profiler.units import count, duration, milliseconds, size, strip_controls
 from trainprof.profiler.verdict.proof.trial_record import Learning
-from trainprof.profiler.verdict.trying.try_result import Judgement
+from trainprof.profiler.verdict.trying.try_result import TryResult
 from trainprof.profiler.verdict.tuning.tune_result import Step, Trial, Tuning
 
+from .comparison_text import describe_phase_verdict
 from .console import PlainConsole
 from .phrases import describe_ratio
+from .sentences import describe_action
 
+_MOST_DIFFERENCES = 8
 _OUTCOMES = {
     "kept": ("kept", "bold green"),
     "no-gain": ("no gain", ""),
@@ -41,7 +44,7 @@ class TuningProgress:
 
     def begin(self, activity: str) -> None:
         minutes, seconds = divmod(round(time.monotonic() - self._started), 60)
-        self._console.print(f"{minutes:3}:{seconds:02}  {plain(activity)}", style="dim")
+        self._console.print(f"{minutes:3}:{seconds:02}  {strip_controls(activity)}", style="dim")
 
 
 def print_tuning(tuning: Tuning, stream: IO[str]) -> None:
@@ -76,7 +79,7 @@ def print_tuning(tuning: Tuning, stream: IO[str]) -> None:
         console.print_line(f"Patch:  git apply -p0 {shlex.quote(tuning.patch)}")
 
 
-def print_ending(console: PlainConsole, result: Tuning | Judgement) -> None:
+def print_ending(console: PlainConsole, result: Tuning | TryResult) -> None:
     console.print_warnings(result.warnings)
     times_run = "once" if result.runs == 1 else f"{result.runs} times"
     console.print(f"\nThe command ran {times_run}, in {duration(result.seconds)}.")
@@ -155,3 +158,40 @@ def describe_learning(learning: Learning | None) -> str:
         covered = f"{learning.iterations:,} of {learning.job_iterations:,} iterations, to the end"
     verdict = learning.verdict.replace("-", " ")
     return f"Training: {verdict} in {covered}. {learning.detail or ''}".strip()
+
+
+def print_judgement(judgement: TryResult, stream: IO[str]) -> None:
+    console, learning = PlainConsole(stream), judgement.learning
+    console.print()
+    console.print_line(judgement.summary, "bold green" if judgement.accepted else "bold")
+    if judgement.before_seconds and judgement.after_seconds and learning:
+        before, after = map(duration, (judgement.before_seconds, judgement.after_seconds))
+        runs = count(judgement.pairs, "run")
+        console.print_line(f"It takes {after} instead of {before}, by {runs} a side.")
+        if judgement.before_peak_bytes and judgement.after_peak_bytes:
+            before, after = map(size, (judgement.before_peak_bytes, judgement.after_peak_bytes))
+            console.print_line(f"Its memory peaks at {after} instead of {before}.")
+        if not learning.differences:
+            console.print_line(describe_learning(learning))
+        else:
+            console.print_heading("What differs")
+            for each in learning.differences[:_MOST_DIFFERENCES]:
+                console.print_line(f"  {each.detail}")
+            if not judgement.accepted:
+                console.print_line("  If you mean all of that, add --keep-changed.", "dim")
+    rows = [
+        (
+            name,
+            *(milliseconds(each / 1e3) or "" for each in (phase.before_ms, phase.after_scaled_ms)),
+            describe_phase_verdict(phase),
+        )
+        for name, phase in judgement.phases.items()
+        if phase.before_ms is not None and phase.after_scaled_ms is not None
+        if phase.before_ms or phase.after_scaled_ms
+    ]
+    console.print_table([("ms an iteration", "Before", "After", ""), *rows], numbers=(1, 2))
+    if judgement.slowest:
+        console.print_heading(f"Slowest now: {judgement.slowest}")
+    for number, finding in enumerate(judgement.next_steps, 1):
+        console.print_line(f"{number}. {describe_action(finding)}")
+    print_ending(console, judgement)

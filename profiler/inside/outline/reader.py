@@ -10,7 +10,7 @@ from .plain_loop import READINGS, LoopReader
 from .trainers import read_trainer
 
 
-class Survey:
+class OutlineReader:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._reader = LoopReader()

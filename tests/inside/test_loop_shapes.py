@@ -1,7 +1,7 @@
 """Each loop of benchmarks/loops is counted, and split into phases, as by its own stopwatch."""
 
 import json
-from collections import Counter
+from statistics import median
 
 import pytest
 from helpers import (
@@ -15,11 +15,14 @@ from helpers import (
     python,
 )
 
+from trainprof.profiler.analysis.assemble import analyse
+from trainprof.profiler.store.run import open_run
+
 # Those that spawn a Python or need options, with the options.
 ALONE = {"child_process": (), "spawn_workers": (), "no_loader": ("--phase", "data=get_batch")}
 FORKED = sorted({path.stem for path in LOOPS.glob("*.py")} - {"common", *ALONE})
-ITERATIONS = 12
-TOLERANCE = 0.15  # of the window
+ITERATIONS = 16
+TOLERANCE = 0.03  # of an iteration, as in benchmarks/accuracy.py
 
 
 def make_words(scratch, shape, iterations=ITERATIONS):
@@ -63,13 +66,16 @@ def check_against_stopwatch(run, shape):
         assert sum(p["seconds"] for p in measured) == pytest.approx(span["seconds"], rel=1e-4)
         assert sum(p["share"] for p in measured) == pytest.approx(1, abs=1e-3)
 
-    # Both timed the same run, so load moves them together. They differ only where the script is
-    # held up between a call and its lap. benchmarks/accuracy.py holds them to a point or two.
-    truth = sum(map(Counter, rows[2:8]), Counter())
-    assert window["seconds"] == pytest.approx(truth.total(), rel=TOLERANCE)
-    seconds = {name: phase["seconds"] or 0 for name, phase in window["phases"].items()}
-    expected = {name: truth[name] for name in PHASES}
-    assert seconds == pytest.approx(expected, abs=TOLERANCE * truth.total())
+    # The stopwatch also counts the profiler's own work, and any time that the script is held up
+    # between a call and its lap. Both only add, so a phase is judged by its shortest occurrence.
+    seen = analyse(open_run(run.folder).repeats[0]).measured.timeline.phase_seconds()[2:-1]
+    rows = rows[2:-1]
+    margin = TOLERANCE * median(sum(row.values()) for row in rows)
+    for phase in set().union(*rows) - {"other"}:
+        true = min(row[phase] for row in rows if phase in row)
+        assert seen[phase][seen[phase] > 0].min() == pytest.approx(true, abs=margin), phase
+    other = min(row.get("other", 0) for row in rows)
+    assert seen["other"].min() == pytest.approx(other, abs=margin)
 
 
 def test_loading_without_a_loader_is_timed_with_no_option(tmp_path):

@@ -59,7 +59,7 @@ def test_the_recent_split_and_the_time_left_follow_the_run(tmp_path):
     assert milliseconds(status.window) == {"data": 12, "compute": 60}
     assert status.seconds_left == pytest.approx(500 * 0.020)
     end(trainer.folder, exit_code=3)
-    assert (watcher.read_status().has_ended, watcher.look().exit_code) == (True, 3)
+    assert (watcher.read_status().has_ended, watcher.read_status().exit_code) == (True, 3)
 
 
 def test_old_records_are_not_read_again_and_half_a_block_is_awaited(tmp_path):

@@ -1,8 +1,10 @@
 """Each loop of benchmarks/loops is counted, and split into phases, as by its own stopwatch."""
 
 import json
-from statistics import median
+from collections import defaultdict
+from statistics import median_low
 
+import numpy as np
 import pytest
 from helpers import (
     LOOPS,
@@ -22,7 +24,7 @@ from trainprof.profiler.store.run import open_run
 ALONE = {"child_process": (), "spawn_workers": (), "no_loader": ("--phase", "data=get_batch")}
 FORKED = sorted({path.stem for path in LOOPS.glob("*.py")} - {"common", *ALONE})
 ITERATIONS = 16
-TOLERANCE = 0.03  # of an iteration, as in benchmarks/accuracy.py
+TOLERANCE = 0.02  # of an iteration
 
 
 def make_words(scratch, shape, iterations=ITERATIONS):
@@ -66,16 +68,21 @@ def check_against_stopwatch(run, shape):
         assert sum(p["seconds"] for p in measured) == pytest.approx(span["seconds"], rel=1e-4)
         assert sum(p["share"] for p in measured) == pytest.approx(1, abs=1e-3)
 
-    # The stopwatch also counts the profiler's own work, and any time that the script is held up
-    # between a call and its lap. Both only add, so a phase is judged by its shortest occurrence.
-    seen = analyse(open_run(run.folder).repeats[0]).measured.timeline.phase_seconds()[2:-1]
-    rows = rows[2:-1]
-    margin = TOLERANCE * median(sum(row.values()) for row in rows)
-    for phase in set().union(*rows) - {"other"}:
-        true = min(row[phase] for row in rows if phase in row)
-        assert seen[phase][seen[phase] > 0].min() == pytest.approx(true, abs=margin), phase
-    other = min(row.get("other", 0) for row in rows)
-    assert seen["other"].min() == pytest.approx(other, abs=margin)
+    timeline = analyse(open_run(run.folder).repeats[0]).measured.timeline
+    seen = timeline.phase_seconds()
+    # The stopwatch also counts the profiler's own work, which is in no phase.
+    own_seconds = np.diff(timeline.edges_ns) / 1e9 - seen.sum(axis=1)
+    errors = defaultdict(list)
+    for number, row in enumerate(rows[2:-1], 3):
+        for phase in PHASES:
+            ours, true = seen[phase][number], row.get(phase, 0)
+            if ours or true:
+                error = max(ours - true, true - ours - own_seconds[number], 0)
+                errors[phase].append(error / sum(row.values()))
+    if shape == "fetch_ahead":
+        del errors["other"]  # Its stopwatch counts that in the next iteration.
+    # The script may be held up between a call and its lap, so the median error is what counts.
+    assert {x: each for x, each in errors.items() if median_low(each) > TOLERANCE} == {}
 
 
 def test_loading_without_a_loader_is_timed_with_no_option(tmp_path):

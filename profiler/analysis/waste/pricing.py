@@ -1,14 +1,15 @@
 """Gives each wasted call its share of a phase, and counts no second twice."""
 
 import bisect
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from ...inside.audit.record import FUNCTION, LINE, LOADING, MODULE, TRAINING
-from ...store.facts import Audit, AuditTurn
+from ...store.facts import Audit, AuditOperator, AuditStep, AuditTurn
 from ..measured import MeasuredProcess
 from ..resource_use import label_between
 from ..timeline.labels import OPTIMIZER, VALIDATION_DATA, WAIT, Label
@@ -22,7 +23,10 @@ _KINDS = (
     *("turn", "rows", "sample", "reduced"),
 )
 _NAMING_SHARE = 0.8  # A call that fills this much of its line gives the line its name.
+_MOST_SLOWDOWN = 2  # of a line or call in one turn, against its quickest turn
 _BACKWARD = Label("compute", "backward")
+
+_Timed = TypeVar("_Timed", AuditStep, AuditOperator)
 
 
 class Audited(NamedTuple):
@@ -48,8 +52,30 @@ def read_audits(measured: MeasuredProcess) -> Audited:
     return Audited(audits, wastes, is_replayed, all(known) if known else None)
 
 
+def discount_stalls(turns: list[AuditTurn]) -> list[AuditTurn]:
+    """The audit has few turns, so one stall of the machine could make a cheap call look costly."""
+    steps = _limit_to_quickest([turn.steps for turn in turns])
+    operators = _limit_to_quickest([turn.operators for turn in turns])
+    return [replace(x, steps=steps[n], operators=operators[n]) for n, x in enumerate(turns)]
+
+
+def _limit_to_quickest(turns: list[list[_Timed]]) -> list[list[_Timed]]:
+    totals_ns: list[Counter[int]] = [Counter() for _ in turns]  # by site
+    for calls, total_ns in zip(turns, totals_ns, strict=True):
+        for call in calls:
+            total_ns[call.site] += call.net_ns
+
+    def limit(call: _Timed, total_ns: int) -> _Timed:
+        most_ns = _MOST_SLOWDOWN * min(each[call.site] for each in totals_ns if call.site in each)
+        if total_ns <= most_ns:
+            return call
+        return replace(call, net_ns=call.net_ns * most_ns // total_ns)
+
+    return [[limit(x, totals_ns[n][x.site]) for x in calls] for n, calls in enumerate(turns)]
+
+
 def _price_loop(measured: MeasuredProcess, audit: Audit, is_replayed: bool) -> Iterator[Waste]:
-    turns = [each for each in audit.turns if each.kind != LOADING]
+    turns = discount_stalls([each for each in audit.turns if each.kind != LOADING])
     if not turns:
         return
     is_training = turns[0].kind == TRAINING

@@ -85,7 +85,7 @@ def photos(folder):
     script, data = Path(photo_loop.__file__), photo_loop.make_photos(folder / "photos")
     result, kept = tune(folder, script, data.name, data=data)
     return {
-        "less validation and plotting are kept": {"validate-less", "plot-less"} <= set(kept),
+        "the photos are resized in advance": "resize-offline" in kept,
         **follow(folder, result, read_truth, script, data.name, data=data),
     }
 

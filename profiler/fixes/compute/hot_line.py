@@ -79,8 +79,8 @@ def find_slow_code(case: Case, earlier: EarlierFindings) -> list[SlowCode]:
         if sum(each.sample.seconds for each in group) >= max(least, half) and _is_well_measured(
             case, group
         ):
+            slow.append(_advise(case, unit, group, is_rest=not taken.isdisjoint(members[unit])))
             taken |= members[unit]
-            slow.append(_advise(case, unit, group))
     slow = [each for each in slow if not _is_update_in_place(case, each)]
     return sorted(slow, key=lambda each: -each.change.affected_share)
 
@@ -124,7 +124,8 @@ def _is_well_measured(case: Case, group: list[Suspect]) -> bool:
     return is_clocked or any(each.usage for each in group) or has_enough_stacks(samples)
 
 
-def _advise(case: Case, unit: _Unit, group: list[Suspect]) -> SlowCode:
+def _advise(case: Case, unit: _Unit, group: list[Suspect], is_rest: bool) -> SlowCode:
+    """`is_rest` says that a part of the unit has a finding of its own, and is not counted."""
     samples = [each.sample for each in group]
     share = min(0.99, sum_seconds(samples) / case.seconds)
     place = case.hottest_frame(samples)
@@ -147,6 +148,8 @@ def _advise(case: Case, unit: _Unit, group: list[Suspect]) -> SlowCode:
     elif unit.kind == "line":
         is_quoted = source and unit.name == place[1]
         what = quote(source) if is_quoted else f"Line {what}, with what it calls,"
+    if is_rest:
+        title = f"The rest of one {unit.kind} takes {share:.0%} of the run"
     calls = main.usage.calls if main.usage else _count_runs(case, place)
     spending = _describe_spending(
         case, main, [x for x in samples if case.user_frame(x.stack) == place]
@@ -157,6 +160,7 @@ def _advise(case: Case, unit: _Unit, group: list[Suspect]) -> SlowCode:
     sentences = [
         f"{what} takes {share:.0%} of the run, in {phases}"
         f"{', with its backward pass' if has_passes else ''}.",
+        "That leaves out its slowest lines, which are counted on their own." if is_rest else None,
         _describe_callers(case, main.sample.stack, calls),
         spending.sentence,
         *_describe_values(case, place),

@@ -87,7 +87,9 @@ def output_option(
 def print_json(result: object) -> None:
     import msgspec
 
-    click.echo(msgspec.json.format(msgspec.json.encode(result)))
+    from trainprof.profiler.store.folder import encode_json
+
+    click.echo(msgspec.json.format(encode_json(result)))
 
 
 def summarise(folder: Path, stream: IO[str] | None = None) -> None:

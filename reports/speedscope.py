@@ -3,11 +3,10 @@
 import shlex
 from collections.abc import Iterable
 
-import msgspec
-
 from trainprof.profiler.analysis.assemble import Analysis
 from trainprof.profiler.analysis.samples.placement import Sample
 from trainprof.profiler.inside.phases import PHASES
+from trainprof.profiler.store.folder import encode_json
 from trainprof.profiler.version import VERSION
 
 
@@ -41,7 +40,7 @@ def render(analysis: Analysis) -> bytes:
         {"name": name, "file": code.shorten(file), "line": line} if file else {"name": name}
         for file, line, name in frames
     ]
-    return msgspec.json.encode(
+    return encode_json(
         {
             "$schema": "https://www.speedscope.app/file-format-schema.json",
             "name": shlex.join(analysis.report.environment.command),

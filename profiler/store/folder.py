@@ -173,8 +173,13 @@ def read_hashes(launch: Path) -> dict[str, str]:
     return read_optional(launch / HASHES, dict[str, str]) or {}
 
 
+def encode_json(record: object) -> bytes:
+    """A NumPy number passes for a float with the type checker, so any figure may be one."""
+    return msgspec.json.encode(record, enc_hook=lambda number: number.item())
+
+
 def write_json(path: Path, record: object) -> None:
-    write_atomically(path, msgspec.json.encode(record))
+    write_atomically(path, encode_json(record))
 
 
 def write_notes(path: Path, notes: Iterable[AnyNote]) -> None:

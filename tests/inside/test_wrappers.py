@@ -185,6 +185,27 @@ def test_a_second_optimizer_that_joins_a_thinned_loop_adds_no_iteration(job):
     assert milliseconds(report.whole_run) == {"data": 200, "compute": 1600}
 
 
+def test_with_no_loader_each_step_of_each_new_optimizer_is_an_iteration(job):
+    kept = []  # so that no two have the same id
+    for _ in range(5):
+        kept.append(torch.optim.SGD(job.model.parameters(), lr=0.01))
+        for _ in range(3):
+            job.model(BATCH).sum().backward()
+            kept[-1].step()
+
+    assert job.report().iterations == 15
+
+
+def test_a_new_optimizer_on_the_same_batch_adds_no_iteration(job):
+    def learn_again(_):
+        job.model(BATCH).sum().backward()
+        torch.optim.SGD(job.model.parameters(), lr=0.01).step()
+
+    job.train(10, after=learn_again)
+
+    assert job.report().iterations == 10
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_torchscript_still_takes_no_grad_in_a_thinned_loop(job):
     class Halved(nn.Module):

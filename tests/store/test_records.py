@@ -5,6 +5,7 @@ import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from fake_trainer import FakeTrainer, start_launch
 from hypothesis import given
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from trainprof.profiler import ProfilerError, load_report
 from trainprof.profiler.inside import protocol
 from trainprof.profiler.launch.samplers.py_spy import parse_raw
+from trainprof.profiler.store.folder import encode_json
 
 ACTIONS = {
     "open": lambda t: t.open(ms=1),
@@ -125,3 +127,9 @@ def test_a_record_that_cannot_be_read_is_warned_of_and_a_later_versions_is_not(t
     assert "unread-record" not in [each.id for each in t.report().warnings]
     t.journal.note("site", code="seventeen", kind="fetch")
     assert "unread-record" in [each.id for each in t.report().warnings]
+
+
+def test_numpy_numbers_are_written_as_plain_ones():
+    figures = {"share": np.float64(0.25), "count": np.int64(3), "is_sure": np.bool_(True)}
+
+    assert encode_json(figures) == b'{"share":0.25,"count":3,"is_sure":true}'

@@ -38,6 +38,8 @@ class Updates:
         patches.wrap("torch.optim:Optimizer.zero_grad", self._wrap_zero_grad)
         # A scaler skips the optimizer when gradients overflow, and that is still an iteration.
         patches.wrap("torch.amp:GradScaler.step", self._wrap_scaler_step)
+        see_new = patches.before(self._loop.counter.see_new_optimizer, self._loop.is_elsewhere)
+        patches.wrap("torch.optim:Optimizer.__init__", see_new)
         self._wrap_every_step()
         self._communication.install()
 

@@ -9,7 +9,7 @@ import msgspec
 from ...analysis.assemble import Analysis
 from ...errors import ProfilerError
 from ...inside.hiding.messages import describe_error
-from ...store.folder import write_atomically
+from ...store.folder import encode_json, write_atomically
 from ...store.records import ReportWarning
 from ..comparison.comparison_result import Comparison
 from .judge import TrialPair
@@ -27,7 +27,7 @@ class Pages:
 
 
 def write_result(path: Path, result: msgspec.Struct) -> None:
-    write_atomically(path, msgspec.json.format(msgspec.json.encode(result)))
+    write_atomically(path, msgspec.json.format(encode_json(result)))
 
 
 def write_pages(

@@ -203,3 +203,9 @@ def test_a_figure_has_the_unit_of_its_last_digit():
         ("lr", "0", "lr"): [(0.0015, pytest.approx(1e-4))],
         ("lr", "0", "step"): [(7, 0)],
     }
+
+
+def test_torchs_own_log_holds_no_figures():
+    line = "[rank0]:W1231 05:29:13.145000 4567 torch/_dynamo/convert_frame.py:2008] hit limit (8)"
+
+    assert read_text(f"{line}\nloss 3").figures == {("loss", "0", "loss"): [(3, 0)]}

@@ -30,7 +30,8 @@ _TOKEN = re.compile(
     r"|(?P<word>[^\W\d][\w./-]*)|[\w.]+|(?P<comma>[,\t])",
     re.IGNORECASE,
 )
-_NO_FIGURES = re.compile(r"it/s|s/it|\d%\||[━█]|Warning\b|\r.")  # progress bars and warnings
+# Progress bars, warnings, and torch's own log, whose lines begin like `W1231 05:29:13 4567 torch/`.
+_NO_FIGURES = re.compile(r"it/s|s/it|\d%\||[━█]|Warning\b|\r.|\b[VIWE]\d{4} +\d+ .*torch/\S+:\d+\]")
 _COLOURS = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
 # Times, speeds and memory. A faster run differs in these, even if two slow ones happen to agree.
 _MACHINE_UNITS = re.compile(

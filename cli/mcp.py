@@ -13,6 +13,6 @@ def command() -> None:
     except ImportError as error:
         raise ProfilerError(
             "The MCP server needs the mcp package, on Python 3.11 or later. "
-            "Run: pip install 'trainprof[mcp]'"
+            "In trainprof's clone, run: pip install '.[mcp]'"
         ) from error
     server.run("stdio")

@@ -134,5 +134,5 @@ def test_without_the_sdk_it_names_the_remedy():
 
     assert result.returncode == 1
     assert result.stderr.count("\n") == 1
-    assert "pip install 'trainprof[mcp]'" in result.stderr
+    assert "pip install '.[mcp]'" in result.stderr
     assert "mcp" in execute(sys.executable, "-c", start, "--help").stdout

@@ -9,7 +9,7 @@ import sys
 import pytest
 import torch
 from guarding import forbid_supervisors, read_tree
-from helpers import QUICK, SCRIPTS, TRAINPROF, Launch, make_env, profile_command, python
+from helpers import QUICK, SCRIPTS, TRAINPROF, Launch, execute, make_env, profile_command, python
 
 from trainprof.profiler.inside.guard.settings import GuardSettings
 from trainprof.profiler.launch.guard import write_sandbox_profile
@@ -158,6 +158,27 @@ def test_a_signal_leaves_no_scratch_folder_and_no_process(tmp_path, number):
 
     assert (run.exit_code, list(tmp_path.rglob(".scratch*"))) == (128 + number, [])
     assert [each for each in run.strays if "py-spy" not in each[0]] == []
+
+
+def test_a_parent_has_ended_once_its_first_thread_has(tmp_path):
+    """Linux signals the children then, though other threads keep the process there for a while."""
+    code = """import ctypes, os, sys, threading, time
+from trainprof.profiler.inside.guard.kernel.supervisor import _has_ended
+parent = os.getpid()
+ready, go = os.pipe()
+if not (child := os.fork()):
+    print(_has_ended(parent), flush=True)
+    os.write(go, b"!")
+    deadline = time.monotonic() + 30
+    while not _has_ended(parent) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    print(_has_ended(parent), os.getppid() == parent, flush=True)
+    os._exit(0)
+os.read(ready, 1)
+threading.Thread(target=lambda: (os.waitpid(child, 0), os._exit(0))).start()
+ctypes.CDLL(None).pthread_exit(None)
+"""
+    assert execute(sys.executable, "-c", code, cwd=tmp_path).stdout == "False\nTrue True\n"
 
 
 def test_a_folders_name_stays_text_in_the_profile_for_macos():

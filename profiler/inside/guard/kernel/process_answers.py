@@ -47,7 +47,7 @@ class ProcessAnswers:
     def __init__(
         self, settings: GuardSettings, overlay: Overlay, log: GuardLog, is_started_by_launcher: bool
     ) -> None:
-        self._is_launchers = is_started_by_launcher
+        self._is_started_by_launcher = is_started_by_launcher
         self._settings = settings
         self._overlay = overlay
         self._log = log
@@ -93,7 +93,7 @@ class ProcessAnswers:
             self._log.note_finished(os.path.basename(path))
             return LATER
         is_typed = lineage[0].words == processes.describe(os.getpid()).words
-        is_typed &= self._is_launchers and not self._hooked
+        is_typed &= self._is_started_by_launcher and not self._hooked
         words, allowed = self._read_words(call), self._settings.allowed
         if objection := programs.find_objection(path, words, lineage, allowed, is_typed):
             raise Refusal(objection)

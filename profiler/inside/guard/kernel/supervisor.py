@@ -36,7 +36,7 @@ def supervise(settings: GuardSettings, is_started_by_launcher: bool) -> None:
     """Fork. The child returns, confined. The parent is its supervisor, and ends as it does.
 
     It is the parent because Linux lets only a process's ancestors read its memory, by default.
-    `is_launchers` says that the launcher started it, and not a task of srun.
+    If the launcher did not start it, a task of srun did.
     """
     _load_gpu_driver()
     ours, theirs = socket.socketpair()
@@ -100,7 +100,7 @@ class _Supervisor:
         with self._answering:
             for path in sorted(self._overlay.leftovers, reverse=True):
                 _remove_leftover(path)
-            if self._scratch is not None and os.getppid() != parent:  # The launcher was killed.
+            if self._scratch is not None and _has_ended(parent):  # The launcher was killed.
                 shutil.rmtree(self._scratch, ignore_errors=True)
             _exit_as(status)
 
@@ -133,6 +133,14 @@ class _Supervisor:
 
 def _refuse(reason: str) -> NoReturn:
     raise Refusal(reason)
+
+
+def _has_ended(parent: int) -> bool:
+    """A killed process stays the parent until its last thread ends, though its first has."""
+    with contextlib.suppress(OSError), open(f"/proc/{parent}/stat", "rb") as stat:
+        if stat.read().rpartition(b")")[2].split()[:1] == [b"Z"]:
+            return True
+    return os.getppid() != parent
 
 
 def _await_end(command: int, parent: int) -> int:

@@ -31,7 +31,7 @@ WINDOWS = {
 
 def time_block(training):
     rows = training.run(WARM_UP + BLOCK)[WARM_UP:]
-    lengths = sorted(sum(row.values()) for row in rows)
+    lengths = [sum(row.values()) for row in rows]
     return statistics.quantiles(lengths, n=10)[0], statistics.mean(lengths)
 
 

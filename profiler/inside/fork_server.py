@@ -74,7 +74,7 @@ def serve() -> None:
 
 def _import_all(names: list[str]) -> set[bytes]:
     """Return the names of the environment variables that the imports looked up."""
-    read, patches = set(), Patches(lambda _: None)
+    read, patches = set(), Patches()
 
     def note_names(original: Function) -> Function:
         def wrapper(environ: object, name: str) -> Any:

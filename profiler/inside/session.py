@@ -73,7 +73,7 @@ class Session:
         wake = self._patches.guard(self._wake, fallback=False)
         self.loop = Loop(torch, self._clock, self._counter, self._patches, wake)
         self._tracer = Tracer(self.loop)
-        self._survey = OutlineReader(self._clock)
+        self._outline = OutlineReader(self._clock)
         self._audit = Audit(self.loop)
         self._rehearsal = settings.rehearsal and Rehearsal(
             self.loop,
@@ -204,7 +204,7 @@ class Session:
         if completed < self._settings.window_start:
             self._assignments.on_warm_up(completed)
         if self._rehearsal is None:
-            self._survey.on_boundary(completed)
+            self._outline.on_boundary(completed)
         self._schedule.advance(completed)
 
     def _write_ending(self) -> None:

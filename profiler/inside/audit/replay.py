@@ -28,7 +28,7 @@ class Replay:
         self._list_loops = list_loops
         self._calls = calls
         self._loop = calls.record.loop
-        self._patches = Patches(lambda _: None)
+        self._patches = Patches()
         self._drawn: dict[int, list[Any]] = {}  # indices, by their data set's id
         self._batches: list[Any] | None = None
         self._dataset = 0

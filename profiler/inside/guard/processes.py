@@ -52,12 +52,17 @@ def list_lineage(thread: int, until: int = 0) -> list[Process]:
     return lineage
 
 
+def read_status(pid: int) -> list[str]:
+    """The fields of its `stat` file that follow its name: its state, its parent, and so on."""
+    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
 def list_descendants(root: int) -> list[int]:
     """Each parent ahead of its children."""
     children: dict[int, list[int]] = {}
     for pid in _list_pids():
         with contextlib.suppress(OSError):
-            parent = int(_read(f"/proc/{pid}/stat").rpartition(")")[2].split()[1])
+            parent = int(read_status(pid)[1])
             children.setdefault(parent, []).append(pid)
     found = [root]
     for pid in found:

@@ -16,7 +16,7 @@ from typing import NoReturn
 from ..log import GuardLog, describe_fault
 from ..overlay import Overlay
 from ..paths import SHARED_MEMORY
-from ..processes import list_descendants
+from ..processes import list_descendants, read_status
 from ..settings import GuardSettings
 from . import landlock, seccomp
 from .file_answers import FileAnswers, read_path
@@ -137,8 +137,8 @@ def _refuse(reason: str) -> NoReturn:
 
 def _has_ended(parent: int) -> bool:
     """A killed process stays the parent until its last thread ends, though its first has."""
-    with contextlib.suppress(OSError), open(f"/proc/{parent}/stat", "rb") as stat:
-        if stat.read().rpartition(b")")[2].split()[:1] == [b"Z"]:
+    with contextlib.suppress(OSError):
+        if read_status(parent)[:1] == ["Z"]:
             return True
     return os.getppid() != parent
 

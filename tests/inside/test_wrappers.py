@@ -134,6 +134,13 @@ def in_eval_mode(job):
     job.model.train()
 
 
+def with_training_off(job):
+    job.model.train(False)
+    with torch.set_grad_enabled(False):
+        job.model(BATCH)
+    job.model.train(True)
+
+
 def with_a_loader_alone(job):
     for batch in job.load(1):
         job.model(batch)
@@ -141,7 +148,13 @@ def with_a_loader_alone(job):
 
 @pytest.mark.parametrize(
     ("validate", "ms"),
-    [(without_gradients, 2), (in_inference_mode, 2), (in_eval_mode, 2), (with_a_loader_alone, 3)],
+    [
+        (without_gradients, 2),
+        (in_inference_mode, 2),
+        (in_eval_mode, 2),
+        (with_training_off, 2),
+        (with_a_loader_alone, 3),
+    ],
 )
 @pytest.mark.parametrize("every", [7, 90])
 def test_every_validation_is_seen_in_a_thinned_loop(job, validate, ms, every):

@@ -24,7 +24,7 @@ _LONGEST_ITERATION_NS = 10**7
 _LEAST_PLAIN_STEPS = 8  # in a row
 # From one full iteration to the next. It varies, so that it keeps step with nothing in the script.
 _GAPS = (24, 48)
-# A validation that does none of these is still seen if it has a loader of its own.
+# Beside these, `train(False)` and another loader are signs.
 _SIGNS_OF_VALIDATION = (
     "torch.nn:Module.eval",
     "torch:no_grad.__enter__",
@@ -87,11 +87,17 @@ class Thinning:
             see_sign = self._patches.before(self._see_sign, self._is_compiling)
             for path in _SIGNS_OF_VALIDATION:
                 self._patches.wrap(path, see_sign)
+            see_mode = self._patches.before(self._see_mode, self._is_compiling)
+            self._patches.wrap("torch.nn:Module.train", see_mode)
         if count >= self.until:
             self.until = count + self._chance.randint(*_GAPS)
         self.is_on = True
         for function, plain, _ in self._codes:
             function.__code__ = plain
+
+    def _see_mode(self, _module: object, is_training: object = True, *_: object) -> None:
+        if is_training is False:
+            self._see_sign()
 
     def _see_sign(self, *_: object) -> None:
         """One inside a model's own forward is no sign, and its later layers are no models."""
